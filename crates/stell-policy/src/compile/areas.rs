@@ -1,0 +1,347 @@
+//! Lays out the file tree that the command is given.
+
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use super::Compiler;
+use crate::paths::{Resolved, lexical};
+use crate::preset::CATALOG;
+use crate::text::{shell_word, shown};
+use crate::{Area, Areas, Error, Result, Sockets};
+
+/// Grants as they are gathered, with the links that lead to them.
+#[derive(Default)]
+struct Grants {
+    areas: Areas,
+    links: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Grants {
+    fn add(&mut self, place: Resolved, area: Area) {
+        let rank = |area: &Area| match area {
+            Area::Home(_) => 0,
+            Area::Read => 1,
+            Area::Cache => 2,
+            Area::Write => 3,
+            _ => 4,
+        };
+        let slot = self.areas.0.entry(place.real).or_insert_with(|| area.clone());
+        if rank(&area) > rank(slot) {
+            *slot = area;
+        }
+        self.links.extend(place.links);
+    }
+
+    /// A link on the way to `place` that a command could have made, to be granted its target.
+    fn planted<'a>(&self, writable: &[PathBuf], place: &'a Resolved) -> Option<&'a Path> {
+        let within = |path: &Path| writable.iter().any(|folder| path.starts_with(folder));
+        let link = place.links.iter().map(|(link, _)| &**link).find(|link| within(link))?;
+        (!self.areas.writes(&place.real)).then_some(link)
+    }
+
+    /// Drops each area that adds nothing to the one above it, then restores the links.
+    fn settle(self) -> Areas {
+        let mut areas = Areas::default();
+        for (path, area) in self.areas.0 {
+            let needless = match (areas.covering(&path), &area) {
+                (Some((_, above)), Area::Read | Area::Generated(_)) => above.shows_host(),
+                (Some((_, above)), Area::Write | Area::Cache) => *above == Area::Write,
+                _ => false,
+            };
+            if !needless {
+                areas.0.insert(path, area);
+            }
+        }
+        for (link, text) in self.links {
+            if matches!(areas.covering(&link), None | Some((_, Area::Home(_) | Area::Temp))) {
+                areas.0.entry(link).or_insert(Area::Link(text));
+            }
+        }
+        areas
+    }
+}
+
+impl Compiler<'_> {
+    pub(super) fn lay_out_areas(&mut self) -> Result<()> {
+        let (policy, host) = (self.policy, &self.policy.host);
+        let (manifest, temp) = (&policy.manifest, host.shared_temp());
+        let mut grants = self.base(&temp);
+
+        let root = host.resolve(&policy.root);
+        self.check_writable(&policy.root, &root, &temp).map_err(|cause| {
+            Error::new(format!("the project root {} is {cause}", shown(&policy.root)))
+                .with_hint("work in a folder of its own, and mark it as the root with `stell init`")
+        })?;
+        if host.uid == 0
+            && root.metadata.as_ref().is_some_and(|it| it.uid() != 0 && it.mode() & 2 == 0)
+        {
+            self.warn(
+                "the project belongs to another user, and root has no special rights inside".into(),
+            );
+        }
+        grants.add(root, Area::Write);
+        self.grant_git_folder(&mut grants, &temp);
+
+        let mut writable: Vec<PathBuf> =
+            manifest.write.keys().map(|path| host.resolve(path).real).collect();
+        writable.push(policy.root.clone());
+        let mut sockets = Vec::new();
+        for (verb, list) in
+            [("write", &manifest.write), ("read", &manifest.read), ("socket", &manifest.sockets)]
+        {
+            for (path, origin) in list {
+                let place = host.resolve(path);
+                let refuse = |cause: &str, hint: String| {
+                    Error::new(format!(
+                        "{origin} cannot grant {verb} {}: it is {cause}",
+                        shown(path)
+                    ))
+                    .with_hint(hint)
+                };
+                let checked = match verb {
+                    "write" => self.check_writable(path, &place, &temp),
+                    _ => self.check_readable(&place.real, &temp),
+                };
+                checked.map_err(|cause| refuse(cause, "name a narrower path".into()))?;
+                if let Some(link) = grants.planted(&writable, &place) {
+                    return Err(refuse(
+                        &format!(
+                            "reached through the link {}, which a command can change",
+                            shown(link)
+                        ),
+                        format!("if you mean {}, name that", shell_word(&place.real)),
+                    ));
+                }
+                let Some(kind) = place.metadata.as_ref().map(|found| found.file_type()) else {
+                    self.warn(format!(
+                        "{verb} {} from {origin} does not exist, so it is not granted",
+                        shown(path)
+                    ));
+                    continue;
+                };
+                let in_dev = place.real.starts_with("/dev") && !place.real.starts_with("/dev/shm");
+                let area = match verb {
+                    "socket" if !kind.is_socket() => {
+                        return Err(refuse("not a socket", "name the socket itself".into()));
+                    }
+                    "socket" => {
+                        sockets.push(place.real.clone());
+                        Area::Read
+                    }
+                    "read" if in_dev => {
+                        return Err(refuse(
+                            "a device",
+                            "a device can only be granted for writing".into(),
+                        ));
+                    }
+                    "read" => Area::Read,
+                    _ if in_dev => Area::Device,
+                    _ => Area::Write,
+                };
+                grants.add(place, area);
+            }
+        }
+        if manifest.switches.confine_sockets && manifest.contains_writes() {
+            self.plan.sockets = Sockets::Listed(sockets);
+        }
+
+        for (path, area) in self.implied() {
+            let place = host.resolve(path);
+            if place.metadata.is_some()
+                && self.is_harmless(&place.real, &temp)
+                && grants.planted(&writable, &place).is_none()
+            {
+                grants.add(place, area);
+            }
+        }
+        self.plan.areas = grants.settle();
+        self.show_working_folder();
+        Ok(())
+    }
+
+    /// What the preset gives before the project and the user's grants.
+    fn base(&mut self, temp: &[PathBuf]) -> Grants {
+        let (host, manifest, mounts) =
+            (&self.policy.host, &self.policy.manifest, self.plan.mounts());
+        let mut grants = Grants::default();
+        let mut add = |path: &Path, area| grants.add(host.resolve(path), area);
+        if mounts || manifest.contains_writes() {
+            add("/dev".as_ref(), Area::Dev);
+            add("/proc".as_ref(), Area::Proc);
+        }
+        if !manifest.contains_writes() {
+            add("/".as_ref(), Area::Write);
+            if Path::new("/dev/shm").is_dir() {
+                add("/dev/shm".as_ref(), Area::Write);
+            }
+            return grants;
+        }
+        if mounts {
+            // `$TMPDIR` comes last. It may be any folder, and is out of view if reads are confined.
+            let (fixed, own) = temp.split_at(3);
+            let own = own.iter().filter(|dir| {
+                !self.has_private_home()
+                    && !dir.starts_with(&self.policy.root)
+                    && !host.home.real.starts_with(dir)
+            });
+            fixed.iter().chain(own).filter(|dir| dir.is_dir()).for_each(|dir| add(dir, Area::Temp));
+        } else {
+            add(&self.target.temp, Area::Write);
+        }
+        if !self.has_private_home() {
+            add("/".as_ref(), Area::Read);
+            if host.home.metadata.is_some() {
+                grants.add(host.home.clone(), Area::Read);
+            }
+            return grants;
+        }
+        let system = CATALOG.system.iter().map(|path| host.resolve(path));
+        system
+            .filter(|place| place.metadata.is_some())
+            .for_each(|place| grants.add(place, Area::Read));
+        grants.links.extend(host.home.links.clone());
+        grants
+            .areas
+            .0
+            .insert(self.home_inside(), Area::Home(self.plan.records.folder.join("home")));
+        let identity = self.user_git.without_secrets(host);
+        if !identity.is_empty() {
+            let file = Area::Generated(self.generate(identity));
+            grants.areas.0.insert(self.home_inside().join(".gitconfig"), file);
+        }
+        grants
+    }
+
+    pub(super) fn has_private_home(&self) -> bool {
+        self.policy.manifest.switches.confine_reads && self.policy.manifest.contains_writes()
+    }
+
+    /// Where the private home appears. A container may give a user `/` for a home.
+    pub(super) fn home_inside(&self) -> PathBuf {
+        let home = &self.policy.host.home.real;
+        if home.parent().is_some() { home.clone() } else { "/home/stell".into() }
+    }
+
+    /// A linked worktree or a submodule commits to a git folder outside the project.
+    fn grant_git_folder(&mut self, grants: &mut Grants, temp: &[PathBuf]) {
+        let (host, root) = (&self.policy.host, &self.policy.root);
+        let Some(repo) = self.repo.clone().filter(|_| self.policy.manifest.contains_writes())
+        else {
+            return;
+        };
+        let granted = |path: &PathBuf| repo.common_dir.starts_with(host.resolve(path).real);
+        if repo.top != *root
+            || repo.common_dir.starts_with(root)
+            || self.policy.manifest.write.keys().any(granted)
+        {
+            return;
+        }
+        let claimed = repo.claimed_dir(host).map(|dir| host.resolve(dir));
+        match claimed.filter(|dir| self.check_writable(&dir.real, dir, temp).is_ok()) {
+            Some(dir) => grants.add(dir, Area::Write),
+            None => self.warn(format!(
+                ".git leads to {0}, which does not point back at this project; if it is this project's, add --write {0}",
+                shell_word(&repo.common_dir)
+            )),
+        }
+    }
+
+    /// What ordinary work needs to read though nobody named it: toolchains, the folders on
+    /// `PATH`, the files that the user's git config names, and the program itself.
+    fn implied(&self) -> Vec<(PathBuf, Area)> {
+        let host = &self.policy.host;
+        let program = self.target.program.iter().filter(|path| path.components().count() > 1);
+        let mut readable: Vec<PathBuf> =
+            program.map(|path| host.cwd.join(path)).filter(|path| path.is_file()).collect();
+        let mut implied = Vec::new();
+        if self.has_private_home() {
+            for toolchain in &CATALOG.toolchains {
+                let named = toolchain.env.as_ref().and_then(|name| host.path_var(name));
+                let base =
+                    named.map(Path::to_owned).or_else(|| Some(host.expand(toolchain.at.as_ref()?)));
+                let Some(base) = base.filter(|base| base.exists()) else { continue };
+                readable.extend(toolchain.read.iter().map(|part| base.join(part)));
+                let cache = if self.plan.mounts() { Area::Cache } else { Area::Read };
+                implied.extend(toolchain.cache.iter().map(|part| (base.join(part), cache.clone())));
+            }
+            let path: Vec<_> =
+                std::env::split_paths(host.var("PATH").unwrap_or_default()).collect();
+            let bare = self.target.program.iter().filter(|path| path.components().count() == 1);
+            readable.extend(bare.filter_map(|name| {
+                path.iter().map(|dir| dir.join(name)).find(|file| file.is_file())
+            }));
+            readable.extend(path);
+            readable.extend(self.user_git.referenced(host));
+        }
+        implied.extend(
+            readable.into_iter().filter(|path| path.is_absolute()).map(|path| (path, Area::Read)),
+        );
+        implied
+    }
+
+    /// Whether `real` may be shown without the user having named it.
+    fn is_harmless(&self, real: &Path, temp: &[PathBuf]) -> bool {
+        let host = &self.policy.host;
+        self.check_readable(real, temp).is_ok()
+            && !host.home.real.starts_with(real)
+            && !real.starts_with("/dev")
+            && !CATALOG.is_secret_path(&host.home.real, real)
+    }
+
+    fn check_readable(&self, real: &Path, temp: &[PathBuf]) -> Result<(), &'static str> {
+        // `$TMPDIR` may be a folder that the user set aside within the project.
+        let own_temp = real != Path::new("/tmp")
+            && real.parent().is_some_and(|up| up.starts_with(&self.policy.root));
+        if self.policy.manifest.contains_writes() && !own_temp && temp.iter().any(|dir| dir == real)
+        {
+            Err("the shared temp folder")
+        } else if real.starts_with(&self.policy.host.state.real) {
+            Err("in stell's own state")
+        } else if real.starts_with("/proc") || real == Path::new("/dev") {
+            Err("provided by the sandbox itself")
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_writable(
+        &self,
+        written: &Path,
+        place: &Resolved,
+        temp: &[PathBuf],
+    ) -> Result<(), &'static str> {
+        let host = &self.policy.host;
+        let homes =
+            [host.home.real.clone(), lexical("/".as_ref(), host.var("HOME").unwrap_or_default())];
+        let forms = [place.real.clone(), lexical("/".as_ref(), written)];
+        if forms.iter().any(|form| homes.iter().any(|home| home.starts_with(form))) {
+            Err("your home folder or a folder above it")
+        } else if place.real.starts_with(&host.config.real) {
+            Err("stell's own config")
+        } else {
+            self.check_readable(&place.real, temp)
+        }
+    }
+
+    /// `--dir` can select a project that the working folder is not in.
+    fn show_working_folder(&mut self) {
+        let (cwd, areas) = (&self.plan.cwd, &mut self.plan.areas);
+        if !areas.shows(cwd) {
+            areas.0.entry(cwd.clone()).or_insert(Area::Folder);
+            self.plan.notes.push(format!(
+                "the working folder {} is outside the project, so its files are out of view",
+                shown(cwd)
+            ));
+        }
+        let outer = self.repo.as_ref().filter(|repo| !self.plan.areas.writes(&repo.common_dir));
+        if let Some(repo) = outer
+            .filter(|repo| repo.top != self.plan.root && repo.top != self.policy.host.home.real)
+        {
+            self.plan.notes.push(format!(
+                "the project is a part of a larger repository; to commit, add --read {} --write {}",
+                shell_word(&repo.top),
+                shell_word(&repo.common_dir)
+            ));
+        }
+    }
+}

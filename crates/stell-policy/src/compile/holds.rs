@@ -1,0 +1,246 @@
+//! Decides which paths within the areas are read-only or hidden all the same.
+
+use std::collections::BTreeMap;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Compiler;
+use crate::git::Repo;
+use crate::paths::Resolved;
+use crate::preset::CATALOG;
+use crate::scan::sockets;
+use crate::text::shown;
+use crate::{Area, Bound, Cause, Hold, Level, Result, Rule, Shape, Sockets};
+
+impl Compiler<'_> {
+    pub(super) fn place_holds(&mut self) -> Result<()> {
+        let mut sighted = self.hold_matches()?;
+        if self.policy.manifest.switches.protect_host_run {
+            let granted = self.plan.areas.of(&Area::Write).filter(|path| **path != *self.plan.root);
+            sighted.repos.extend(granted.filter_map(Repo::at));
+            self.hold_git_files(&sighted.repos);
+        }
+        self.hold_own_files();
+        self.hide_credentials();
+        if self.plan.mounts() {
+            self.hide_sockets(sighted.sockets);
+        }
+        self.spread_holds();
+        self.drop_covered_holds();
+        self.ignore_hidden_files(&sighted.repos);
+        self.warn_of_overruled_grants();
+        self.pin_folders();
+        Ok(())
+    }
+
+    /// Holds the link-free `path`, if the command could otherwise do what `rule` forbids.
+    pub(super) fn hold(&mut self, path: &Path, rule: &Arc<Rule>) {
+        match path.symlink_metadata() {
+            Ok(found) => self.hold_as(path, shape(&found), rule),
+            Err(_) if self.plan.areas.writes(path) => {
+                self.plan.reserved.entry(path.to_owned()).or_insert_with(|| rule.clone());
+            }
+            Err(_) => {}
+        }
+    }
+
+    pub(super) fn hold_as(&mut self, path: &Path, shape: Shape, rule: &Arc<Rule>) {
+        let areas = &self.plan.areas;
+        let hides = rule.hides && shape != Shape::Link;
+        let writable_beneath =
+            || shape == Shape::Folder && areas.of(&Area::Write).any(|area| area.starts_with(path));
+        if !(areas.writes(path) || areas.shows(path) && (hides || writable_beneath())) {
+            return;
+        }
+        if self.plan.root.starts_with(path) {
+            // A link to `..`, or `core.hooksPath = .`, would make the whole project read-only.
+            return self.warn(format!(
+                "{} is not held, as it holds the whole project ({rule})",
+                shown(path)
+            ));
+        }
+        // Landlock alone could hold a built-in path only by sealing the folders above it.
+        let kernel = self.plan.mounts() || !matches!(rule.cause, Cause::Git | Cause::HostRun);
+        let hold = Hold {
+            shape,
+            rule: rule.clone(),
+            level: if kernel { Level::Kernel } else { Level::None },
+        };
+        if self.plan.holds.get(path).is_none_or(|old| strength(old) < strength(&hold)) {
+            self.plan.holds.insert(path.to_owned(), hold);
+        }
+    }
+
+    /// Holds what `path` leads to, and each link on the way.
+    pub(super) fn hold_with_links(&mut self, path: &Path, rule: &Arc<Rule>) {
+        // Most matches are plain files beneath link-free folders, and need only one look.
+        let plain = path.starts_with(&self.plan.root) && rule.cause != Cause::Git;
+        match path.symlink_metadata() {
+            Ok(found) if plain && !found.is_symlink() => self.hold_as(path, shape(&found), rule),
+            _ => self.hold_place(&self.policy.host.resolve(path), rule),
+        }
+    }
+
+    pub(super) fn hold_place(&mut self, place: &Resolved, rule: &Arc<Rule>) {
+        self.hold_links(place, rule);
+        self.hold(&place.real, rule);
+    }
+
+    pub(super) fn hold_links(&mut self, place: &Resolved, rule: &Arc<Rule>) {
+        place.links.iter().for_each(|(link, _)| self.hold_as(link, Shape::Link, rule));
+    }
+
+    fn hold_git_files(&mut self, repos: &[Repo]) {
+        let (host, rule) = (&self.policy.host, Rule::built_in(Cause::Git, false));
+        let user_hooks = self.user_git.hooks(host);
+        let mut paths = self.user_git.files().to_vec();
+        paths.extend(
+            repos.iter().flat_map(|repo| repo.obeyed(host, &self.policy.root, &user_hooks)),
+        );
+        paths.iter().for_each(|path| self.hold_with_links(path, &rule));
+    }
+
+    fn hold_own_files(&mut self) {
+        let host = &self.policy.host;
+        // Neither folder may exist yet. They are made before the command starts.
+        for (folder, hides) in [(&host.state, true), (&host.config, false)] {
+            let rule = Rule::built_in(Cause::Own, hides);
+            self.hold_links(folder, &rule);
+            self.hold_as(&folder.real, Shape::Folder, &rule);
+        }
+        if host.config_file().is_symlink() {
+            self.hold_place(&host.resolve(host.config_file()), &Rule::built_in(Cause::Own, false));
+        }
+        if [self.plan.processes, self.plan.memory]
+            .iter()
+            .any(|bound| matches!(bound, Some(Bound::Cgroup(_))))
+        {
+            self.hold("/sys/fs/cgroup".as_ref(), &Rule::built_in(Cause::Cgroup, false));
+        }
+    }
+
+    fn hide_credentials(&mut self) {
+        let (host, manifest) = (&self.policy.host, &self.policy.manifest);
+        if !manifest.switches.hide_secrets {
+            return;
+        }
+        let rule = Rule::built_in(Cause::SecretPath, true);
+        for place in CATALOG.secret_paths.iter().map(|path| host.resolve(path)) {
+            let closed = |found: &Metadata| {
+                found.uid() != host.uid && std::fs::File::open(&place.real).is_err()
+            };
+            let mut named = manifest.read.keys().chain(manifest.write.keys());
+            if place.metadata.as_ref().is_some_and(|found| !closed(found))
+                && !named.any(|grant| host.resolve(grant).real == place.real)
+            {
+                self.hold_place(&place, &rule);
+            }
+        }
+    }
+
+    fn hide_sockets(&mut self, mut candidates: Vec<PathBuf>) {
+        let (host, manifest) = (&self.policy.host, &self.policy.manifest);
+        let rule = Rule::built_in(Cause::Socket, true);
+        let listed: Vec<PathBuf> =
+            manifest.sockets.keys().map(|path| host.resolve(path).real).collect();
+        if self.plan.sockets == Sockets::Open {
+            let runtime = host.path_var("XDG_RUNTIME_DIR").map(Path::to_owned);
+            let runtime = runtime.unwrap_or_else(|| format!("/run/user/{}", host.uid).into());
+            for place in CATALOG
+                .daemon_sockets
+                .iter()
+                .map(|path| host.resolve(runtime.join(host.expand(path))))
+            {
+                if place.metadata.is_some()
+                    && !listed.iter().any(|socket| socket.starts_with(&place.real))
+                {
+                    self.hold(&place.real, &rule);
+                }
+            }
+            if !manifest.switches.confine_sockets {
+                return;
+            }
+        }
+        let (absolute, relative): (Vec<_>, Vec<_>) =
+            sockets::bound().into_iter().partition(|path| path.is_absolute());
+        candidates.extend(absolute.iter().map(|path| host.resolve(path).real));
+        if !relative.is_empty() {
+            // The kernel lists a path as it was given to `bind`, so these could be anywhere.
+            let granted = manifest.read.keys().chain(manifest.write.keys());
+            candidates.extend(sockets::beneath(granted.map(|path| host.resolve(path).real)));
+        }
+        for path in candidates {
+            if self.plan.areas.shows(&path) && !listed.contains(&path) && sockets::is_live(&path) {
+                self.hold(&path, &rule);
+            }
+        }
+    }
+
+    /// Drops each hold that a held folder above it already covers.
+    fn drop_covered_holds(&mut self) {
+        let mut kept: BTreeMap<PathBuf, Hold> = BTreeMap::new();
+        let mut above: Vec<(PathBuf, Hold)> = Vec::new();
+        for (path, hold) in std::mem::take(&mut self.plan.holds) {
+            above.retain(|(folder, _)| path.starts_with(folder));
+            if above.iter().any(|(_, outer)| outer.rule.hides || strength(outer) >= strength(&hold))
+            {
+                continue;
+            }
+            if hold.shape == Shape::Folder {
+                above.push((path.clone(), hold.clone()));
+            }
+            kept.insert(path, hold);
+        }
+        self.plan.holds = kept;
+    }
+
+    fn warn_of_overruled_grants(&mut self) {
+        let (host, manifest) = (&self.policy.host, &self.policy.manifest);
+        for (verb, list) in
+            [("write", &manifest.write), ("read", &manifest.read), ("socket", &manifest.sockets)]
+        {
+            for path in list.keys() {
+                let real = host.resolve(path).real;
+                let overruling =
+                    self.plan.hold_on(&real, verb != "write").map(|hold| hold.rule.clone());
+                if let Some(rule) = overruling {
+                    self.warn(format!(
+                        "{verb} {} has no effect, as a deny always wins: {rule}",
+                        shown(path)
+                    ));
+                }
+            }
+        }
+    }
+
+    /// Renaming a folder would carry a held path away, and free its name.
+    fn pin_folders(&mut self) {
+        let plan = &mut self.plan;
+        if !plan.mounts() {
+            return;
+        }
+        for path in plan.holds.keys() {
+            for folder in path.ancestors().skip(1) {
+                let movable = plan.areas.writes(folder) && !plan.areas.0.contains_key(folder);
+                let held = || folder.ancestors().any(|above| plan.holds.contains_key(above));
+                if !movable || !held() && !plan.pins.insert(folder.to_owned()) {
+                    break;
+                }
+            }
+        }
+    }
+}
+
+fn shape(found: &Metadata) -> Shape {
+    match found.file_type() {
+        kind if kind.is_dir() => Shape::Folder,
+        kind if kind.is_symlink() => Shape::Link,
+        _ => Shape::File,
+    }
+}
+
+fn strength(hold: &Hold) -> (bool, Level, bool) {
+    (hold.rule.hides, hold.level, hold.rule.cause.is_users())
+}

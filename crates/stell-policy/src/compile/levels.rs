@@ -1,0 +1,118 @@
+//! What the target can enforce: refuses what it cannot, and gives the rest a level.
+
+use super::{Compiler, Target};
+use crate::{
+    Backend, Bound, Error, Guarantee, Guarantees, Level, Network, Result, Sockets, Syscalls,
+};
+
+/// The first version of Landlock that covers truncation.
+const ABI_ALONE: u32 = 3;
+/// The first that scopes signals and abstract sockets.
+pub const ABI_SCOPES: u32 = 6;
+
+impl Compiler<'_> {
+    /// What the user asked for is enforced, or the command does not start.
+    pub(super) fn admit(&mut self) -> Result<()> {
+        let (target, limits) = (self.target, self.policy.manifest.limits);
+        let refuse = |message: String, hint: &str| Err(Error::new(message).with_hint(hint));
+        if target.backend != Backend::Mount {
+            let backend = target.backend;
+            if self.plan.syscalls == Syscalls::Nested {
+                return refuse(
+                    format!(
+                        "the {backend} backend cannot allow `syscalls: nested`: Landlock forbids mounting"
+                    ),
+                    "use --backend mount, or --syscalls strict",
+                );
+            }
+            if target.landlock_abi < ABI_ALONE {
+                return refuse(
+                    format!(
+                        "the {backend} backend needs Landlock {ABI_ALONE}, and this kernel has {}",
+                        target.landlock_abi
+                    ),
+                    "use --backend mount, or Linux 6.2 or later with Landlock enabled",
+                );
+            }
+        }
+        if !target.supervised && limits != <_>::default() {
+            return refuse(
+                "--exec leaves no supervisor to enforce limits".into(),
+                "drop --exec, or the limits",
+            );
+        }
+        self.plan.processes = match limits.processes {
+            None => None,
+            // In a user namespace the kernel counts only that namespace's processes, but never root's.
+            Some(most) if self.plan.mounts() && self.policy.host.uid != 0 => {
+                Some(Bound::Rlimit(most))
+            }
+            Some(most) if target.pids_cgroup => Some(Bound::Cgroup(most)),
+            Some(_) => {
+                return refuse(
+                    "cannot enforce limits.processes: no control group can be made here".into(),
+                    "run as an ordinary user with --backend mount, or drop the limit",
+                );
+            }
+        };
+        self.plan.memory =
+            limits.memory.map(if target.memory_cgroup { Bound::Cgroup } else { Bound::Rlimit });
+        if matches!(self.plan.memory, Some(Bound::Rlimit(_))) {
+            self.warn("limits.memory holds per process, as address space: no control group can be made here".into());
+        }
+        Ok(())
+    }
+
+    pub(super) fn assign_levels(&mut self) {
+        let best =
+            Target { backend: Backend::Mount, landlock_abi: ABI_SCOPES, ..self.target.clone() };
+        self.plan.guarantees = self.levels(self.target);
+        if let Some(gaps) = self.plan.guarantees.shortfall(&self.levels(&best)) {
+            self.warn(format!("{} backend, {gaps}", self.plan.backend));
+        }
+        let manifest = &self.policy.manifest;
+        if self.plan.syscalls == Syscalls::Nested {
+            self.warn("syscalls: nested allows namespaces and mounts, and goes without the Landlock layer".into());
+        } else if self.target.landlock_abi < 2 && manifest.contains_writes() {
+            self.warn("this kernel lacks Landlock 2, so the mounts have no second layer".into());
+        }
+        if !manifest.contains_writes() && manifest.preset != crate::Preset::Lock {
+            self.warn("config.yaml turns write containment off for this project".into());
+        }
+    }
+
+    fn levels(&self, target: &Target) -> Guarantees {
+        use Guarantee as G;
+        let (manifest, plan) = (&self.policy.manifest, &self.plan);
+        let (switches, contained) = (manifest.switches, manifest.contains_writes());
+        let (mounts, scopes) =
+            (target.backend != Backend::Landlock, target.landlock_abi >= ABI_SCOPES);
+        let offline = plan.network == Network::None;
+        let sockets = match &plan.sockets {
+            Sockets::Open => false,
+            Sockets::Listed(_) if mounts => offline || scopes,
+            // Seccomp can refuse Unix sockets, but cannot tell one from another.
+            Sockets::Listed(listed) => listed.is_empty(),
+        };
+        let kernel = |holds: bool| if holds { Level::Kernel } else { Level::None };
+        Guarantees::new([
+            (G::WriteContainment, kernel(contained)),
+            (G::ProtectedPaths, Level::Kernel),
+            (G::MissingPaths, Level::None),
+            (G::Metadata, kernel(mounts)),
+            (G::HostRunFiles, kernel(mounts && switches.protect_host_run)),
+            (G::ReadConfinement, kernel(self.has_private_home())),
+            (G::OwnState, Level::Kernel),
+            (G::HiddenPaths, Level::Kernel),
+            (G::ProjectSecrets, kernel(mounts && switches.hide_secrets)),
+            (G::PrivateTemp, kernel(contained)),
+            (G::Devices, kernel(mounts || contained)),
+            (G::Network, kernel(offline)),
+            (G::HostSockets, kernel(sockets)),
+            (G::Environment, kernel(switches.filter_env)),
+            (G::Privileges, Level::Kernel),
+            (G::Signals, kernel(scopes || mounts && target.supervised)),
+            (G::TreeKill, kernel(target.supervised && (mounts || scopes))),
+        ])
+    }
+}

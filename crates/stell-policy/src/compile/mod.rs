@@ -1,0 +1,123 @@
+//! Compiles a policy, the host as it is now, and what its kernel can do, to a [`Plan`].
+
+mod areas;
+mod env;
+mod fence;
+mod holds;
+mod levels;
+mod project;
+mod spread;
+
+use std::path::PathBuf;
+
+pub use fence::HARMLESS_DEVICES;
+pub use levels::ABI_SCOPES;
+
+use crate::baseline::Baseline;
+use crate::git::{Repo, UserConfig};
+use crate::plan::Records;
+use crate::text::sha256;
+use crate::{Backend, Plan, Policy, Result, RunId, Sockets};
+
+/// The run that a plan is for, and what this host can enforce it with.
+#[derive(Debug, Clone)]
+pub struct Target {
+    /// `mount`, `landlock` or `both`.
+    pub backend: Backend,
+    /// The kernel's version of Landlock, or 0.
+    pub landlock_abi: u32,
+    /// Whether a control group can bound the number of processes.
+    pub pids_cgroup: bool,
+    /// Whether a control group can bound memory.
+    pub memory_cgroup: bool,
+    /// Whether stell stays to supervise the command.
+    pub supervised: bool,
+    /// The run's id.
+    pub run: RunId,
+    /// The command's first word.
+    pub program: Option<PathBuf>,
+    /// The run's temp folder, for a backend that cannot make `/tmp` private.
+    pub temp: PathBuf,
+}
+
+/// A plan under construction, and what it is made from.
+struct Compiler<'a> {
+    policy: &'a Policy,
+    target: &'a Target,
+    /// The repository that the project is in.
+    repo: Option<Repo>,
+    user_git: UserConfig,
+    baseline: Baseline,
+    plan: Plan,
+}
+
+/// Compiles `policy`, or says why it cannot be enforced. Changes nothing on disk.
+pub fn compile(policy: &Policy, target: &Target) -> Result<Plan> {
+    policy.require_trust()?;
+    Compiler::new(policy, target, Baseline::load(policy)?).finish()
+}
+
+/// The baseline that accepts the project as it is now.
+pub(crate) fn fresh_baseline(policy: &Policy, target: &Target) -> Result<Option<Baseline>> {
+    Ok(Compiler::new(policy, target, Baseline::fresh()).finish()?.records.baseline)
+}
+
+impl<'a> Compiler<'a> {
+    fn new(policy: &'a Policy, target: &'a Target, baseline: Baseline) -> Self {
+        let (manifest, repo) = (&policy.manifest, Repo::around(&policy.root));
+        let plan = Plan {
+            root: policy.root.clone(),
+            cwd: policy.host.cwd.clone(),
+            backend: target.backend,
+            areas: <_>::default(),
+            holds: <_>::default(),
+            reserved: <_>::default(),
+            patterns: <_>::default(),
+            pins: <_>::default(),
+            fence: <_>::default(),
+            network: manifest.network,
+            sockets: Sockets::Open,
+            syscalls: manifest.syscalls,
+            env: <_>::default(),
+            dropped_variables: 0,
+            wall: manifest.limits.wall,
+            processes: None,
+            memory: None,
+            guarantees: <_>::default(),
+            warnings: policy.warnings.clone(),
+            notes: Vec::new(),
+            withheld: Vec::new(),
+            records: Records { folder: policy.state_folder(), ..Records::default() },
+        };
+        let user_git = UserConfig::load(&policy.host, repo.as_ref());
+        Self { policy, target, repo, user_git, baseline, plan }
+    }
+
+    fn finish(mut self) -> Result<Plan> {
+        let stored = self.baseline.clone();
+        self.admit()?;
+        self.lay_out_areas()?;
+        self.build_env();
+        self.place_holds()?;
+        self.build_fence()?;
+        self.assign_levels();
+        let hides_secrets = self.policy.manifest.switches.hide_secrets && self.plan.mounts();
+        if hides_secrets && (stored.is_fresh() || self.baseline != stored) {
+            self.plan.records.baseline = Some(self.baseline);
+        }
+        Ok(self.plan)
+    }
+
+    /// The path in the state folder at which the run will find `content`.
+    fn generate(&mut self, content: Vec<u8>) -> PathBuf {
+        let path = self.plan.records.folder.join("generated").join(&sha256(&content)[..32]);
+        self.plan.records.generated.push((path.clone(), content));
+        path
+    }
+
+    fn warn(&mut self, warning: String) {
+        if !self.plan.warnings.contains(&warning) {
+            self.plan.warnings.push(warning);
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Git's config syntax, and its includes.
+
+use std::iter::Peekable;
+use std::path::{Path, PathBuf};
+
+use crate::Host;
+use crate::paths::{from_bytes, read_bounded};
+
+const MAX_BYTES: u64 = 16 << 20;
+/// Bounds the work that a web of includes can cause.
+const MAX_FILES: usize = 256;
+/// Git's own limit.
+const MAX_DEPTH: usize = 10;
+
+/// `section.subsection.key = value`, with section and key in lower case.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub section: String,
+    pub subsection: Option<Vec<u8>>,
+    pub key: String,
+    pub value: Option<Vec<u8>>,
+}
+
+/// Config files with their includes in place.
+#[derive(Debug, Default)]
+pub(crate) struct Config {
+    pub entries: Vec<Entry>,
+    /// Every file that was looked for, whether it exists or not.
+    pub files: Vec<PathBuf>,
+}
+
+/// Decides an `includeIf` condition, given the file that holds it.
+pub(crate) type Condition<'a> = &'a dyn Fn(&[u8], &Path) -> bool;
+
+impl Config {
+    pub(crate) fn load(files: &[PathBuf], host: &Host, holds: Condition) -> Self {
+        let mut config = Self::default();
+        files.iter().for_each(|file| config.include(file, host, holds, 0));
+        config
+    }
+
+    fn include(&mut self, file: &Path, host: &Host, holds: Condition, depth: usize) {
+        if depth > MAX_DEPTH || self.files.len() >= MAX_FILES {
+            return;
+        }
+        self.files.push(file.to_owned());
+        for entry in parse(&read_bounded(file, MAX_BYTES).unwrap_or_default()) {
+            if !matches!(&*entry.section, "include" | "includeif") {
+                self.entries.push(entry);
+            } else if let Some(path) = entry.value.as_deref().filter(|_| entry.key == "path")
+                && entry.subsection.is_none_or(|condition| holds(&condition, file))
+            {
+                let target = file.with_file_name("").join(host.expand(from_bytes(path)));
+                self.include(&target, host, holds, depth + 1);
+            }
+        }
+    }
+
+    /// Each value of `section.key`, read as a path. Git uses the last.
+    pub(crate) fn paths<'a>(
+        &'a self,
+        section: &'a str,
+        key: &'a str,
+    ) -> impl Iterator<Item = &'a Path> {
+        let wanted = move |entry: &&Entry| {
+            entry.section == section && entry.key == key && entry.subsection.is_none()
+        };
+        let values = self.entries.iter().filter(wanted).filter_map(|entry| entry.value.as_deref());
+        values.filter(|value| !value.is_empty()).map(from_bytes)
+    }
+}
+
+impl Entry {
+    /// Appends the entry in a form that git reads back unchanged.
+    pub(crate) fn write(&self, out: &mut Vec<u8>) {
+        fn quoted(out: &mut Vec<u8>, text: &[u8]) {
+            out.push(b'"');
+            for &byte in text {
+                match byte {
+                    b'\n' => out.extend(b"\\n"),
+                    b'"' | b'\\' => out.extend([b'\\', byte]),
+                    _ => out.push(byte),
+                }
+            }
+            out.push(b'"');
+        }
+        out.extend(format!("[{}", self.section).bytes());
+        if let Some(subsection) = &self.subsection {
+            out.push(b' ');
+            quoted(out, subsection);
+        }
+        out.extend(format!("]\n\t{}", self.key).bytes());
+        if let Some(value) = &self.value {
+            out.extend(b" = ");
+            quoted(out, value);
+        }
+        out.push(b'\n');
+    }
+}
+
+/// The entries of a file. Git refuses a malformed file, so what is made of one does not matter.
+fn parse(text: &[u8]) -> Vec<Entry> {
+    let mut input = text.iter().copied().peekable();
+    let (mut entries, mut section, mut subsection) = (Vec::new(), String::new(), None);
+    while let Some(&byte) = input.peek() {
+        if byte.is_ascii_alphabetic() {
+            let key = word(&mut input);
+            while input.next_if(|byte| matches!(byte, b' ' | b'\t')).is_some() {}
+            let value = input.next_if_eq(&b'=').map(|_| value(&mut input));
+            entries.push(Entry {
+                section: section.clone(),
+                subsection: subsection.clone(),
+                key,
+                value,
+            });
+            continue;
+        }
+        input.next();
+        match byte {
+            b'#' | b';' => drop(input.find(|byte| *byte == b'\n')),
+            b'[' => {
+                section = word(&mut input);
+                let opening = input.find(|byte| matches!(byte, b'"' | b']'));
+                subsection = (opening == Some(b'"')).then(|| quoted_name(&mut input));
+            }
+            _ => {}
+        }
+    }
+    entries
+}
+
+fn word(input: &mut Peekable<impl Iterator<Item = u8>>) -> String {
+    let next = || input.next_if(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(byte));
+    std::iter::from_fn(next).map(|byte| char::from(byte.to_ascii_lowercase())).collect()
+}
+
+fn quoted_name(input: &mut impl Iterator<Item = u8>) -> Vec<u8> {
+    let next = || match input.next()? {
+        b'"' | b'\n' => None,
+        b'\\' => input.next(),
+        byte => Some(byte),
+    };
+    std::iter::from_fn(next).collect()
+}
+
+fn value(input: &mut Peekable<impl Iterator<Item = u8>>) -> Vec<u8> {
+    // `kept` is the length without trailing unquoted space.
+    let (mut value, mut kept, mut quoted) = (Vec::new(), 0, false);
+    while let Some(byte) = input.next_if(|byte| *byte != b'\n' && (quoted || !b"#;".contains(byte)))
+    {
+        match byte {
+            b' ' | b'\t' | b'\r' if !quoted => {
+                value.extend((!value.is_empty()).then_some(byte));
+                continue;
+            }
+            b'"' => quoted = !quoted,
+            b'\\' => match input.find(|byte| *byte != b'\r') {
+                Some(b'\n') | None => continue,
+                Some(b'n') => value.push(b'\n'),
+                Some(b't') => value.push(b'\t'),
+                Some(b'b') => value.push(8),
+                Some(other) => value.push(other),
+            },
+            _ => value.push(byte),
+        }
+        kept = value.len();
+    }
+    value.truncate(kept);
+    value
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn listed_by_git(text: &[u8]) -> String {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let mut git = std::process::Command::new("git");
+        let out = git.args(["config", "-lz", "-f"]).arg(file.path()).output().unwrap();
+        assert!(out.status.success());
+        String::from_utf8(out.stdout).unwrap()
+    }
+
+    #[test]
+    fn what_is_parsed_and_written_again_means_the_same_to_git() {
+        let text = "\u{feff}# note\r\n[Core] HooksPath = \" a b \" ; note\r\n\tbare\n\
+            [user]\nname = Ann  \\\"A\\\" \\\n Lee  \nempty =\n\
+            [includeIf \"gitdir:~/a\\\"]b/\"]\npath=x#y\n[old.Style]\nk = \"#\\n\\t\\\\\"";
+        let mut rewritten = Vec::new();
+        let entries = parse(text.as_bytes());
+        entries.iter().for_each(|entry| entry.write(&mut rewritten));
+        assert_eq!(entries.len(), 6);
+        assert_eq!(listed_by_git(&rewritten), listed_by_git(text.as_bytes()));
+    }
+}

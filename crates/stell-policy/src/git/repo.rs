@@ -1,0 +1,131 @@
+//! A repository's layout, and the files in it that git runs or obeys.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::Config;
+use crate::Host;
+use crate::paths::{from_bytes, read_bounded, resolve};
+
+/// The names in a git folder that decide what git executes.
+const OBEYED: [&str; 4] = ["config", "config.worktree", "commondir", "hooks"];
+const MAX_MODULE_DEPTH: usize = 16;
+
+/// A work tree and its git folders, links resolved.
+#[derive(Debug, Clone)]
+pub struct Repo {
+    /// The folder that holds `.git`.
+    pub top: PathBuf,
+    /// The folder with this work tree's `HEAD` and index.
+    pub git_dir: PathBuf,
+    /// The folder with the objects, refs and config. It differs in a linked worktree.
+    pub common_dir: PathBuf,
+}
+
+impl Repo {
+    /// The repository whose `.git` is in `top`. It need not be sound: a command could break one
+    /// in one run and mend it in the next.
+    pub fn at(top: &Path) -> Option<Self> {
+        let dot_git = resolve(top, ".git");
+        let git_dir = match dot_git.metadata?.is_dir() {
+            true => dot_git.real,
+            false => pointer(top, ".git", "gitdir: ").unwrap_or(dot_git.real),
+        };
+        let common_dir = pointer(&git_dir, "commondir", "").unwrap_or_else(|| git_dir.clone());
+        Some(Self { top: top.to_owned(), git_dir, common_dir })
+    }
+
+    /// The nearest repository at or above `folder`.
+    pub fn around(folder: &Path) -> Option<Self> {
+        folder.ancestors().find_map(Self::at)
+    }
+
+    /// The git folder outside the work tree that commits are written to, provided that it names
+    /// this work tree in turn. The `.git` file alone proves nothing, since a command can write one.
+    pub(crate) fn claimed_dir(&self, host: &Host) -> Option<&Path> {
+        let points_back = if self.git_dir == self.common_dir {
+            let files = ["config", "config.worktree"].map(|name| self.git_dir.join(name));
+            let config = Config::load(&files, host, &|_, _| false);
+            let named = config.paths("core", "worktree").last();
+            named.is_some_and(|named| resolve(&self.git_dir, named).real == self.top)
+        } else {
+            self.git_dir.parent() == Some(&self.common_dir.join("worktrees"))
+                && worktree_of(&self.git_dir).is_some_and(|named| named == self.top)
+        };
+        points_back.then_some(&self.common_dir)
+    }
+
+    /// Every path that makes git run something here, whether it exists or not.
+    /// `user_hooks` are the values of `core.hooksPath` in the user's own config.
+    pub(crate) fn obeyed(
+        &self,
+        host: &Host,
+        project: &Path,
+        user_hooks: &[PathBuf],
+    ) -> Vec<PathBuf> {
+        let dot_git = self.top.join(".git");
+        let mut paths: Vec<PathBuf> = user_hooks.iter().map(|hooks| self.top.join(hooks)).collect();
+        if self.git_dir != dot_git || !dot_git.is_dir() {
+            // A link to the git folder is held on the way to the files beneath it.
+            let is_folder = dot_git.is_dir();
+            paths.push(if is_folder { dot_git.join("config") } else { dot_git });
+        }
+        let mut dirs = vec![self.git_dir.clone(), self.common_dir.clone()];
+        dirs.dedup();
+        for other in
+            folders_in(&self.common_dir.join("worktrees")).filter(|dir| *dir != self.git_dir)
+        {
+            // Inside, a worktree elsewhere looks deleted, and git would prune its index and HEAD.
+            match worktree_of(&other).is_some_and(|top| top.starts_with(project)) {
+                true => dirs.push(other),
+                false => paths.push(other),
+            }
+        }
+        let own = dirs.len();
+        for at in 0..own {
+            modules(&dirs[at].join("modules"), 0, &mut dirs);
+        }
+        for (at, dir) in dirs.iter().enumerate() {
+            paths.extend(OBEYED.map(|name| dir.join(name)));
+            let files = ["config", "config.worktree"].map(|name| dir.join(name));
+            let config = Config::load(&files, host, &|_, _| true);
+            let top = config.paths("core", "worktree").last().map(|top| dir.join(top));
+            let top = top.as_ref().or((at < own).then_some(&self.top)).unwrap_or(dir);
+            paths.extend(
+                config.paths("core", "hookspath").map(|hooks| top.join(host.expand(hooks))),
+            );
+            paths.extend(config.files.iter().filter(|file| !files.contains(file)).cloned());
+        }
+        paths
+    }
+}
+
+/// The path that the one-line file `name` in `folder` holds after `prefix`.
+fn pointer(folder: &Path, name: &str, prefix: &str) -> Option<PathBuf> {
+    let text = read_bounded(&folder.join(name), 1 << 20).ok()?;
+    let path = text.strip_prefix(prefix.as_bytes())?.trim_ascii_end();
+    Some(resolve(folder, from_bytes(path)).real)
+}
+
+fn worktree_of(git_dir: &Path) -> Option<PathBuf> {
+    Some(pointer(git_dir, "gitdir", "")?.parent()?.to_owned())
+}
+
+fn folders_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .map(|entry| entry.path())
+}
+
+/// Adds the git folders of submodules, whose names may hold slashes.
+fn modules(folder: &Path, depth: usize, dirs: &mut Vec<PathBuf>) {
+    for dir in folders_in(folder).filter(|_| depth < MAX_MODULE_DEPTH) {
+        if dir.join("config").is_file() {
+            modules(&dir.join("modules"), depth + 1, dirs);
+            dirs.push(dir);
+        } else {
+            modules(&dir, depth + 1, dirs);
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The user's own git config, and the copy of it that a private home gets.
+
+use std::path::{Path, PathBuf};
+
+use globset::GlobBuilder;
+
+use super::config::Entry;
+use super::{Config, Repo};
+use crate::Host;
+use crate::paths::{bytes, from_bytes, read_bounded};
+
+/// The global config as it applies to one repository.
+pub(crate) struct UserConfig {
+    applied: Config,
+    /// With every conditional include taken, since another repository may meet the condition.
+    all: Config,
+    /// `$XDG_CONFIG_HOME/git`.
+    folder: PathBuf,
+}
+
+impl UserConfig {
+    pub(crate) fn load(host: &Host, repo: Option<&Repo>) -> Self {
+        let folder = host.path_var("XDG_CONFIG_HOME").map(Path::to_owned);
+        let folder = folder.unwrap_or_else(|| host.expand("~/.config")).join("git");
+        let files = match host.path_var("GIT_CONFIG_GLOBAL") {
+            Some(file) => vec![file.to_owned()],
+            None => vec![folder.join("config"), host.expand("~/.gitconfig")],
+        };
+        let holds = |condition: &[u8], file: &Path| {
+            repo.and_then(|repo| meets(repo, str::from_utf8(condition).ok()?, file, host))
+                == Some(true)
+        };
+        let applied = Config::load(&files, host, &holds);
+        Self { applied, all: Config::load(&files, host, &|_, _| true), folder }
+    }
+
+    /// The config files themselves.
+    pub(crate) fn files(&self) -> &[PathBuf] {
+        &self.all.files
+    }
+
+    /// Each `core.hooksPath`. A relative one is relative to a work tree.
+    pub(crate) fn hooks(&self, host: &Host) -> Vec<PathBuf> {
+        self.all.paths("core", "hookspath").map(|path| host.expand(path)).collect()
+    }
+
+    /// The user's ignore file.
+    pub(crate) fn excludes(&self, host: &Host) -> PathBuf {
+        let named = self.applied.paths("core", "excludesfile").last();
+        named.map_or_else(|| self.folder.join("ignore"), |path| host.expand(path))
+    }
+
+    /// The other files that git reads on this config's word.
+    pub(crate) fn referenced(&self, host: &Host) -> Vec<PathBuf> {
+        let keys = [("core", "attributesfile"), ("core", "hookspath"), ("commit", "template")];
+        let named =
+            keys.into_iter().filter_map(|(section, key)| self.applied.paths(section, key).last());
+        let defaults = [self.excludes(host), self.folder.join("attributes")];
+        named
+            .map(|path| host.expand(path))
+            .chain(defaults)
+            .filter(|path| path.is_absolute())
+            .collect()
+    }
+
+    /// The config as one file, without credentials, and without signing, whose keys stay outside.
+    pub(crate) fn without_secrets(&self, host: &Host) -> Vec<u8> {
+        let mut out = Vec::new();
+        // Inside, XDG_CONFIG_HOME is unset, so git would not find these two by itself.
+        for (key, name) in [("excludesfile", "ignore"), ("attributesfile", "attributes")] {
+            let file = self.folder.join(name);
+            if !self.folder.starts_with(host.expand("~/.config")) && file.exists() {
+                let value = Some(bytes(&file).to_vec());
+                Entry { section: "core".into(), subsection: None, key: key.into(), value }
+                    .write(&mut out);
+            }
+        }
+        let kept = self.applied.entries.iter().filter(|entry| !is_secret(entry));
+        kept.for_each(|entry| entry.write(&mut out));
+        out
+    }
+}
+
+fn is_secret(entry: &Entry) -> bool {
+    let has_login = |text: &Option<Vec<u8>>| {
+        let text = String::from_utf8_lossy(text.as_deref().unwrap_or_default());
+        let mut authorities = text.split("://").skip(1).filter_map(|rest| rest.split('/').next());
+        authorities.any(|authority| authority.contains('@') && !authority.starts_with("git@"))
+    };
+    matches!(&*entry.section, "credential" | "http" | "sendemail" | "imap")
+        || ["token", "pass", "secret", "apikey", "gpgsign"]
+            .iter()
+            .any(|word| entry.key.contains(word))
+        || has_login(&entry.subsection)
+        || has_login(&entry.value)
+}
+
+/// Whether `repo` meets an `includeIf` condition in `file`.
+fn meets(repo: &Repo, condition: &str, file: &Path, host: &Host) -> Option<bool> {
+    let (kind, pattern) = condition.split_once(':')?;
+    let matches = |pattern: &str, text: &Path| {
+        let pattern = if pattern.ends_with('/') { format!("{pattern}**") } else { pattern.into() };
+        let mut glob = GlobBuilder::new(&pattern);
+        let glob = glob.literal_separator(true).case_insensitive(kind == "gitdir/i").build();
+        glob.is_ok_and(|glob| glob.compile_matcher().is_match(text))
+    };
+    Some(match kind {
+        "gitdir" | "gitdir/i" => {
+            let beneath = |folder: &Path, rest| {
+                format!("{}/{rest}", globset::escape(&folder.to_string_lossy()))
+            };
+            let pattern = match pattern.split_once('/') {
+                Some(("~", rest)) => beneath(&host.home.real, rest),
+                Some((".", rest)) => beneath(host.resolve(file).real.parent()?, rest),
+                Some(("", _)) => pattern.into(),
+                _ => format!("**/{pattern}"),
+            };
+            matches(&pattern, &repo.git_dir)
+        }
+        "onbranch" => {
+            let head = read_bounded(&repo.git_dir.join("HEAD"), 4096).ok()?;
+            matches(pattern, from_bytes(head.strip_prefix(b"ref: refs/heads/")?.trim_ascii_end()))
+        }
+        "hasconfig" => {
+            let pattern = pattern.strip_prefix("remote.*.url:")?;
+            let config = Config::load(&[repo.common_dir.join("config")], host, &|_, _| false);
+            let urls = config
+                .entries
+                .iter()
+                .filter(|entry| entry.section == "remote" && entry.key == "url");
+            urls.filter_map(|entry| entry.value.as_deref())
+                .any(|url| matches(pattern, from_bytes(url)))
+        }
+        _ => false,
+    })
+}

@@ -1,0 +1,119 @@
+//! What a sandbox promises, and how firmly.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::{shown, suggest};
+use crate::values::keywords;
+use crate::{Error, Result};
+
+keywords! {
+    /// How firmly a guarantee holds. Later ones are firmer.
+    Level, "level" {
+        /// It does not hold.
+        None = "none",
+        /// It holds for every ordinary program, but a deliberate race can beat it.
+        Watched = "watched",
+        /// It holds against a hostile process.
+        Kernel = "kernel",
+    }
+}
+
+keywords! {
+    /// Something that a sandbox can promise.
+    Guarantee, "guarantee" {
+        /// Nothing is written outside the project and the declared paths.
+        WriteContainment = "write_containment",
+        /// Protected paths that exist cannot be changed.
+        ProtectedPaths = "protected_paths",
+        /// Protected paths that do not exist cannot be created.
+        MissingPaths = "missing_paths",
+        /// The mode, owner and times of unwritable paths cannot be changed.
+        Metadata = "metadata",
+        /// Git hooks and config, and agent and editor settings, cannot be changed.
+        HostRunFiles = "host_run_files",
+        /// Only the system, toolchains, the project and the declared paths can be read.
+        ReadConfinement = "read_confinement",
+        /// stell's state cannot be read, and its config cannot be changed.
+        OwnState = "own_state",
+        /// Paths that match `hide` cannot be read.
+        HiddenPaths = "hidden_paths",
+        /// Files in the project with a secret's name cannot be read.
+        ProjectSecrets = "project_secrets",
+        /// The temp folder is private.
+        PrivateTemp = "private_temp",
+        /// Only harmless devices can be opened.
+        Devices = "devices",
+        /// No network beyond the sandbox can be reached.
+        Network = "network",
+        /// No Unix socket of the host can be reached, unless it is listed.
+        HostSockets = "host_sockets",
+        /// Only allowed variables are inherited.
+        Environment = "environment",
+        /// No privilege can be gained, and dangerous system calls are refused.
+        Privileges = "privileges",
+        /// Processes outside cannot be signalled.
+        Signals = "signals",
+        /// Every process dies with the run.
+        TreeKill = "tree_kill",
+    }
+}
+
+impl Guarantee {
+    /// What is open to the command when this does not hold.
+    fn gap(self) -> &'static str {
+        match self {
+            Self::WriteContainment => "writes outside the project",
+            Self::ProtectedPaths => "changing protected paths",
+            Self::MissingPaths => "creating missing protected paths",
+            Self::Metadata => "chmod, chown and times",
+            Self::HostRunFiles => "changing git hooks, git config and editor settings",
+            Self::ReadConfinement => "reads outside the project",
+            Self::OwnState => "reading stell's state",
+            Self::HiddenPaths => "reading hidden paths",
+            Self::ProjectSecrets => "reading .env and key files in the project",
+            Self::PrivateTemp => "the shared temp folder",
+            Self::Devices => "devices",
+            Self::Network => "the network",
+            Self::HostSockets => "host sockets",
+            Self::Environment => "inherited variables",
+            Self::Privileges => "privileged calls",
+            Self::Signals => "signals to other processes",
+            Self::TreeKill => "processes that outlive the run",
+        }
+    }
+}
+
+/// The level of each [`Guarantee`] in one sandbox.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Guarantees(std::collections::BTreeMap<Guarantee, Level>);
+
+impl Guarantees {
+    /// How firmly `guarantee` holds.
+    pub fn level(&self, guarantee: Guarantee) -> Level {
+        self.0.get(&guarantee).copied().unwrap_or(Level::None)
+    }
+
+    /// Each guarantee with its level.
+    pub fn iter(&self) -> impl Iterator<Item = (Guarantee, Level)> + '_ {
+        self.0.iter().map(|(guarantee, level)| (*guarantee, *level))
+    }
+
+    pub(crate) fn new(levels: impl IntoIterator<Item = (Guarantee, Level)>) -> Self {
+        Self(levels.into_iter().collect())
+    }
+
+    /// Names what holds less firmly than in `best`, in one line.
+    pub(crate) fn shortfall(&self, best: &Self) -> Option<String> {
+        let part = |(level, heading): (Level, &str)| {
+            let weaker =
+                self.iter().filter(|(which, now)| *now == level && level < best.level(*which));
+            let gaps: Vec<_> = weaker.map(|(which, _)| which.gap()).collect();
+            (!gaps.is_empty()).then(|| format!("{heading}: {}", gaps.join("; ")))
+        };
+        let parts = [(Level::None, "not stopped"), (Level::Watched, "only watched")];
+        parts.into_iter().filter_map(part).reduce(|a, b| format!("{a}. Also {b}"))
+    }
+}

@@ -1,0 +1,156 @@
+//! What stell takes from the process that calls it, gathered once into a value.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::paths::{Resolved, resolve};
+use crate::text::shown;
+use crate::{Error, Result};
+
+/// The variable that tells a command which run it is in.
+pub const RUN_ID_VARIABLE: &str = "STELL_RUN_ID";
+
+/// The name of a run. It is safe as a file name and in a terminal.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct RunId(String);
+
+impl RunId {
+    /// The id as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for RunId {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'-';
+        if (1..=240).contains(&text.len()) && text.bytes().all(allowed) {
+            return Ok(Self(text));
+        }
+        let start: String = text.chars().take(40).collect();
+        Err(Error::new(format!("`{}` is not a run id", shown(start)))
+            .with_hint("a run id is 1 to 240 letters, digits, `_` and `-`"))
+    }
+}
+
+impl FromStr for RunId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        text.to_owned().try_into()
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The user, their folders and their environment.
+#[derive(Debug, Clone)]
+pub struct Host {
+    /// The effective user id.
+    pub uid: u32,
+    /// The working folder, links resolved.
+    pub cwd: PathBuf,
+    /// `$HOME`.
+    pub home: Resolved,
+    /// stell's state folder.
+    pub state: Resolved,
+    /// The folder of the user's `config.yaml`.
+    pub config: Resolved,
+    /// The environment.
+    pub env: BTreeMap<OsString, OsString>,
+}
+
+impl Host {
+    /// Describes a caller that works in the absolute folder `cwd` with the environment `env`.
+    pub fn new(cwd: &Path, env: impl IntoIterator<Item = (OsString, OsString)>) -> Result<Self> {
+        let env: BTreeMap<_, _> = env.into_iter().collect();
+        let absolute =
+            |name: &str| env.get(OsStr::new(name)).map(Path::new).filter(|path| path.is_absolute());
+        let top = Path::new("/");
+        let home = resolve(
+            top,
+            absolute("HOME").ok_or_else(|| {
+                Error::new("HOME is not set to an absolute path")
+                    .with_hint("set HOME to your home folder: stell keeps its state beneath it")
+            })?,
+        );
+        let folder = |name: &str, default: &str| {
+            resolve(&home.real, absolute(name).unwrap_or(Path::new(default)).join("stell"))
+        };
+        Ok(Self {
+            uid: rustix::process::geteuid().as_raw(),
+            cwd: resolve(top, cwd).real,
+            state: folder("XDG_STATE_HOME", ".local/state"),
+            config: folder("XDG_CONFIG_HOME", ".config"),
+            home,
+            env,
+        })
+    }
+
+    /// The value of a variable, unless it is unset or empty.
+    pub fn var(&self, name: &str) -> Option<&OsStr> {
+        self.env.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    /// The absolute path in a variable.
+    pub fn path_var(&self, name: &str) -> Option<&Path> {
+        self.var(name).map(Path::new).filter(|path| path.is_absolute())
+    }
+
+    /// The run that this process is itself inside. A malformed id counts as none.
+    pub fn enclosing_run(&self) -> Option<RunId> {
+        self.var(RUN_ID_VARIABLE)?.to_str()?.parse().ok()
+    }
+
+    /// The user's config file.
+    pub fn config_file(&self) -> PathBuf {
+        self.config.real.join("config.yaml")
+    }
+
+    /// `path` with a leading `~` replaced by home.
+    pub fn expand(&self, path: impl AsRef<Path>) -> PathBuf {
+        match path.as_ref().strip_prefix("~") {
+            Ok(rest) => self.home.real.components().chain(rest.components()).collect(),
+            Err(_) => path.as_ref().to_owned(),
+        }
+    }
+
+    /// Resolves an absolute path, or one that starts with `~`.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> Resolved {
+        let path = path.as_ref();
+        let in_home = path.strip_prefix("~").or_else(|_| path.strip_prefix(&self.home.real));
+        resolve(&self.home.real, in_home.unwrap_or(path))
+    }
+
+    /// The temp folders that every process of the host shares, links resolved.
+    pub fn shared_temp(&self) -> Vec<PathBuf> {
+        let fixed = ["/tmp", "/var/tmp", "/dev/shm"].map(Path::new);
+        fixed.into_iter().chain(self.path_var("TMPDIR")).map(|dir| self.resolve(dir).real).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn run_ids_are_plain_and_bounded() {
+        assert!("a_B-9".parse::<RunId>().is_ok());
+        assert!("x".repeat(240).parse::<RunId>().is_ok());
+        for bad in ["", "../x", "a b", "a\n", "é", &"x".repeat(241)] {
+            assert!(bad.parse::<RunId>().is_err(), "{bad:?}");
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! One layer of policy as it is written: `stell.yaml`, `agent.lock`, the user's config, or flags.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer};
+use serde_saphyr::Spanned;
+
+use crate::pattern::Pattern;
+use crate::text::shown;
+use crate::values::{parse_duration, parse_size};
+use crate::{Error, Limits, Network, Preset, Result, Syscalls, yaml};
+
+/// The top layer: what the user asked for on the command line or through the library.
+#[derive(Debug, Clone, Default)]
+pub struct Flags {
+    /// `--preset`.
+    pub preset: Option<Preset>,
+    /// `--read`.
+    pub read: Vec<PathBuf>,
+    /// `--write`.
+    pub write: Vec<PathBuf>,
+    /// `--socket`.
+    pub sockets: Vec<PathBuf>,
+    /// `--protect`.
+    pub protect: Vec<String>,
+    /// `--hide`.
+    pub hide: Vec<String>,
+    /// `--net`.
+    pub network: Option<Network>,
+    /// `--env`: a name to pass from the host, or a name and its value.
+    pub env: Vec<(String, Option<OsString>)>,
+    /// `--syscalls`.
+    pub syscalls: Option<Syscalls>,
+    /// `--timeout`, and the library's other limits.
+    pub limits: Limits,
+}
+
+/// The keys of `stell.yaml`, and the two that only the user's config may hold.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Layer {
+    version: Option<Version>,
+    pub preset: Option<Preset>,
+    pub filesystem: Filesystem,
+    pub network: NetworkKeys,
+    pub env: Env,
+    pub syscalls: Option<Syscalls>,
+    pub limits: LimitKeys,
+    pub projects: Option<Spanned<BTreeMap<Place, Layer>>>,
+    #[serde(deserialize_with = "present")]
+    pub contain_writes: Option<Spanned<serde_json::Value>>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Filesystem {
+    pub read: Vec<Place>,
+    pub write: Vec<Place>,
+    pub protect: Vec<Pattern>,
+    pub hide: Vec<Pattern>,
+    pub sockets: Vec<Place>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct NetworkKeys {
+    pub mode: Option<Network>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Env {
+    pub pass: Vec<Variable>,
+    pub set: BTreeMap<Variable, Value>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct LimitKeys {
+    pub wall: Option<Time>,
+    pub processes: Option<Count>,
+    pub memory: Option<Size>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AgentLock {
+    #[serde(default)]
+    version: Option<Version>,
+    #[serde(default)]
+    protect: Vec<Pattern>,
+}
+
+#[derive(Debug, Clone)]
+struct Version;
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Place(pub PathBuf);
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Variable(pub String);
+#[derive(Debug, Clone)]
+pub(crate) struct Value(pub OsString);
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Time(pub Duration);
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Count(pub u64);
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Size(pub u64);
+
+/// Reads a scalar as text and checks it, so that quoting never changes its meaning.
+macro_rules! scalar {
+    ($($name:ty: $parse:expr;)+) => {$(
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                let parse: fn(&str) -> Result<Self> = $parse;
+                parse(&String::deserialize(from)?).map_err(yaml::reject)
+            }
+        }
+    )+};
+}
+
+scalar! {
+    Pattern: str::parse;
+    Place: |text| Place::new(text.trim().into());
+    Variable: Variable::new;
+    Value: |text| Value::new(text.into());
+    Time: |text| parse_duration(text).map(Time);
+    Size: |text| parse_size(text).map(Size);
+    Count: |text| match text.parse::<NonZeroU32>() {
+        Ok(count) => Ok(Count(count.get().into())),
+        Err(_) => Err(Error::new(format!("`{}` is not a count", shown(text)))
+            .with_hint("write a positive whole number")),
+    };
+    Version: |text| match text {
+        "1" => Ok(Version),
+        _ => Err(Error::new(format!("unknown version `{}`", shown(text)))
+            .with_hint("this stell reads version 1; a later one needs a later stell")),
+    };
+}
+
+/// Tells `key:` with no value from no key at all.
+fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(from).map(Some)
+}
+
+impl Place {
+    fn new(path: PathBuf) -> Result<Self> {
+        let text = path.as_os_str().as_encoded_bytes();
+        if text.is_empty() || text.contains(&0) || text[0] == b'~' && !path.starts_with("~") {
+            return Err(Error::new(format!("`{}` is not a path", shown(&path)))
+                .with_hint("write an absolute path, a relative one, or one that starts with ~/"));
+        }
+        Ok(Self(path))
+    }
+}
+
+impl Variable {
+    fn new(name: &str) -> Result<Self> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+        if name.is_empty() || !name.chars().all(allowed) {
+            // Whatever follows a `=` may be a secret.
+            let name = name.split('=').next().unwrap_or_default();
+            return Err(Error::new(format!("`{}` is not a variable name", shown(name)))
+                .with_hint("name each variable in full, with letters, digits and `_`"));
+        }
+        Ok(Self(name.into()))
+    }
+}
+
+impl Value {
+    fn new(value: OsString) -> Result<Self> {
+        if value.as_encoded_bytes().contains(&0) {
+            return Err(Error::new("a variable cannot hold a NUL byte").with_hint("remove it"));
+        }
+        Ok(Self(value))
+    }
+}
+
+impl Layer {
+    pub(crate) fn from_agent_lock(text: &str, name: &str) -> Result<Self> {
+        let AgentLock { version, protect } = yaml::parse(text, name)?.ok_or_else(|| {
+            Error::new(format!("{name}:1: the file is empty"))
+                .with_hint("list the paths to protect, as in `protect: [.env]`, or remove the file")
+        })?;
+        Ok(Self { version, filesystem: Filesystem { protect, ..<_>::default() }, ..<_>::default() })
+    }
+
+    pub(crate) fn from_stell_yaml(text: &str, name: &str) -> Result<Self> {
+        let layer: Self = yaml::parse(text, name)?.unwrap_or_default();
+        misplaced(name, "projects", layer.projects.as_ref())?;
+        misplaced(name, "contain_writes", layer.contain_writes.as_ref())?;
+        Ok(layer)
+    }
+
+    pub(crate) fn from_config(text: &str, name: &str) -> Result<Self> {
+        let layer: Self = yaml::parse(text, name)?.unwrap_or_default();
+        misplaced(name, "contain_writes", layer.contain_writes.as_ref())?;
+        for project in layer.projects.iter().flat_map(|projects| projects.value.values()) {
+            misplaced(name, "projects", project.projects.as_ref())?;
+        }
+        Ok(layer)
+    }
+
+    pub(crate) fn from_flags(flags: &Flags) -> Result<Self> {
+        let places =
+            |paths: &[PathBuf]| paths.iter().cloned().map(Place::new).collect::<Result<_>>();
+        let patterns =
+            |texts: &[String]| texts.iter().map(|text| text.parse()).collect::<Result<_>>();
+        let mut env = Env::default();
+        for (name, value) in &flags.env {
+            match value {
+                Some(value) => {
+                    drop(env.set.insert(Variable::new(name)?, Value::new(value.clone())?))
+                }
+                None => env.pass.push(Variable::new(name)?),
+            }
+        }
+        Ok(Self {
+            preset: flags.preset,
+            filesystem: Filesystem {
+                read: places(&flags.read)?,
+                write: places(&flags.write)?,
+                sockets: places(&flags.sockets)?,
+                protect: patterns(&flags.protect)?,
+                hide: patterns(&flags.hide)?,
+            },
+            network: NetworkKeys { mode: flags.network },
+            env,
+            syscalls: flags.syscalls,
+            limits: LimitKeys {
+                wall: flags.limits.wall.map(Time),
+                processes: flags.limits.processes.map(Count),
+                memory: flags.limits.memory.map(Size),
+            },
+            ..Self::default()
+        })
+    }
+}
+
+fn misplaced<T>(name: &str, key: &str, value: Option<&Spanned<T>>) -> Result<()> {
+    let Some(value) = value else { return Ok(()) };
+    let error = Error::new(format!("`{key}` does not belong here")).with_hint(
+        "only your own config.yaml can hold `projects`, and beneath it `PATH: {contain_writes: false}`",
+    );
+    Err(yaml::at(name, value.referenced, &error))
+}

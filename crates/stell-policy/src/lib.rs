@@ -1,0 +1,41 @@
+//! Turns policy files and flags into a [`Plan`]: a plain value that says what a sandbox holds.
+//!
+//! ```text
+//! files, flags -> Policy (Manifest) -> scan -> Plan
+//! ```
+//!
+//! Nothing here contains anything; the kernel does. This crate is internal to `stell`, and its
+//! interface may change in any release.
+#![forbid(unsafe_code)]
+
+mod baseline;
+mod compile;
+mod error;
+pub mod git;
+mod guarantee;
+mod host;
+mod layer;
+mod manifest;
+pub mod paths;
+mod pattern;
+mod plan;
+mod policy;
+mod preset;
+mod scan;
+pub mod state;
+pub mod text;
+mod trust;
+mod values;
+mod why;
+mod yaml;
+
+pub use compile::{ABI_SCOPES, HARMLESS_DEVICES, Target, compile};
+pub use error::{Context, Error, Result};
+pub use guarantee::{Guarantee, Guarantees, Level};
+pub use host::{Host, RUN_ID_VARIABLE, RunId};
+pub use layer::Flags;
+pub use manifest::{Manifest, Origin};
+pub use plan::*;
+pub use policy::{AGENT_LOCK, Policy, STELL_YAML, project_root};
+pub use values::{Backend, Limits, Network, Preset, Syscalls, parse_duration};
+pub use why::{Denial, Verdict};

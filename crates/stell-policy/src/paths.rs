@@ -1,0 +1,128 @@
+//! Resolving and reading paths that a sandboxed command may have tampered with.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+
+/// The kernel's own limit on links in one look-up.
+const MAX_LINKS: usize = 40;
+
+/// Where a path really leads.
+#[derive(Debug, Clone)]
+pub struct Resolved {
+    /// The path with every link resolved. Its tail may not exist.
+    pub real: PathBuf,
+    /// Each link on the way, as its own real path and its text.
+    pub links: Vec<(PathBuf, PathBuf)>,
+    /// What is there, if anything.
+    pub metadata: Option<Metadata>,
+}
+
+/// Resolves `path` from the link-free folder `base`, noting each link.
+pub fn resolve(base: &Path, path: impl AsRef<Path>) -> Resolved {
+    let parts = |path: &Path| -> VecDeque<OsString> {
+        path.components().map(|part| part.as_os_str().to_owned()).collect()
+    };
+    let (mut real, mut links, mut metadata) = (base.to_owned(), Vec::new(), None);
+    let mut rest = parts(path.as_ref());
+    let mut missing = false;
+    while let Some(part) = rest.pop_front() {
+        metadata = None;
+        match part.as_encoded_bytes() {
+            b"." => continue,
+            b".." => {
+                real.pop();
+                missing = false;
+                continue;
+            }
+            _ => real.push(&part),
+        }
+        if missing || part == "/" {
+            continue;
+        }
+        match fs::symlink_metadata(&real) {
+            Ok(found) if !found.is_symlink() => metadata = Some(found),
+            Ok(_) if links.len() < MAX_LINKS => match fs::read_link(&real) {
+                Ok(target) => {
+                    rest = parts(&target).into_iter().chain(rest).collect();
+                    links.push((real.clone(), target));
+                    real.pop();
+                }
+                Err(_) => missing = true,
+            },
+            _ => missing = true,
+        }
+    }
+    if metadata.is_none() && !missing {
+        metadata = fs::symlink_metadata(&real).ok();
+    }
+    Resolved { real, links, metadata }
+}
+
+/// `base` joined with `path`, with `.` and `..` removed without asking the file system.
+pub fn lexical(base: &Path, path: impl AsRef<Path>) -> PathBuf {
+    let mut out = base.to_owned();
+    for part in path.as_ref().components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir => drop(out.pop()),
+            other => out.push(other),
+        }
+    }
+    out
+}
+
+/// Reads a regular file of at most `limit` bytes. A pipe put in its place cannot make it wait.
+pub fn read_bounded(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    if metadata.len() > limit {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
+    file.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// A path from raw bytes, as git and the kernel store them.
+pub fn from_bytes(bytes: &[u8]) -> &Path {
+    use std::os::unix::ffi::OsStrExt;
+    Path::new(std::ffi::OsStr::from_bytes(bytes))
+}
+
+/// The raw bytes of a path.
+pub fn bytes(path: &Path) -> &[u8] {
+    path.as_os_str().as_encoded_bytes()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::fs::symlink;
+
+    #[test]
+    fn links_are_followed_and_listed_even_to_a_missing_tail() {
+        let scratch = tempfile::tempdir().unwrap();
+        let base = scratch.path().canonicalize().unwrap();
+        fs::create_dir_all(base.join("a/b")).unwrap();
+        symlink("a/b", base.join("one")).unwrap();
+        symlink(base.join("one"), base.join("two")).unwrap();
+        symlink("loop", base.join("loop")).unwrap();
+
+        let found = resolve(&base, "two/../new");
+        assert_eq!(found.real, base.join("a/new"));
+        let links: Vec<_> = found.links.into_iter().map(|(link, _)| link).collect();
+        assert_eq!(links, [base.join("two"), base.join("one")]);
+        assert!(found.metadata.is_none());
+        assert!(resolve(&base, "one/..").metadata.unwrap().is_dir());
+        assert!(resolve(&base, "loop").metadata.is_none());
+    }
+}

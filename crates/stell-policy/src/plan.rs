@@ -1,0 +1,306 @@
+//! The plan: everything a sandbox holds, as plain data.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::baseline::Baseline;
+use crate::pattern::Matcher;
+pub use crate::scan::aliases::{Mount, Mounts};
+use crate::text::shown;
+use crate::{Backend, Guarantees, Host, Level, Network, Origin, Result, Syscalls, state};
+
+/// What a backend executes, and what `--dry-run`, `check` and `why` explain.
+#[derive(Debug, Clone)]
+pub struct Plan {
+    /// The project.
+    pub root: PathBuf,
+    /// The command's working folder.
+    pub cwd: PathBuf,
+    /// `mount`, `landlock` or `both`.
+    pub backend: Backend,
+    /// The file tree that the command is given.
+    pub areas: Areas,
+    /// Paths within those areas that are read-only or hidden all the same.
+    pub holds: BTreeMap<PathBuf, Hold>,
+    /// Paths that would be held if they existed.
+    pub reserved: BTreeMap<PathBuf, Arc<Rule>>,
+    /// The patterns that the holds in the project came from.
+    pub patterns: Patterns,
+    /// Folders on the way to a hold, which may not be renamed or removed.
+    pub pins: BTreeSet<PathBuf>,
+    /// The Landlock layer.
+    pub fence: Fence,
+    /// What the command can reach.
+    pub network: Network,
+    /// Which Unix sockets of the host it can reach.
+    pub sockets: Sockets,
+    /// Which calls are refused.
+    pub syscalls: Syscalls,
+    /// The command's whole environment.
+    pub env: BTreeMap<OsString, OsString>,
+    /// How many of the host's variables were left out.
+    pub dropped_variables: usize,
+    /// Time on the clock.
+    pub wall: Option<Duration>,
+    /// Processes and threads at one time.
+    pub processes: Option<Bound>,
+    /// Bytes of memory.
+    pub memory: Option<Bound>,
+    /// How firmly each guarantee holds.
+    pub guarantees: Guarantees,
+    /// Rules and guarantees that are weaker than they look.
+    pub warnings: Vec<String>,
+    /// Things worth knowing that weaken nothing.
+    pub notes: Vec<String>,
+    /// Files that stay hidden until `stell trust` accepts the reason to spare them.
+    pub withheld: Vec<PathBuf>,
+    pub(crate) records: Records,
+}
+
+/// What a run reads from and leaves in the state folder.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Records {
+    pub folder: PathBuf,
+    /// Files that areas show, named after their content.
+    pub generated: Vec<(PathBuf, Vec<u8>)>,
+    /// The baseline, if compiling changed it.
+    pub baseline: Option<Baseline>,
+    /// Tracked files that are readable only because their content is known.
+    pub provisional: Vec<PathBuf>,
+}
+
+/// How a path appears to the command.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Area {
+    /// The host's files, read-only.
+    Read,
+    /// The host's files. Writes succeed and are thrown away.
+    Cache,
+    /// The host's files, writable.
+    Write,
+    /// One of the host's devices.
+    Device,
+    /// The private home, which is kept in this folder.
+    Home(PathBuf),
+    /// A file that stell wrote, which is kept at this path.
+    Generated(PathBuf),
+    /// An empty, writable folder that ends with the run.
+    Temp,
+    /// `/dev`, with harmless devices only.
+    Dev,
+    /// `/proc`.
+    Proc,
+    /// A symbolic link with this text.
+    Link(PathBuf),
+    /// A folder that is there only to be the working folder.
+    Folder,
+}
+
+impl Area {
+    /// Whether the host's own files show through it.
+    pub fn shows_host(&self) -> bool {
+        matches!(self, Self::Read | Self::Cache | Self::Write | Self::Device)
+    }
+}
+
+/// Areas by path, folders before what is beneath them. The deepest area above a path decides.
+#[derive(Debug, Clone, Default)]
+pub struct Areas(pub BTreeMap<PathBuf, Area>);
+
+impl Areas {
+    /// The area that decides for `path`.
+    pub fn covering<'a>(&self, path: &'a Path) -> Option<(&'a Path, &Area)> {
+        let mut above = path.ancestors().filter_map(|folder| Some((folder, self.0.get(folder)?)));
+        above.find(|(_, area)| !matches!(area, Area::Link(_) | Area::Folder))
+    }
+
+    /// Whether the host's `path` is in view.
+    pub fn shows(&self, path: &Path) -> bool {
+        self.covering(path).is_some_and(|(_, area)| area.shows_host())
+    }
+
+    /// Whether a write to `path` reaches the host's file, holds aside.
+    pub fn writes(&self, path: &Path) -> bool {
+        matches!(self.covering(path), Some((_, Area::Write)))
+    }
+
+    /// The paths of the areas of one kind.
+    pub fn of<'a>(&'a self, kind: &'a Area) -> impl Iterator<Item = &'a Path> {
+        self.0.iter().filter(move |(_, area)| *area == kind).map(|(path, _)| &**path)
+    }
+}
+
+/// A path that cannot be changed, nor read if its rule hides it.
+#[derive(Debug, Clone)]
+pub struct Hold {
+    /// What is there.
+    pub shape: Shape,
+    /// Why it is held.
+    pub rule: Arc<Rule>,
+    /// How firmly.
+    pub level: Level,
+}
+
+/// The kinds of file that are held in different ways.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    /// A folder, with all beneath it.
+    Folder,
+    /// A symbolic link itself.
+    Link,
+    /// Anything else.
+    File,
+}
+
+/// The reason for a hold.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rule {
+    /// The kind of rule.
+    pub cause: Cause,
+    /// Its pattern, if it has one.
+    pub pattern: String,
+    /// Where it was written.
+    pub origin: Origin,
+    /// Whether reading is refused too.
+    pub hides: bool,
+}
+
+/// The kinds of rule.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// A `protect` or `hide` pattern.
+    Pattern,
+    /// One of this project's policy files.
+    PolicyFile,
+    /// A file that the host runs unasked.
+    HostRun,
+    /// A file that git runs or obeys.
+    Git,
+    /// A file in the project with a secret's name.
+    SecretName,
+    /// A well-known place for credentials.
+    SecretPath,
+    /// stell's state or config.
+    Own,
+    /// A socket of the host.
+    Socket,
+    /// The files that set the run's limits.
+    Cgroup,
+}
+
+impl Cause {
+    /// Whether the user asked for it, as opposed to a preset.
+    pub fn is_users(self) -> bool {
+        matches!(self, Self::Pattern | Self::PolicyFile)
+    }
+}
+
+impl Rule {
+    pub(crate) fn built_in(cause: Cause, hides: bool) -> Arc<Self> {
+        Arc::new(Self { cause, pattern: String::new(), origin: Origin::BuiltIn, hides })
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (pattern, origin) = (shown(&self.pattern), self.origin);
+        match self.cause {
+            Cause::Pattern => write!(f, "matches `{pattern}` from {origin}"),
+            Cause::PolicyFile => f.write_str("a policy file"),
+            Cause::HostRun => write!(f, "matches `{pattern}`, which the host obeys unasked"),
+            Cause::Git => f.write_str("git runs or obeys it"),
+            Cause::SecretName => write!(f, "matches the secret name `{pattern}`"),
+            Cause::SecretPath => f.write_str("a place for credentials"),
+            Cause::Own => f.write_str("stell's own state or config"),
+            Cause::Socket => f.write_str("a socket of the host"),
+            Cause::Cgroup => f.write_str("it holds the run's limits"),
+        }
+    }
+}
+
+/// The patterns that apply in the project, each with its rule.
+#[derive(Debug, Clone, Default)]
+pub struct Patterns {
+    pub(crate) matcher: Matcher,
+    pub(crate) rules: Vec<Arc<Rule>>,
+}
+
+/// The Landlock layer: what it restricts, and where it allows it again.
+#[derive(Debug, Clone, Default)]
+pub struct Fence {
+    /// The version of Landlock, or 0 for no layer.
+    pub abi: u32,
+    /// Whether reading needs a rule.
+    pub reads: bool,
+    /// Whether writing needs a rule.
+    pub writes: bool,
+    /// What is allowed at and beneath each path.
+    pub rules: Vec<(PathBuf, Right)>,
+    /// Folders on the way to a carved-out path. No entry can be made or removed directly in one.
+    pub sealed: BTreeSet<PathBuf>,
+}
+
+/// A group of Landlock rights.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Right {
+    /// List folders.
+    List,
+    /// List folders, and read and execute files.
+    Read,
+    /// Change anything.
+    Write,
+    /// Read, write and control devices.
+    Device,
+}
+
+/// Which Unix sockets of the host can be reached.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Sockets {
+    /// All that are in view and not held.
+    Open,
+    /// Only these.
+    Listed(Vec<PathBuf>),
+}
+
+/// A limit, and what enforces it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Bound {
+    /// A control group, over the whole tree.
+    Cgroup(u64),
+    /// A resource limit: over the whole tree for processes, over each process for memory.
+    Rlimit(u64),
+}
+
+impl Plan {
+    /// Whether the plan is executed with namespaces and mounts.
+    pub fn mounts(&self) -> bool {
+        self.backend != Backend::Landlock
+    }
+
+    /// Writes what the run needs into the state folder. Nothing else here writes anything.
+    pub fn prepare(&self, host: &Host) -> Result<()> {
+        let Records { folder, generated, baseline, .. } = &self.records;
+        state::create(host, folder)?;
+        // A config folder that did not exist could be made by the command.
+        if self.holds.contains_key(&host.config.real) && host.config.metadata.is_none() {
+            state::make_private(&host.config.real)?;
+        }
+        for (path, content) in generated.iter().filter(|(path, _)| !path.exists()) {
+            state::make_private(path.parent().unwrap_or(folder))?;
+            state::replace(path, content)?;
+        }
+        baseline.as_ref().map_or(Ok(()), |baseline| baseline.store(folder))
+    }
+
+    /// Records what the next run needs to know about this one, once it has ended.
+    pub fn conclude(&self) -> Result<()> {
+        match &self.records.provisional[..] {
+            [] => Ok(()),
+            files => Baseline::note_seen(&self.records.folder, &self.root, files),
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Other names for a file: second mounts of its folder, and hard links.
+
+use std::collections::BTreeMap;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+
+use crate::paths::from_bytes;
+
+/// A device and an inode number.
+pub(crate) type Identity = (u64, u64);
+
+pub(crate) fn identity(metadata: &Metadata) -> Identity {
+    (metadata.dev(), metadata.ino())
+}
+
+/// One line of `/proc/self/mountinfo`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Mount {
+    device: Vec<u8>,
+    /// The folder of the file system that is mounted.
+    pub root: PathBuf,
+    /// Where it is mounted.
+    pub point: PathBuf,
+    /// The type of file system.
+    pub kind: String,
+    /// Its options, separated by commas.
+    pub options: String,
+}
+
+/// The mounts of this process.
+#[derive(Debug, Default)]
+pub struct Mounts(pub Vec<Mount>);
+
+impl Mounts {
+    /// Reads `/proc/self/mountinfo`.
+    pub fn read() -> std::io::Result<Self> {
+        std::fs::read("/proc/self/mountinfo").map(|table| Self::parse(&table))
+    }
+
+    fn parse(table: &[u8]) -> Self {
+        let mount = |line: &[u8]| {
+            let fields: Vec<&[u8]> = line.split(|byte| *byte == b' ').collect();
+            let [_, _, device, root, point, .., kind, _, options] = fields[..] else { return None };
+            let text = |field| String::from_utf8_lossy(field).into_owned();
+            let (root, point) = (unescape(root), unescape(point));
+            Some(Mount {
+                device: device.to_vec(),
+                root,
+                point,
+                kind: text(kind),
+                options: text(options),
+            })
+        };
+        Self(table.split(|byte| *byte == b'\n').filter_map(mount).collect())
+    }
+
+    /// Every other path at which `path`, or a part of what is beneath it, is mounted.
+    pub(crate) fn aliases(&self, path: &Path) -> Vec<PathBuf> {
+        let same = |a: &Path, b: &Path| match (a.symlink_metadata(), b.symlink_metadata()) {
+            (Ok(a), Ok(b)) => identity(&a) == identity(&b),
+            _ => false,
+        };
+        let pairs = self.candidates(path).into_iter();
+        // A candidate may lie under a later mount, which makes it another file.
+        pairs.filter(|(own, alias)| same(own, alias)).map(|(_, alias)| alias).collect()
+    }
+
+    fn candidates(&self, path: &Path) -> Vec<(PathBuf, PathBuf)> {
+        let join = |base: &Path, rest: &Path| base.components().chain(rest.components()).collect();
+        let holding = self.0.iter().filter(|mount| path.starts_with(&mount.point));
+        let Some(own) = holding.max_by_key(|mount| mount.point.as_os_str().len()) else {
+            return Vec::new();
+        };
+        let others =
+            self.0.iter().filter(|other| other.device == own.device && other.point != own.point);
+        let candidate = |other: &Mount| {
+            let inner: PathBuf = join(&own.root, path.strip_prefix(&own.point).ok()?);
+            match inner.strip_prefix(&other.root) {
+                Ok(rest) => Some((path.to_owned(), join(&other.point, rest))),
+                Err(_) => {
+                    Some((join(path, other.root.strip_prefix(&inner).ok()?), other.point.clone()))
+                }
+            }
+        };
+        others.filter_map(candidate).collect()
+    }
+}
+
+/// The kernel writes a space, tab, newline or backslash as three octal digits.
+fn unescape(mut field: &[u8]) -> PathBuf {
+    let mut out = Vec::with_capacity(field.len());
+    while let [first, rest @ ..] = field {
+        let digits = rest.get(..3).filter(|_| *first == b'\\');
+        let byte =
+            digits.and_then(|digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok());
+        out.push(byte.unwrap_or(*first));
+        field = if byte.is_some() { &rest[3..] } else { rest };
+    }
+    from_bytes(&out).to_owned()
+}
+
+/// Every name beneath `folders` of the files in `wanted`.
+pub(crate) fn hard_links<T: Sync>(
+    folders: Vec<PathBuf>,
+    wanted: &BTreeMap<Identity, T>,
+) -> Vec<(Identity, PathBuf)> {
+    let inodes: std::collections::HashSet<u64> = wanted.keys().map(|(_, inode)| *inode).collect();
+    super::search(folders.into_iter().map(|folder| (folder, ())).collect(), |folder, entry, ()| {
+        if entry.kind != FileType::RegularFile || !inodes.contains(&entry.inode) {
+            return None;
+        }
+        let path = folder.join(entry.name);
+        let found = identity(&path.symlink_metadata().ok()?);
+        wanted.contains_key(&found).then_some((found, path))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn second_mounts_above_and_beneath_a_path_are_candidates() {
+        let mounts = Mounts::parse(
+            b"1 0 8:1 / / rw shared:1 - ext4 /dev/a rw\n\
+              2 1 8:1 /srv/app /mnt/my\\040app rw - ext4 /dev/a rw\n\
+              3 1 8:1 /srv/app/conf/keys /keys rw - ext4 /dev/a rw\n\
+              4 1 8:1 /srv/other /other rw - ext4 /dev/a rw\n\
+              5 1 9:9 /srv/app /elsewhere rw - ext4 /dev/b rw\nshort line\n",
+        );
+        let found: Vec<_> = mounts.candidates(Path::new("/srv/app/conf"));
+        let pair = |own: &str, alias: &str| (PathBuf::from(own), PathBuf::from(alias));
+        assert_eq!(
+            found,
+            [pair("/srv/app/conf", "/mnt/my app/conf"), pair("/srv/app/conf/keys", "/keys")]
+        );
+    }
+}

@@ -1,0 +1,39 @@
+//! Reads a folder's names and types in bulk, with no call or allocation for each entry.
+
+use std::ffi::OsStr;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir};
+
+/// One entry of a folder.
+pub(crate) struct Entry<'a> {
+    pub name: &'a OsStr,
+    pub kind: FileType,
+    pub inode: u64,
+}
+
+/// Calls `each` on every entry of `folder` but `.` and `..`.
+pub(crate) fn list(folder: &Path, mut each: impl FnMut(Entry)) -> io::Result<()> {
+    // Going through `.` needs the right to search the folder as well as to read it.
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let fd = rustix::fs::open(folder.join("."), flags, Mode::empty())?;
+    let mut buffer = [MaybeUninit::uninit(); 32 << 10];
+    let mut entries = RawDir::new(&fd, &mut buffer);
+    while let Some(entry) = entries.next() {
+        let entry = entry?;
+        let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        if name == "." || name == ".." {
+            continue;
+        }
+        let kind = match entry.file_type() {
+            FileType::Unknown => rustix::fs::statat(&fd, name, AtFlags::SYMLINK_NOFOLLOW)
+                .map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode)),
+            known => known,
+        };
+        each(Entry { name, kind, inode: entry.ino() });
+    }
+    Ok(())
+}

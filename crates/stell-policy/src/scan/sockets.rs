@@ -1,0 +1,63 @@
+//! Finds the host's listening Unix sockets, which a read-only mount does not shut.
+
+use std::io::ErrorKind;
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixDatagram;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+
+use crate::paths::from_bytes;
+
+/// The sockets that the kernel lists as bound to a path.
+pub(crate) fn bound() -> Vec<PathBuf> {
+    let table = std::fs::read("/proc/net/unix").unwrap_or_default();
+    let mut paths: Vec<_> =
+        table.split(|byte| *byte == b'\n').skip(1).filter_map(path_in).collect();
+    paths.sort_unstable();
+    paths.dedup();
+    paths
+}
+
+/// The eighth column, which may itself hold spaces. `@` marks an abstract name.
+fn path_in(mut line: &[u8]) -> Option<PathBuf> {
+    for _ in 0..7 {
+        line = line.trim_ascii_start();
+        line = &line[line.iter().position(|byte| *byte == b' ')? + 1..];
+    }
+    (!line.starts_with(b"@")).then(|| from_bytes(line).to_owned())
+}
+
+/// The sockets at any depth beneath `folders`.
+pub(crate) fn beneath(folders: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
+    super::search(folders.map(|folder| (folder, ())).collect(), |folder, entry, ()| {
+        (entry.kind == FileType::Socket).then(|| folder.join(entry.name))
+    })
+}
+
+/// Whether a process holds the socket at `path`. One left over from an earlier run stays
+/// removable. A datagram `connect` tells without the listener noticing.
+pub(crate) fn is_live(path: &Path) -> bool {
+    let probe = || UnixDatagram::unbound()?.connect(path);
+    path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket())
+        && !probe().is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listener_is_listed_and_live_until_it_closes() {
+        let scratch = tempfile::tempdir().unwrap();
+        let path = scratch.path().join("a b.sock");
+        let listener = std::os::unix::net::UnixListener::bind(&path).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        assert!(bound().contains(&path) && is_live(&path));
+        assert!(listener.accept().is_err(), "the probe must not reach the listener");
+
+        let stale = scratch.path().join("stale");
+        rustix::fs::mknodat(rustix::fs::CWD, &stale, FileType::Socket, 0o600.into(), 0).unwrap();
+        assert!(!is_live(&stale));
+    }
+}

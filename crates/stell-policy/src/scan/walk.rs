@@ -1,0 +1,61 @@
+//! A folder walk that starts on one thread and brings in more once the tree proves large.
+
+use std::path::PathBuf;
+use std::sync::{Condvar, Mutex};
+use std::thread;
+
+/// Folders visited before other threads are worth their start-up time.
+const ALONE: usize = 24;
+const MAX_THREADS: usize = 8;
+
+/// Folders still to visit, each with the state that its parent handed down.
+pub(crate) type Todo<S> = Vec<(PathBuf, S)>;
+
+struct Shared<S> {
+    todo: Todo<S>,
+    busy: usize,
+}
+
+/// Calls `visit` on each folder in `todo` and on each that `visit` adds. Returns what it found.
+pub(crate) fn walk<S: Send, T: Send>(
+    mut todo: Todo<S>,
+    visit: impl Fn(PathBuf, S, &mut Todo<S>, &mut Vec<T>) + Sync,
+) -> Vec<T> {
+    let mut found = Vec::new();
+    for _ in 0..ALONE {
+        let Some((folder, state)) = todo.pop() else { return found };
+        visit(folder, state, &mut todo, &mut found);
+    }
+    let (shared, changed) = (Mutex::new(Shared { todo, busy: 0 }), Condvar::new());
+    let work = || {
+        let (mut found, mut added) = (Vec::new(), Vec::new());
+        let mut queue = shared.lock().expect("no visit panics");
+        loop {
+            if let Some((folder, state)) = queue.todo.pop() {
+                queue.busy += 1;
+                drop(queue);
+                visit(folder, state, &mut added, &mut found);
+                queue = shared.lock().expect("no visit panics");
+                queue.busy -= 1;
+                if added.len() > 1 || queue.busy == 0 {
+                    changed.notify_all();
+                }
+                queue.todo.append(&mut added);
+            } else if queue.busy == 0 {
+                return found;
+            } else {
+                queue = changed.wait(queue).expect("no visit panics");
+            }
+        }
+    };
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    thread::scope(|scope| {
+        // A helper that cannot start only makes the walk slower.
+        let start = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
+        let helpers: Vec<_> = (1..threads).filter_map(start).collect();
+        found.extend(work());
+        found
+            .extend(helpers.into_iter().flat_map(|helper| helper.join().expect("no visit panics")));
+    });
+    found
+}

@@ -1,0 +1,77 @@
+//! A project file may always narrow its sandbox. What widens it waits for the user's trust.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::layer::{Layer, Place};
+use crate::paths::resolve;
+use crate::preset::CATALOG;
+use crate::text::shown;
+use crate::{Host, Manifest, Origin, Result, state};
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    digest: String,
+}
+
+const FILE: &str = "trust.json";
+
+pub(crate) fn is_trusted(folder: &Path, digest: &str) -> Result<bool> {
+    Ok(state::load::<Record>(&folder.join(FILE))?.is_some_and(|record| record.digest == digest))
+}
+
+pub(crate) fn record(folder: &Path, digest: &str) -> Result<()> {
+    state::store(&folder.join(FILE), &Record { digest: digest.into() })
+}
+
+/// What `project` grants beyond `own`, the manifest of the user's config and flags alone.
+pub(crate) fn grants(project: &Layer, own: &Manifest, host: &Host, root: &Path) -> Vec<String> {
+    fn looser<T: Ord + std::fmt::Display>(key: &str, asked: Option<T>, own: T) -> Option<String> {
+        asked.filter(|asked| *asked < own).map(|asked| format!("{key}: {asked}"))
+    }
+    let mut grants = Vec::new();
+    grants.extend(looser("preset", project.preset, own.preset));
+    grants.extend(looser("network.mode", project.network.mode, own.network));
+    grants.extend(looser("syscalls", project.syscalls, own.syscalls));
+
+    let beyond = |key: &str, places: &[Place], given: &dyn Fn(&Path) -> bool| -> Vec<String> {
+        let real = |place: &Place| resolve(root, host.expand(&place.0)).real;
+        let wider = places.iter().filter(|place| !given(&real(place)));
+        wider.map(|place| format!("filesystem.{key}: {}", shown(&place.0))).collect()
+    };
+    let named = |list: &BTreeMap<PathBuf, Origin>, path: &Path| {
+        list.keys().any(|granted| host.resolve(granted).real == path)
+    };
+    let writable = |path: &Path| path.starts_with(root) || named(&own.write, path);
+    let files = &project.filesystem;
+    grants.extend(beyond("write", &files.write, &writable));
+    grants.extend(beyond("read", &files.read, &|path| writable(path) || named(&own.read, path)));
+    grants.extend(beyond("sockets", &files.sockets, &|path| named(&own.sockets, path)));
+
+    for name in project.env.pass.iter().map(|name| &name.0) {
+        let passes = match own.env.get(name) {
+            Some(value) => value.is_none(),
+            None => !own.switches.filter_env || CATALOG.env_pass.contains(name),
+        };
+        // A sensitive name is refused outright, so there is nothing to trust.
+        if !passes && !CATALOG.is_sensitive(name) {
+            grants.push(format!("env.pass: {name}"));
+        }
+    }
+    for (name, value) in &project.env.set {
+        if CATALOG.is_sensitive(&name.0) || own.env.contains_key(&name.0) {
+            grants.push(format!("env.set: {}={}", name.0, shown(&value.0)));
+        }
+    }
+
+    fn raised<T: Ord>(key: &str, asked: Option<T>, own: Option<T>) -> Option<String> {
+        (asked? > own?).then(|| format!("limits.{key}: more than your own limit"))
+    }
+    let (asked, own) = (&project.limits, own.limits);
+    grants.extend(raised("wall", asked.wall.map(|time| time.0), own.wall));
+    grants.extend(raised("processes", asked.processes.map(|count| count.0), own.processes));
+    grants.extend(raised("memory", asked.memory.map(|size| size.0), own.memory));
+    grants
+}

@@ -1,0 +1,250 @@
+//! Answers "may the command do this?" from the plan, with the rule that decides.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::preset::CATALOG;
+use crate::text::{shell_word, shown};
+use crate::{
+    Area, Cause, HARMLESS_DEVICES, Hold, Network, Plan, Policy, RUN_ID_VARIABLE, Rule, Sockets,
+};
+
+/// What a plan says to one action.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Verdict {
+    /// It is allowed, for this reason.
+    Allowed(String),
+    /// It succeeds, but on a private copy: the host's path is out of reach.
+    Private(String),
+    /// It is refused.
+    Denied(Denial),
+}
+
+/// The reasons to refuse.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Denial {
+    /// A rule holds the path.
+    Held(Arc<Rule>),
+    /// It would add or remove an entry of this folder, which Landlock seals.
+    Sealed(PathBuf),
+    /// The path is outside every area that allows it.
+    Outside,
+    /// Anything else.
+    Other(&'static str),
+}
+
+impl Verdict {
+    /// Whether the action reaches the host's file, socket or variable.
+    pub fn allowed(&self) -> bool {
+        matches!(self, Self::Allowed(_))
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Allowed(reason) | Self::Private(reason) => f.write_str(reason),
+            Self::Denied(Denial::Held(rule)) => rule.fmt(f),
+            Self::Denied(Denial::Sealed(folder)) => {
+                write!(
+                    f,
+                    "{} is on the way to a protected path, so Landlock seals it",
+                    shown(folder)
+                )
+            }
+            Self::Denied(Denial::Outside) => {
+                f.write_str("outside the project and the declared paths")
+            }
+            Self::Denied(Denial::Other(reason)) => f.write_str(reason),
+        }
+    }
+}
+
+/// Paths are absolute, with links resolved.
+impl Plan {
+    /// The hold at or above `path`, among those that hide if `hidden` is set.
+    pub fn hold_on(&self, path: &Path, hidden: bool) -> Option<&Hold> {
+        let holds = path.ancestors().filter_map(|above| self.holds.get(above));
+        holds.filter(|hold| hold.rule.hides || !hidden).max_by_key(|hold| hold.level)
+    }
+
+    /// The rule that forbids changing `path`, whether it exists or not.
+    pub fn rule_on(&self, path: &Path) -> Option<&Arc<Rule>> {
+        let held = self.hold_on(path, false).map(|hold| &hold.rule);
+        held.or_else(|| path.ancestors().find_map(|above| self.reserved.get(above))).or_else(|| {
+            // What a built-in pattern matches and the scan did not hold was spared on purpose.
+            let applies = |(rule, matched): &(&Arc<Rule>, PathBuf)| match rule.cause {
+                Cause::SecretName => false,
+                Cause::HostRun => {
+                    !self.in_dependencies(matched) && matched.symlink_metadata().is_err()
+                }
+                _ => true,
+            };
+            self.patterns.covering(&self.root, path).into_iter().find(applies).map(|(rule, _)| rule)
+        })
+    }
+
+    fn in_dependencies(&self, path: &Path) -> bool {
+        let mut names = path.strip_prefix(&self.root).into_iter().flatten();
+        names.any(|name| CATALOG.dependency_folders.contains(name))
+    }
+
+    /// Whether `path` can be read.
+    pub fn may_read(&self, path: &Path) -> Verdict {
+        match self.hold_on(path, true) {
+            Some(hold) if !self.is_private(path) => {
+                Verdict::Denied(Denial::Held(hold.rule.clone()))
+            }
+            _ => self.by_area(path, false),
+        }
+    }
+
+    /// Whether `path` can be written, or created if it is missing.
+    pub fn may_write(&self, path: &Path) -> Verdict {
+        let verdict = self.by_area(path, true);
+        if !verdict.allowed() || self.is_private(path) {
+            return verdict;
+        }
+        if let Some(rule) = self.rule_on(path) {
+            return Verdict::Denied(Denial::Held(rule.clone()));
+        }
+        let nearest = || path.ancestors().find(|above| above.symlink_metadata().is_ok());
+        match (!self.fence.sealed.is_empty()).then(nearest).flatten() {
+            Some(folder) if folder != path && self.fence.sealed.contains(folder) => {
+                Verdict::Denied(Denial::Sealed(folder.to_owned()))
+            }
+            _ => verdict,
+        }
+    }
+
+    /// Whether `path` is in the home or temp folder that the `landlock` backend keeps in the state.
+    fn is_private(&self, path: &Path) -> bool {
+        let within = |name: &str| {
+            self.env.get(std::ffi::OsStr::new(name)).is_some_and(|dir| path.starts_with(dir))
+        };
+        !self.mounts()
+            && path.starts_with(&self.records.folder)
+            && (within("HOME") || within("TMPDIR"))
+    }
+
+    fn by_area(&self, path: &Path, write: bool) -> Verdict {
+        let outside = Verdict::Denied(Denial::Outside);
+        if self.is_private(path) {
+            return Verdict::Private("private to the sandbox".into());
+        }
+        let Some((top, area)) = self.areas.covering(path) else { return outside };
+        let beneath = |what: &str| format!("{what} {}", shown(top));
+        match area {
+            Area::Write if path.starts_with(&self.root) => {
+                Verdict::Allowed("in the project".into())
+            }
+            Area::Write | Area::Device => Verdict::Allowed(beneath("within the writable")),
+            Area::Cache if write => {
+                Verdict::Private(beneath("writes are thrown away in the cache"))
+            }
+            Area::Read | Area::Cache | Area::Proc if !write => {
+                Verdict::Allowed(beneath("within the readable"))
+            }
+            Area::Generated(_) if !write => {
+                Verdict::Private("stell provides a copy without credentials".into())
+            }
+            Area::Home(_) if self.mounts() => {
+                Verdict::Private("home is private; the host's is out of view".into())
+            }
+            Area::Temp | Area::Proc if self.mounts() => {
+                Verdict::Private(beneath("the sandbox has its own"))
+            }
+            Area::Dev => {
+                let name =
+                    path.strip_prefix(top).ok().and_then(|rest| rest.iter().next()?.to_str());
+                let own = |name: &str| self.mounts() && matches!(name, "pts" | "ptmx" | "console");
+                match name.is_some_and(|name| HARMLESS_DEVICES.contains(&name) || own(name)) {
+                    true => Verdict::Allowed("a harmless device".into()),
+                    false => outside,
+                }
+            }
+            _ => outside,
+        }
+    }
+
+    /// Whether the host's Unix socket at `path` can be reached.
+    pub fn may_connect_socket(&self, path: &Path) -> Verdict {
+        match (self.hold_on(path, true), &self.sockets) {
+            (Some(hold), _) if self.mounts() => Verdict::Denied(Denial::Held(hold.rule.clone())),
+            (_, Sockets::Listed(listed)) if listed.iter().any(|socket| socket == path) => {
+                Verdict::Allowed("a listed socket".into())
+            }
+            (_, Sockets::Listed(listed)) if self.mounts() || listed.is_empty() => {
+                Verdict::Denied(Denial::Other("only listed sockets of the host can be reached"))
+            }
+            _ if self.mounts() && !self.areas.shows(path) => Verdict::Denied(Denial::Outside),
+            _ => Verdict::Allowed("host sockets are not confined".into()),
+        }
+    }
+
+    /// Whether a host on the network can be reached.
+    pub fn may_connect(&self) -> Verdict {
+        match self.network {
+            Network::Open => Verdict::Allowed("the network is open".into()),
+            Network::None => Verdict::Denied(Denial::Other("there is no network")),
+        }
+    }
+}
+
+impl Policy {
+    /// Whether the host's variable `name` reaches the command.
+    pub fn may_inherit(&self, name: &str) -> Verdict {
+        match self.manifest.env.get(name) {
+            _ if name == RUN_ID_VARIABLE => {
+                Verdict::Private("stell sets it anew for each run".into())
+            }
+            Some(Some(_)) => Verdict::Private("the policy sets its value".into()),
+            Some(None) => Verdict::Allowed("the policy passes it".into()),
+            None if name == "TMPDIR" && self.manifest.contains_writes() => {
+                Verdict::Private("stell points it at the private temp folder".into())
+            }
+            None if !self.manifest.switches.filter_env => {
+                Verdict::Allowed("the environment is not filtered".into())
+            }
+            None if CATALOG.is_sensitive(name) => Verdict::Denied(Denial::Other(
+                "it may hold a credential, or change what programs load",
+            )),
+            None if CATALOG.env_pass.contains(name) => {
+                Verdict::Allowed("on the built-in allowlist".into())
+            }
+            None if CATALOG.toolchains.iter().any(|tool| tool.env.as_deref() == Some(name)) => {
+                Verdict::Allowed("it locates a toolchain".into())
+            }
+            None => Verdict::Denied(Denial::Other("not on the allowlist")),
+        }
+    }
+
+    /// The narrowest flag that would let the host's `path` be read or written, if there is one.
+    pub fn flag_for(&self, verdict: &Verdict, path: &Path, write: bool) -> Option<String> {
+        match verdict {
+            Verdict::Denied(Denial::Held(rule)) if rule.cause == Cause::SecretName && !write => {
+                let relative = path.strip_prefix(&self.root).ok()?.to_str()?;
+                Some(format!("--protect {}", shell_word(globset::escape(relative))))
+            }
+            Verdict::Denied(Denial::Sealed(_)) => Some("--backend mount".into()),
+            Verdict::Denied(Denial::Outside) | Verdict::Private(_) => {
+                // A grant must exist, and a file that is to be created needs its folder.
+                let existing = path.ancestors().find(|above| above.exists())?;
+                let host = &self.host;
+                let too_wide = host.home.real.starts_with(existing)
+                    || host.shared_temp().iter().any(|dir| dir == existing);
+                let secret = CATALOG.is_secret_path(&host.home.real, existing);
+                let refused = too_wide
+                    || secret
+                    || [&host.state.real, &host.config.real]
+                        .iter()
+                        .any(|own| existing.starts_with(own));
+                (!refused && (write || existing == path)).then(|| {
+                    format!("--{} {}", if write { "write" } else { "read" }, shell_word(existing))
+                })
+            }
+            _ => None,
+        }
+    }
+}

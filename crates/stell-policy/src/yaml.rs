@@ -1,0 +1,132 @@
+//! The one place that reads YAML: encodings, size and alias bounds, and errors with a line.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde_saphyr::{Error as Yaml, Location};
+
+use crate::paths::read_bounded;
+use crate::text::{shown, suggest};
+use crate::{Context, Error, Result};
+
+const MAX_BYTES: u64 = 1 << 20;
+/// Joins a message to its hint on the way through serde, whose errors are one string.
+const HINT: &str = " -- hint: ";
+
+/// The text of a policy file, or `None` if there is no such file.
+pub(crate) fn read(path: &Path, name: &str) -> Result<Option<String>> {
+    match read_bounded(path, MAX_BYTES) {
+        Ok(bytes) => decode(&bytes, name).map(Some),
+        Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => Ok(None),
+        Err(error) if error.kind() == ErrorKind::FileTooLarge => {
+            Err(Error::new(format!("{name}:1: the file is larger than 1 MiB"))
+                .with_hint("name folders or use globs instead of listing each file"))
+        }
+        Err(error) => Err(error)
+            .on("read", path)
+            .map_err(|error| error.with_hint("make it a readable file, or remove it")),
+    }
+}
+
+fn decode(bytes: &[u8], name: &str) -> Result<String> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = bytes.as_chunks::<2>();
+        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+        String::from_utf16(&units).ok().filter(|_| odd.is_empty()).ok_or(1)
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes),
+        _ => str::from_utf8(bytes)
+            .map(str::to_owned)
+            .map_err(|error| bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count()),
+    };
+    // The parser takes a NUL for the end of the file, and would drop every rule after it.
+    let text = text.and_then(|text| match text.split_once('\0') {
+        Some((before, _)) => Err(before.split('\n').count()),
+        None => Ok(text),
+    });
+    text.map(|text| text.trim_start_matches('\u{feff}').replace("\r\n", "\n")).map_err(|line| {
+        Error::new(format!("{name}:{line}: the file is not UTF-8 or UTF-16 text"))
+            .with_hint("save it as UTF-8")
+    })
+}
+
+/// Parses one document. `None` means that it holds nothing.
+pub(crate) fn parse<T: DeserializeOwned>(text: &str, name: &str) -> Result<Option<T>> {
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! { max_depth: 16, max_aliases: 200, max_anchors: 200 },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: 20_000 },
+        strict_booleans: true,
+        reject_unsupported_tags: true,
+        with_snippet: false,
+    };
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| explain(&error, text, name))
+}
+
+/// `error`, placed at `location` in the file `name`.
+pub(crate) fn at(name: &str, location: Location, error: &Error) -> Error {
+    let placed = Error::new(format!("{name}:{}: {error}", location.line().max(1)));
+    match error.hint() {
+        Some(hint) => placed.with_hint(hint),
+        None => placed,
+    }
+}
+
+/// Carries a value's own complaint through serde, which adds the line.
+pub(crate) fn reject<E: serde::de::Error>(error: Error) -> E {
+    E::custom(format!("{error}{HINT}{}", error.hint().unwrap_or_default()))
+}
+
+fn explain(error: &Yaml, text: &str, name: &str) -> Error {
+    const QUOTE: &str = "put quotes around a pattern that starts with `*`, `!`, `[` or `{`";
+    const TOO_BIG: &str = "the file nests too deeply or expands to too much through its aliases";
+    let location = error.location().unwrap_or(Location::UNKNOWN);
+    let line = text.lines().nth((location.line() as usize).saturating_sub(1)).unwrap_or_default();
+    let (message, hint): (String, String) = match error.original_error() {
+        Yaml::SerdeUnknownField { field, expected, .. } => {
+            (format!("unknown key `{}`", shown(field)), suggest(field, expected))
+        }
+        Yaml::SerdeUnknownVariant { variant, expected, .. } => {
+            (format!("unknown value `{}`", shown(variant)), suggest(variant, expected))
+        }
+        Yaml::DuplicateMappingKey { key, .. } => (
+            format!("duplicate key `{}`", shown(key.as_deref().unwrap_or("?"))),
+            "merge the two into one".into(),
+        ),
+        Yaml::Budget { .. }
+        | Yaml::AliasReplayLimitExceeded { .. }
+        | Yaml::AliasExpansionLimitExceeded { .. }
+        | Yaml::AliasReplayStackDepthExceeded { .. } => {
+            (TOO_BIG.into(), "write the values out plainly".into())
+        }
+        Yaml::UnknownAnchor { .. } => ("a leading `*` reads as a YAML alias".into(), QUOTE.into()),
+        Yaml::UnsupportedTag { .. } => (
+            "a leading `!` reads as a YAML tag".into(),
+            "patterns cannot be negated; list what the rule should cover".into(),
+        ),
+        Yaml::MultipleDocuments { .. } => {
+            ("the file holds several documents".into(), "remove the `---` between them".into())
+        }
+        Yaml::Unexpected { expected, .. } if expected.contains("sequence") => {
+            ("expected a list".into(), "write `key: [a, b]`, or one `- item` to a line".into())
+        }
+        Yaml::Unexpected { expected, .. } if expected.contains("mapping") => {
+            ("expected `key: value` pairs".into(), "see docs/policy.md for the keys".into())
+        }
+        Yaml::NullIntoString { .. } => {
+            ("a value is empty".into(), "fill it in or remove it".into())
+        }
+        other => {
+            let full = shown(other.to_string());
+            let message = full.rsplit_once(" at line ").map_or(&*full, |(message, _)| message);
+            match message.split_once(HINT) {
+                Some((message, hint)) => (message.into(), hint.into()),
+                None if line.contains('\t') => (message.into(), "indent with spaces".into()),
+                None => (message.into(), format!("check the indentation, and {QUOTE}")),
+            }
+        }
+    };
+    at(name, location, &Error::new(message).with_hint(hint))
+}

@@ -1,0 +1,114 @@
+//! The messages between the supervisor and init, each one packet on a socket pair.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::process::Signal;
+
+use crate::sys;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Message {
+    /// The step with this index failed. The command did not start.
+    StepFailed(usize, Errno),
+    /// Init could not start the command's process.
+    ForkFailed(Errno),
+    /// Every step succeeded, and the program could not be executed.
+    ExecFailed(Errno),
+    /// The command is running.
+    Started,
+    /// The command was stopped by a signal.
+    Stopped(Signal),
+    /// The command ended with this wait status, and whether its time was up.
+    Ended(i32, bool),
+    /// To init: send the command a signal, and if the flag is set its whole job.
+    Send(Signal, bool),
+    /// To init: continue the job, and if the flag is set hand it the terminal first.
+    Resume(bool),
+    /// To init: the stop is left as it is; report the next one.
+    Noted,
+}
+
+impl Message {
+    fn encode(self) -> [i32; 3] {
+        match self {
+            Self::StepFailed(at, errno) => [0, errno.raw_os_error(), at as i32],
+            Self::ForkFailed(errno) => [1, errno.raw_os_error(), 0],
+            Self::ExecFailed(errno) => [2, errno.raw_os_error(), 0],
+            Self::Started => [3, 0, 0],
+            Self::Stopped(signal) => [4, signal.as_raw(), 0],
+            Self::Ended(status, timed_out) => [5, status, timed_out.into()],
+            Self::Send(signal, job) => [6, signal.as_raw(), job.into()],
+            Self::Resume(terminal) => [7, 0, terminal.into()],
+            Self::Noted => [8, 0, 0],
+        }
+    }
+
+    fn decode([tag, first, second]: [i32; 3]) -> Option<Self> {
+        let (errno, signal) = (|| Errno::from_raw_os_error(first), Signal::from_named_raw(first));
+        Some(match tag {
+            0 => Self::StepFailed(second as usize, errno()),
+            1 => Self::ForkFailed(errno()),
+            2 => Self::ExecFailed(errno()),
+            3 => Self::Started,
+            4 => Self::Stopped(signal?),
+            5 => Self::Ended(first, second != 0),
+            6 => Self::Send(signal?, second != 0),
+            7 => Self::Resume(second != 0),
+            8 => Self::Noted,
+            _ => return None,
+        })
+    }
+}
+
+/// One end. The command never holds one: it closes when the program is executed.
+#[derive(Debug)]
+pub(crate) struct Channel(OwnedFd);
+
+impl Channel {
+    pub(crate) fn pair() -> sys::Result<(Self, Self)> {
+        let (a, b) = rustix::net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
+        Ok((Self(a), Self(b)))
+    }
+
+    /// If the other end is gone, the next `receive` says so. It never waits, so that a stopped
+    /// supervisor cannot keep init from its deadline.
+    pub(crate) fn send(&self, message: Message) {
+        let packet = message.encode().map(i32::to_ne_bytes);
+        let _ = rustix::net::send(
+            &self.0,
+            packet.as_flattened(),
+            SendFlags::NOSIGNAL | SendFlags::DONTWAIT,
+        );
+    }
+
+    /// Waits for the next message. `None` means that the other end is gone.
+    pub(crate) fn receive(&self) -> Option<Message> {
+        let mut packet = [[0; 4]; 3];
+        let mut read = || {
+            retry_on_intr(|| {
+                rustix::net::recv(&self.0, packet.as_flattened_mut(), RecvFlags::empty())
+            })
+        };
+        // An end that closes with messages unread resets the other, ahead of what it had sent.
+        let (length, _) = read().or_else(|_| read()).ok()?;
+        Message::decode(packet.map(i32::from_ne_bytes)).filter(|_| length == size_of_val(&packet))
+    }
+
+    /// Tells the other end that this one is gone, even if a forked copy of it lives on.
+    pub(crate) fn hang_up(&self) {
+        let _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Write);
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,166 @@
+//! Makes the command line's supervisor transparent: signals and job control act on the command.
+//!
+//! The command keeps the caller's session and terminal, so resizing and Ctrl-Z need no relay.
+//! When stell is a whole job, or has no terminal, the sandbox gets a process group of its own,
+//! which a shell inside needs in order to hand the terminal back. When stell is one part of a
+//! pipeline or a script, the command stays in that job's group.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{Signal, getpgrp, getpid};
+use rustix::termios::{self, OptionalActions, Termios};
+use stell_policy::{Context, Result};
+
+use crate::channel::Message;
+use crate::init::Job;
+use crate::sys::{self, SignalQueue, SignalSet};
+use crate::{Outcome, Running};
+
+const FOR_THE_COMMAND: [Signal; 4] = [Signal::TERM, Signal::USR1, Signal::USR2, Signal::ALARM];
+/// What a terminal would send to the whole job.
+const FOR_THE_JOB: [Signal; 4] = [Signal::INT, Signal::QUIT, Signal::HUP, Signal::WINCH];
+const JOB_CONTROL: [Signal; 4] = [Signal::TSTP, Signal::TTIN, Signal::TTOU, Signal::CONT];
+
+/// This process's signals and terminal, taken over for the length of a run.
+pub struct Foreground {
+    signals: SignalQueue,
+    mask_before: SignalSet,
+    terminal: Option<OwnedFd>,
+    modes: Option<Termios>,
+    own_group: bool,
+}
+
+impl Foreground {
+    /// Takes them over. Threads that are started later inherit the blocked signals; there must be
+    /// no earlier one.
+    pub fn take() -> Result<Self> {
+        let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let terminal = rustix::fs::open("/dev/tty", flags, Mode::empty()).ok();
+        let job_control = if terminal.is_some() { &JOB_CONTROL[..] } else { &[] };
+        let set = SignalSet::of(&[&FOR_THE_COMMAND, &FOR_THE_JOB, job_control].concat());
+        let signals = SignalQueue::new(&set).step("take over signals")?;
+        let leads = sys::group_of(getpid()) == Some(getpid());
+        let own_group =
+            terminal.is_none() || leads && sys::stdio()[..2].iter().all(termios::isatty);
+        let mut taken =
+            Self { signals, mask_before: set.block(), terminal, modes: None, own_group };
+        taken.modes = taken
+            .terminal
+            .as_ref()
+            .filter(|_| taken.has_terminal())
+            .and_then(|it| termios::tcgetattr(it).ok());
+        Ok(taken)
+    }
+
+    pub(crate) fn job(&self) -> Job<'_> {
+        let terminal = self.terminal.as_ref().map(AsFd::as_fd);
+        Job {
+            own_group: self.own_group,
+            terminal,
+            take_terminal: self.own_group && self.has_terminal(),
+        }
+    }
+
+    /// Relays signals and stops until the command ends.
+    pub fn wait(&self, running: &mut Running) -> Outcome {
+        let outcome = loop {
+            if let Some(outcome) = running.outcome() {
+                break outcome;
+            }
+            let mut ready = [
+                PollFd::new(&running.channel, PollFlags::IN),
+                PollFd::new(&self.signals, PollFlags::IN),
+            ];
+            let _ = rustix::event::poll(&mut ready, None);
+            let from_init = !ready[0].revents().is_empty();
+            self.relay(running);
+            if let Some(signal) = from_init.then(|| running.step()).flatten() {
+                self.stop_too(running, signal);
+            }
+        };
+        self.take_terminal_back();
+        // A full-screen program that was killed had no chance to restore the terminal.
+        let killed = outcome.timed_out || outcome.status.code().is_none();
+        if let Some((terminal, modes)) = self
+            .terminal
+            .as_ref()
+            .zip(self.modes.as_ref())
+            .filter(|_| killed && self.has_terminal())
+        {
+            let _ = termios::tcsetattr(terminal, OptionalActions::Now, modes);
+        }
+        outcome
+    }
+
+    /// Passes on the signals that are waiting, and says whether one was SIGCONT.
+    fn relay(&self, running: &Running) -> bool {
+        let mut continued = false;
+        while let Some(arrived) = self.signals.next() {
+            let signal = arrived.signal;
+            if signal == Signal::CONT {
+                continued = true;
+                running.channel.send(Message::Resume(self.has_terminal()));
+            // In a shared group the command already has what the terminal sent, but for a hang-up.
+            } else if self.own_group || arrived.from_process || signal == Signal::HUP {
+                running.channel.send(Message::Send(signal, !FOR_THE_COMMAND.contains(&signal)));
+            }
+        }
+        continued
+    }
+
+    /// The command stopped. The shell sees only stell, so stell must stop as well.
+    fn stop_too(&self, running: &Running, signal: Signal) {
+        let wants_terminal = signal == Signal::TTIN || signal == Signal::TTOU;
+        if wants_terminal && self.has_terminal() {
+            // `fg` on a running job moves the terminal without a signal.
+            return running.channel.send(Message::Resume(true));
+        }
+        if self.terminal.is_none() {
+            return running.channel.send(Message::Noted);
+        }
+        let own = if wants_terminal { signal } else { Signal::TSTP };
+        let _ = rustix::process::kill_current_process_group(own);
+        SignalSet::of(&[own]).unblock().install();
+        if self.relay(running) {
+            return;
+        }
+        // With no shell to continue it, the kernel does not stop a job. Do as it does.
+        if signal == Signal::STOP {
+            return running.channel.send(Message::Noted);
+        }
+        if wants_terminal {
+            running.channel.send(Message::Send(Signal::HUP, true));
+        }
+        running.channel.send(Message::Resume(false));
+    }
+
+    fn has_terminal(&self) -> bool {
+        let foreground =
+            self.terminal.as_ref().and_then(|terminal| termios::tcgetpgrp(terminal).ok());
+        foreground.is_some() && foreground == sys::group_of(getpid())
+    }
+
+    /// The terminal may have been left with a group that died with the sandbox.
+    fn take_terminal_back(&self) {
+        let Some(terminal) = self.terminal.as_ref().filter(|_| sys::group_of(getpid()).is_some())
+        else {
+            return;
+        };
+        let is_gone = |group| rustix::process::test_kill_process_group(group) == Err(Errno::SRCH);
+        if termios::tcgetpgrp(terminal).is_ok_and(is_gone) {
+            let _ = termios::tcsetpgrp(terminal, getpgrp());
+        }
+    }
+}
+
+impl Drop for Foreground {
+    fn drop(&mut self) {
+        self.take_terminal_back();
+        // What is still waiting was meant for the command.
+        while self.signals.next().is_some() {}
+        self.mask_before.install();
+    }
+}

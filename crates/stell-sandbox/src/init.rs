@@ -1,0 +1,258 @@
+//! Init: builds the sandbox, starts the command, keeps its deadline, and takes the tree down.
+//!
+//! It is a copy of a process that may have had threads, so nothing here allocates. Every signal
+//! stays blocked. It is outside the command's Landlock domain, and it outlives the supervisor
+//! just long enough to kill what is left.
+
+use std::ffi::CString;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::{Mode, OFlags, RawDir};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, getpid, pidfd_send_signal};
+
+use crate::channel::{Channel, Message};
+use crate::steps::{Step, execute};
+use crate::sys::{self, Image, Process, SignalQueue, SignalSet};
+
+/// The time between asking a command that is out of time to end, and killing it.
+const GRACE: Duration = Duration::from_millis(500);
+
+/// The command's place among the terminal's jobs.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Job<'a> {
+    /// Whether the sandbox is a process group of its own, led by init.
+    pub own_group: bool,
+    /// The controlling terminal.
+    pub terminal: Option<BorrowedFd<'a>>,
+    /// Whether that group starts in the terminal's foreground.
+    pub take_terminal: bool,
+}
+
+/// Everything that init and the command do, worked out ahead of time.
+pub(crate) struct Script<'a> {
+    pub steps: Vec<Step>,
+    /// The steps before this index are init's, and the rest the command's own.
+    pub split: usize,
+    /// The paths at which the program may be, in order.
+    pub candidates: Vec<CString>,
+    pub image: Image,
+    /// Descriptors to put in place of 0, 1 and 2.
+    pub stdio: &'a [Option<OwnedFd>; 3],
+    pub job: Job<'a>,
+    pub wall: Option<Duration>,
+    /// Whether init is the first process of a PID namespace, which dies with it.
+    pub own_pids: bool,
+}
+
+impl Script<'_> {
+    /// The descriptors that init needs, in order.
+    pub(crate) fn descriptors(&self, channel: &Channel) -> Vec<RawFd> {
+        let groups = self.steps.iter().filter_map(|step| match step {
+            Step::Join(members) => Some(members.as_fd()),
+            _ => None,
+        });
+        let all = groups.chain(self.job.terminal).chain([channel.as_fd()]);
+        let mut all: Vec<RawFd> = all.map(|fd| fd.as_raw_fd()).collect();
+        all.sort_unstable();
+        all
+    }
+
+    /// Executes the steps from `first` on, then the program. Returns only if that fails.
+    pub(crate) fn become_command(&mut self, first: usize) -> Message {
+        if let Err((at, errno)) = execute(&self.steps[first..]) {
+            return Message::StepFailed(first + at, errno);
+        }
+        // Rust ignores SIGPIPE, and programs expect to die of it.
+        sys::default_action(Signal::PIPE);
+        SignalSet::of(&[]).install();
+        let mut cause = Errno::NOENT;
+        for program in &self.candidates {
+            let Err(errno) = self.image.exec(program);
+            // As in a shell, a folder on PATH that cannot be searched is passed over.
+            if rustix::fs::stat(program).is_ok() && errno != Errno::NOENT {
+                cause = errno;
+            }
+        }
+        Message::ExecFailed(cause)
+    }
+}
+
+/// The whole life of init. `keep` is [`Script::descriptors`].
+pub(crate) fn main(script: &mut Script, channel: &Channel, keep: &[RawFd]) -> u8 {
+    let ending = match start(script, channel, keep) {
+        Ok((command, children)) => {
+            channel.send(Message::Started);
+            let ending = watch(script, channel, &command, &children);
+            if !script.own_pids {
+                kill_descendants();
+            }
+            ending
+        }
+        Err(failure) => failure,
+    };
+    channel.send(ending);
+    0
+}
+
+fn start(
+    script: &mut Script,
+    channel: &Channel,
+    keep: &[RawFd],
+) -> Result<(Process, SignalQueue), Message> {
+    inherit(script, keep).map_err(Message::ForkFailed)?;
+    execute(&script.steps[..script.split]).map_err(|(at, errno)| Message::StepFailed(at, errno))?;
+
+    sys::default_action(Signal::CHILD);
+    let children =
+        SignalQueue::new(&SignalSet::of(&[Signal::CHILD])).map_err(Message::ForkFailed)?;
+    // CLONE_VFORK holds init until the program is executed, so a failure is reported before `Started`.
+    let command = sys::fork(libc::CLONE_VFORK, || {
+        let tied = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
+        channel
+            .send(tied.map_or_else(Message::ForkFailed, |()| script.become_command(script.split)));
+        125
+    });
+    let command = command.map_err(Message::ForkFailed)?;
+    if !script.job.own_group {
+        // Out of the caller's group, init survives a SIGKILL to that group and can clean up.
+        let _ = rustix::process::setpgid(None, None);
+    }
+    // Init's copies would keep pipes open after the command has closed them.
+    let _ = sys::close_stdio();
+    Ok((command, children))
+}
+
+/// Takes the command's descriptors and its place among the jobs, and nothing else.
+fn inherit(script: &Script, keep: &[RawFd]) -> sys::Result {
+    let [input, output, error] = script.stdio;
+    input.as_ref().map_or(Ok(()), rustix::stdio::dup2_stdin)?;
+    output.as_ref().map_or(Ok(()), rustix::stdio::dup2_stdout)?;
+    error.as_ref().map_or(Ok(()), rustix::stdio::dup2_stderr)?;
+    sys::close_others(keep)?;
+    if script.job.own_group {
+        rustix::process::setpgid(None, None)?;
+    }
+    match script.job.terminal {
+        Some(terminal) if script.job.take_terminal => {
+            rustix::termios::tcsetpgrp(terminal, getpid())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Reaps, relays and keeps time until the command ends or the supervisor is gone.
+fn watch(script: &Script, channel: &Channel, command: &Process, children: &SignalQueue) -> Message {
+    let (mut deadline, mut timed_out) =
+        (script.wall.and_then(|wall| Instant::now().checked_add(wall)), false);
+    let killed = |timed_out| Message::Ended(Signal::KILL.as_raw(), timed_out);
+    let mut stop_reported = false;
+    loop {
+        while children.next().is_some() {}
+        while let Ok(Some((pid, status))) =
+            rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
+        {
+            match status.stopping_signal().and_then(Signal::from_named_raw) {
+                _ if pid != command.pid => {}
+                // One report at a time, so that a command cannot fill the channel.
+                Some(signal) if !std::mem::replace(&mut stop_reported, true) => {
+                    channel.send(Message::Stopped(signal))
+                }
+                Some(_) => {}
+                None => return Message::Ended(status.as_raw(), timed_out),
+            }
+        }
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        if left == Some(Duration::ZERO) {
+            if timed_out {
+                return killed(true);
+            }
+            send(script, command, Signal::TERM, true);
+            (deadline, timed_out) = (Some(Instant::now() + GRACE), true);
+            continue;
+        }
+        let mut ready = [PollFd::new(channel, PollFlags::IN), PollFd::new(children, PollFlags::IN)];
+        let _ = rustix::event::poll(
+            &mut ready,
+            left.and_then(|left| Timespec::try_from(left).ok()).as_ref(),
+        );
+        if ready[0].revents().is_empty() {
+            continue;
+        }
+        match channel.receive() {
+            Some(Message::Send(signal, job)) => send(script, command, signal, job),
+            Some(Message::Resume(with_terminal)) => {
+                if let Some((terminal, group)) =
+                    script.job.terminal.filter(|_| with_terminal).zip(sys::group_of(command.pid))
+                {
+                    let _ = rustix::termios::tcsetpgrp(terminal, group);
+                }
+                send(script, command, Signal::CONT, true);
+                stop_reported = false;
+            }
+            Some(Message::Noted) => stop_reported = false,
+            _ => return killed(timed_out),
+        }
+    }
+}
+
+fn send(script: &Script, command: &Process, signal: Signal, whole_job: bool) {
+    let to_group = whole_job && script.job.own_group;
+    if to_group {
+        // This names no id, so it cannot hit a reused one.
+        let _ = rustix::process::kill_current_process_group(signal);
+    }
+    if !to_group || sys::group_of(command.pid) != Some(getpid()) {
+        let _ = pidfd_send_signal(&command.pidfd, signal);
+    }
+}
+
+/// Kills init's children until it has none. Each that dies leaves its own children to init. A
+/// child's id cannot be reused before init reaps it, so each pidfd is the intended process.
+fn kill_descendants() {
+    loop {
+        let mut killed = 0;
+        for_each_child(|child| {
+            let pidfd = rustix::process::pidfd_open(child, PidfdFlags::empty());
+            killed +=
+                usize::from(pidfd.and_then(|pidfd| pidfd_send_signal(pidfd, Signal::KILL)).is_ok());
+        });
+        for _ in 0..killed {
+            let _ = rustix::process::wait(WaitOptions::empty());
+        }
+        if rustix::process::wait(WaitOptions::NOHANG).is_err() {
+            return;
+        }
+    }
+}
+
+fn for_each_child(mut each: impl FnMut(Pid)) {
+    let number = |text: &[u8]| Pid::from_raw(str::from_utf8(text).ok()?.parse().ok()?);
+    let (flags, mut text) = (OFlags::RDONLY | OFlags::CLOEXEC, [0; 4096]);
+    if let Ok(list) = rustix::fs::open(c"/proc/thread-self/children", flags, Mode::empty()) {
+        let length = rustix::io::read(list, &mut text).unwrap_or(0);
+        // An id with no space after it was cut short. The next round finds it.
+        let whole = text[..length]
+            .split_inclusive(|byte| *byte == b' ')
+            .filter_map(|id| id.strip_suffix(b" "));
+        return whole.filter_map(number).for_each(each);
+    }
+    // Not every kernel has that list. Asking to wait for a process tells whether it is a child.
+    let Ok(proc) = rustix::fs::open(c"/proc", flags, Mode::empty()) else { return };
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let mut entries = RawDir::new(proc, &mut buffer);
+    while let Some(Ok(entry)) = entries.next() {
+        use rustix::process::{WaitId, WaitIdOptions as Options};
+        let is_child = |pid: &Pid| {
+            rustix::process::waitid(
+                WaitId::Pid(*pid),
+                Options::EXITED | Options::NOHANG | Options::NOWAIT,
+            )
+            .is_ok()
+        };
+        number(entry.file_name().to_bytes()).filter(is_child).into_iter().for_each(&mut each);
+    }
+}

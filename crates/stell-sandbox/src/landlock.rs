@@ -1,0 +1,161 @@
+//! Applies the plan's [`Fence`]. The masks are spelled out here rather than left to a library's
+//! best effort: a right that is not handled is a hole, and nothing would say so.
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use rustix::fs::{CWD, FileType, OFlags};
+use rustix::io::Errno;
+use stell_policy::{ABI_SCOPES, Fence, Plan, Right, Sockets};
+
+use crate::steps::{c_path, locate};
+use crate::sys::{self, Ruleset};
+
+const WRITE_FILE: u64 = 1 << 1;
+const READ_FILE: u64 = 1 << 2;
+const READ_DIR: u64 = 1 << 3;
+const REMOVE_DIR: u64 = 1 << 4;
+const REMOVE_FILE: u64 = 1 << 5;
+/// Character devices, folders, files, sockets, pipes, block devices and links.
+const MAKE_ANYTHING: u64 = 0b111_1111 << 6;
+/// Since version 2.
+const REFER: u64 = 1 << 13;
+/// Since version 3.
+const TRUNCATE: u64 = 1 << 14;
+/// Since version 5.
+const IOCTL_DEV: u64 = 1 << 15;
+
+const READS: u64 = READ_FILE | READ_DIR;
+/// The rights that make sense on something other than a folder.
+const ON_FILES: u64 = WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV;
+
+const SCOPE_ABSTRACT_SOCKETS: u64 = 1 << 0;
+const SCOPE_SIGNALS: u64 = 1 << 1;
+
+/// Every right that changes something, in version `abi`.
+fn writes(abi: u32) -> u64 {
+    let since = |version, right| if abi >= version { right } else { 0 };
+    WRITE_FILE
+        | REMOVE_DIR
+        | REMOVE_FILE
+        | MAKE_ANYTHING
+        | since(2, REFER)
+        | since(3, TRUNCATE)
+        | since(5, IOCTL_DEV)
+}
+
+fn handled(fence: &Fence) -> u64 {
+    let reads = if fence.reads { READS } else { 0 };
+    reads | if fence.writes { writes(fence.abi) } else { 0 }
+}
+
+/// A ruleset, worked out ahead of time.
+pub(crate) struct Layer {
+    handled: u64,
+    scoped: u64,
+    rules: Vec<(CString, u64)>,
+}
+
+impl Layer {
+    /// `None` if there is nothing for Landlock to do.
+    pub(crate) fn new(plan: &Plan) -> Option<Self> {
+        let (fence, handled) = (&plan.fence, handled(&plan.fence));
+        let sockets = if plan.sockets == Sockets::Open { 0 } else { SCOPE_ABSTRACT_SOCKETS };
+        let scoped = if fence.abi >= ABI_SCOPES { SCOPE_SIGNALS | sockets } else { 0 };
+        let mut rules = BTreeMap::new();
+        for (path, right) in &fence.rules {
+            *rules.entry(path).or_default() |= match right {
+                Right::List => READ_DIR,
+                Right::Read => READS,
+                Right::Write => writes(fence.abi),
+                Right::Device => READS | writes(fence.abi),
+            };
+        }
+        let rules =
+            rules.into_iter().map(|(path, rights): (_, u64)| (c_path(path), rights)).collect();
+        (handled | scoped != 0).then_some(Self { handled, scoped, rules })
+    }
+
+    pub(crate) fn enforce(&self) -> sys::Result {
+        let ruleset = Ruleset::new(self.handled, self.scoped)?;
+        for (path, rights) in &self.rules {
+            match locate(CWD, path) {
+                Ok(place) => self.allow(&ruleset, place.as_fd(), *rights)?,
+                // What is gone, or has become a link, simply gets no rule.
+                Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ACCESS) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        // `/dev/stdout` opens its file again by path, wherever the caller sent it.
+        for fd in sys::stdio() {
+            let mode = rustix::fs::fcntl_getfl(fd)? & OFlags::RWMODE;
+            let rights = match FileType::from_raw_mode(rustix::fs::fstat(fd)?.st_mode) {
+                _ if rustix::termios::isatty(fd) => ON_FILES,
+                FileType::Socket => 0,
+                _ if mode == OFlags::RDONLY => READ_FILE,
+                _ if mode == OFlags::WRONLY => WRITE_FILE | TRUNCATE,
+                _ => READ_FILE | WRITE_FILE | TRUNCATE,
+            };
+            self.allow(&ruleset, fd, rights)?;
+        }
+        ruleset.enforce()
+    }
+
+    fn allow(&self, ruleset: &Ruleset, place: BorrowedFd, rights: u64) -> sys::Result {
+        let rights = rights & self.handled;
+        if rights == 0 {
+            return Ok(());
+        }
+        match ruleset.allow(place, rights) {
+            Err(Errno::INVAL) if rights & !ON_FILES != 0 => {
+                self.allow(ruleset, place, rights & ON_FILES)
+            }
+            // Pipes and the like are not Landlock's business.
+            Err(Errno::BADFD) => Ok(()),
+            other => other,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const EXECUTE: u64 = 1;
+
+    /// How many rights to files each version of Landlock defines, from `linux/landlock.h`.
+    fn defined(abi: u32) -> u64 {
+        (1 << [13, 14, 15, 15, 16, 16, 16][abi as usize - 1]) - 1
+    }
+
+    fn mask(abi: u32, reads: bool, writes: bool) -> u64 {
+        handled(&Fence { abi, reads, writes, ..Fence::default() })
+    }
+
+    #[test]
+    fn every_mutating_right_is_handled_and_no_unknown_one() {
+        for abi in 1..=7 {
+            assert_eq!(mask(abi, false, true), defined(abi) & !(EXECUTE | READS), "version {abi}");
+        }
+        assert_eq!(
+            mask(99, true, true),
+            mask(7, true, true),
+            "a later kernel's rights are not guessed at"
+        );
+    }
+
+    #[test]
+    fn reads_are_handled_only_when_they_are_confined() {
+        assert_eq!(mask(7, false, true) & (EXECUTE | READ_FILE | READ_DIR), 0);
+        assert_eq!(mask(7, true, true) ^ mask(7, false, true), READ_FILE | READ_DIR);
+        assert_eq!(mask(7, false, false), 0);
+    }
+
+    #[test]
+    fn this_kernel_accepts_the_mask_and_rejects_an_unknown_bit() {
+        let full = mask(sys::landlock_abi(), true, true);
+        assert!(Ruleset::new(full, 0).is_ok(), "the tests need a kernel with Landlock");
+        assert_eq!(Ruleset::new(full | 1 << 63, 0).err(), Some(Errno::INVAL));
+    }
+}

@@ -1,0 +1,260 @@
+//! Turns a plan and a command line into a script, and starts it.
+
+use std::ffi::{CString, OsStr, OsString};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+use rustix::io::Errno;
+use rustix::process::Resource;
+use stell_policy::text::{shell_word, shown};
+use stell_policy::{Bound, Context, Error, Host, Network, Plan, Syscalls, Target};
+
+use crate::cgroup::Cgroups;
+use crate::channel::{Channel, Message};
+use crate::init::{self, Job, Script};
+use crate::leftovers::TempFolder;
+use crate::steps::{Step, c_path, map_user};
+use crate::sys::{self, Image, SignalSet};
+use crate::{Foreground, Running, home, landlock, mounts, seccomp};
+
+/// What root is called inside when it may nest: the kernel lets no process without capabilities
+/// map user 0 into a further namespace.
+const NESTED_ROOT: u32 = 65534;
+
+/// A command, ready to be confined.
+#[derive(Clone, Copy)]
+pub struct Launch<'a> {
+    /// What to enforce.
+    pub plan: &'a Plan,
+    /// What the plan was compiled for.
+    pub target: &'a Target,
+    /// The user.
+    pub host: &'a Host,
+    /// The program and its arguments. Never empty.
+    pub argv: &'a [OsString],
+    /// Descriptors, all above 2, to use in place of the caller's 0, 1 and 2.
+    pub stdio: &'a [Option<OwnedFd>; 3],
+}
+
+/// Why a command did not start.
+#[derive(Debug, Clone)]
+pub struct Failure {
+    /// The kind of cause.
+    pub kind: FailureKind,
+    /// The step, the object and the cause.
+    pub error: Error,
+}
+
+/// The kinds of [`Failure`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FailureKind {
+    /// The sandbox could not be set up.
+    SetUp,
+    /// There is no such program inside.
+    NotFound,
+    /// The program cannot be executed.
+    NotExecutable,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { kind: FailureKind::SetUp, error }
+    }
+}
+
+impl<'a> Launch<'a> {
+    /// Starts the command under a supervisor, and returns once the program is running.
+    pub fn spawn(self, foreground: Option<&'a Foreground>) -> Result<Running, Failure> {
+        let temp = self.prepare()?;
+        let (cgroups, joins) = Cgroups::create(self.plan, &self.target.run)?;
+        let mut script =
+            self.script(foreground.map_or_else(Job::default, Foreground::job), joins)?;
+        let (ours, theirs) = Channel::pair().step("make a socket pair")?;
+        let keep = script.descriptors(&theirs);
+
+        // The caller's signal handlers must not run in the copy.
+        let mask = SignalSet::all().block();
+        let init = sys::fork(self.namespaces(), || init::main(&mut script, &theirs, &keep));
+        mask.install();
+        drop(theirs);
+        let init =
+            init.step(if self.plan.mounts() { "make the namespaces" } else { "start a process" })?;
+
+        let running = Running::new(init, ours, cgroups, temp);
+        match running.receive() {
+            Some(Message::Started) => Ok(running),
+            other => Err(self.explain(&script, other)),
+        }
+    }
+
+    /// Confines this process, which must have one thread, and replaces it with the command.
+    pub fn exec(self) -> Failure {
+        let attempt = || {
+            // The folder outlives this program. A later run sweeps it up.
+            let _temp = std::mem::ManuallyDrop::new(self.prepare()?);
+            let mut script = self.script(Job::default(), Vec::new())?;
+            if self.plan.mounts() {
+                unshare_once_alone(self.namespaces()).step("make the namespaces")?;
+            }
+            let failed = script.become_command(0);
+            Ok(self.explain(&script, Some(failed)))
+        };
+        attempt().unwrap_or_else(|failure: Failure| failure)
+    }
+
+    fn namespaces(&self) -> libc::c_int {
+        let when = |wanted: bool, flags| if wanted { flags } else { 0 };
+        let always =
+            libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
+        let network = when(self.plan.network == Network::None, libc::CLONE_NEWNET);
+        when(
+            self.plan.mounts(),
+            always | network | when(self.target.supervised, libc::CLONE_NEWPID),
+        )
+    }
+
+    fn descriptors(&self) -> [BorrowedFd<'a>; 3] {
+        let own = sys::stdio();
+        [0, 1, 2].map(|at| self.stdio[at].as_ref().map_or(own[at], AsFd::as_fd))
+    }
+
+    /// Makes what the steps expect to find on disk.
+    fn prepare(&self) -> Result<Option<TempFolder>, Error> {
+        let is_folder =
+            |fd| rustix::fs::fstat(fd).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_dir());
+        if self.descriptors().into_iter().any(is_folder) {
+            return Err(Error::new(
+                "standard input is a folder, which would be a way out of the sandbox",
+            )
+            .with_hint("redirect it from a file, or from /dev/null"));
+        }
+        self.plan.prepare(self.host)?;
+        home::prepare(self.plan, &self.host.state.real)?;
+        let wanted = self.plan.areas.0.contains_key(&self.target.temp);
+        wanted.then(|| TempFolder::create(&self.target.temp)).transpose()
+    }
+
+    fn script(&self, job: Job<'a>, joins: Vec<OwnedFd>) -> Result<Script<'a>, Error> {
+        let (plan, own_pids) = (self.plan, self.namespaces() & libc::CLONE_NEWPID != 0);
+        let mut steps = Vec::new();
+        if plan.mounts() {
+            let nested_root = self.host.uid == 0 && plan.syscalls == Syscalls::Nested;
+            steps.extend(map_user(if nested_root { NESTED_ROOT } else { self.host.uid }));
+            steps.extend((plan.network == Network::None).then_some(Step::Loopback));
+            steps.extend(
+                mounts::layout(plan, self.descriptors(), own_pids).into_iter().map(Step::Mount),
+            );
+        }
+        steps.push(Step::Enter(c_path(&plan.cwd)));
+        if self.target.supervised {
+            steps.push(Step::Conceal);
+            steps.extend((!own_pids).then_some(Step::AdoptOrphans));
+        }
+        let split = steps.len();
+
+        steps.extend(joins.into_iter().map(Step::Join));
+        if let Some(Bound::Rlimit(most)) = plan.processes {
+            // Init counts as one.
+            steps.push(Step::Limit(Resource::Nproc, most + 1));
+        }
+        if let Some(Bound::Rlimit(most)) = plan.memory {
+            steps.push(Step::Limit(Resource::As, most));
+        }
+        steps.push(Step::DropPrivileges);
+        steps.extend(landlock::Layer::new(plan).map(Step::Landlock));
+        steps
+            .extend([Step::CloseDescriptors, Step::Seccomp(seccomp::filter(plan, !job.own_group))]);
+
+        let env = plan.env.iter().map(|(name, value)| [&**name, value].join(OsStr::new("=")));
+        let image = Image::new(c_strings(self.argv.iter().cloned())?, c_strings(env)?);
+        let candidates = c_strings(self.candidates().into_iter().map(Into::into))?;
+        Ok(Script {
+            steps,
+            split,
+            candidates,
+            image,
+            stdio: self.stdio,
+            job,
+            wall: plan.wall,
+            own_pids,
+        })
+    }
+
+    fn candidates(&self) -> Vec<PathBuf> {
+        let program = Path::new(&self.argv[0]);
+        if self.argv[0].is_empty() || self.argv[0].as_encoded_bytes().contains(&b'/') {
+            return vec![program.into()];
+        }
+        let path = self.plan.env.get(OsStr::new("PATH"));
+        let path = path.map_or(OsStr::new("/usr/local/bin:/usr/bin:/bin"), |path| path);
+        std::env::split_paths(path).map(|folder| folder.join(program)).collect()
+    }
+
+    fn explain(&self, script: &Script, message: Option<Message>) -> Failure {
+        let failed = |errno: Errno, step: &str| Err::<(), _>(errno).step(step).unwrap_err();
+        let program = shown(&self.argv[0]);
+        match message {
+            Some(Message::StepFailed(at, errno)) => {
+                let hint = match (&script.steps[at], errno) {
+                    (Step::Enter(_), _) => {
+                        "run from a folder that the policy lets the command read"
+                    }
+                    (Step::Mount(_), Errno::NOSPC) => {
+                        "too many paths are held; protect folders rather than single files"
+                    }
+                    (Step::Mount(_), Errno::NOENT | Errno::LOOP | Errno::NOTDIR) => {
+                        "it changed during start-up; try again"
+                    }
+                    _ => "`stell status` shows what this host can enforce",
+                };
+                failed(errno, &script.steps[at].to_string()).with_hint(hint).into()
+            }
+            Some(Message::ForkFailed(errno)) => failed(errno, "start the command's process").into(),
+            Some(Message::ExecFailed(Errno::NOENT)) => {
+                let on_host = self
+                    .candidates()
+                    .into_iter()
+                    .map(|path| self.plan.cwd.join(path))
+                    .find(|path| path.exists());
+                let hint = match on_host {
+                    Some(path) => format!(
+                        "{} exists, but it or its interpreter is out of view; allow that with --read",
+                        shell_word(path)
+                    ),
+                    None => "check its spelling, and PATH".into(),
+                };
+                Failure {
+                    kind: FailureKind::NotFound,
+                    error: Error::new(format!("{program}: command not found")).with_hint(hint),
+                }
+            }
+            Some(Message::ExecFailed(errno)) => Failure {
+                kind: FailureKind::NotExecutable,
+                error: failed(errno, &format!("execute {program}")).with_hint(
+                    "it must be an executable file that the policy lets the command read",
+                ),
+            },
+            _ => Error::new("init died while it was setting up the sandbox").into(),
+        }
+    }
+}
+
+fn c_strings(texts: impl Iterator<Item = OsString>) -> Result<Vec<CString>, Error> {
+    let c_string = |text: OsString| CString::new(text.into_encoded_bytes());
+    texts
+        .map(c_string)
+        .collect::<Result<_, _>>()
+        .map_err(|_| Error::new("an argument or a variable holds a NUL byte"))
+}
+
+/// The scan's threads have been joined, but can take a moment more to leave the process.
+fn unshare_once_alone(flags: libc::c_int) -> sys::Result {
+    for _ in 0..1000 {
+        match sys::unshare(flags) {
+            Err(Errno::INVAL) => std::thread::sleep(std::time::Duration::from_micros(100)),
+            other => return other,
+        }
+    }
+    Err(Errno::INVAL)
+}

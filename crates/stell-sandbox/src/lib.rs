@@ -1,0 +1,31 @@
+//! Executes a [`Plan`](stell_policy::Plan) on Linux.
+//!
+//! ```text
+//! supervisor (the caller) --clone--> init --clone--> command
+//! ```
+//!
+//! The supervisor turns the plan into a list of steps. Init and the command only execute that
+//! list: they never allocate or take a lock, which is what makes it safe to start a sandbox from
+//! a program with threads. This crate is internal to `stell`, and its interface may change in
+//! any release.
+
+mod cgroup;
+mod channel;
+mod foreground;
+mod home;
+mod init;
+mod landlock;
+mod launch;
+mod leftovers;
+mod mounts;
+mod probe;
+mod seccomp;
+mod steps;
+mod supervisor;
+#[allow(unsafe_code)]
+mod sys;
+
+pub use foreground::Foreground;
+pub use launch::{Failure, FailureKind, Launch};
+pub use probe::{probe_namespaces, target};
+pub use supervisor::{Outcome, Running};

@@ -1,0 +1,273 @@
+//! Turns a plan's areas, pins and holds into mount operations.
+
+use std::collections::BTreeSet;
+use std::ffi::{CStr, CString};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::OFlags;
+use rustix::mount::MountAttrFlags as Attr;
+use stell_policy::paths::bytes;
+use stell_policy::{Area, Bound, HARMLESS_DEVICES, Plan, Shape, Syscalls};
+
+use super::{Base, Op, Place, Source};
+use crate::steps::c_path;
+
+const WRITABLE: Attr = Attr::MOUNT_ATTR_NOSUID.union(Attr::MOUNT_ATTR_NODEV);
+const READ_ONLY: Attr = WRITABLE.union(Attr::MOUNT_ATTR_RDONLY);
+/// A device can be written through a read-only mount, but its mode cannot be changed.
+const DEVICE: Attr = Attr::MOUNT_ATTR_NOSUID.union(Attr::MOUNT_ATTR_RDONLY);
+/// Each mount in a stack makes the next one slower to add.
+const PINS_TO_A_STACK: usize = 32;
+
+fn host(path: impl AsRef<Path>) -> Place {
+    Place(Base::Host, c_path(path.as_ref()))
+}
+
+fn inside(path: impl AsRef<Path>) -> Place {
+    let relative = path.as_ref().strip_prefix("/").unwrap_or(path.as_ref());
+    Place(Base::Root, c_path(if relative.as_os_str().is_empty() { ".".as_ref() } else { relative }))
+}
+
+fn scratch(name: &str) -> Place {
+    Place(Base::Scratch, c_path(name.as_ref()))
+}
+
+fn option(key: &'static CStr, value: impl AsRef<Path>) -> (&'static CStr, CString) {
+    (key, c_path(value.as_ref()))
+}
+
+fn tmpfs(mode: &str, size: Option<Bound>) -> Source {
+    // A control group counts these pages by itself. A resource limit does not.
+    let size = size.into_iter().filter_map(|bound| match bound {
+        Bound::Rlimit(bytes) => Some(option(c"size", bytes.to_string())),
+        Bound::Cgroup(_) => None,
+    });
+    Source::Fresh(c"tmpfs", size.chain([option(c"mode", mode)]).collect(), WRITABLE)
+}
+
+fn fresh_proc(attributes: Attr) -> Source {
+    Source::Fresh(c"proc", Vec::new(), attributes | Attr::MOUNT_ATTR_NOEXEC)
+}
+
+/// The operations that hosts refuse when they forbid this backend.
+pub(crate) fn trial() -> Vec<Op> {
+    vec![
+        Op::Isolate,
+        Op::Root(tmpfs("755", None)),
+        Op::Folder(inside("proc"), 0o755),
+        Op::Mount(fresh_proc(READ_ONLY), inside("proc")),
+    ]
+}
+
+struct Layout<'a> {
+    plan: &'a Plan,
+    ops: Vec<Op>,
+    /// Folders that an earlier operation makes.
+    made: BTreeSet<PathBuf>,
+}
+
+/// `own_pids` is whether there is a new PID namespace.
+pub(crate) fn layout(plan: &Plan, stdio: [BorrowedFd; 3], own_pids: bool) -> Vec<Op> {
+    let mut layout = Layout { plan, ops: vec![Op::Isolate], made: BTreeSet::new() };
+    let root = plan.areas.0.get(Path::new("/")).filter(|area| area.shows_host());
+    layout.ops.extend(
+        exposed_input(plan, stdio[0])
+            .map(|path| Op::SealInput(Source::Bind(host(path), READ_ONLY))),
+    );
+    layout.ops.push(Op::Root(match root {
+        Some(area) => {
+            Source::Bind(host("/"), if *area == Area::Write { WRITABLE } else { READ_ONLY })
+        }
+        None => tmpfs("755", None),
+    }));
+    layout.mount_point("/proc".as_ref(), true);
+    layout.ops.push(Op::Scratch(tmpfs("700", plan.memory)));
+    for (path, area) in plan.areas.0.iter().filter(|(path, _)| path.parent().is_some()) {
+        layout.area(path, area, stdio);
+    }
+    layout.pins();
+    layout.holds();
+    layout.proc(own_pids);
+    layout.ops.push(Op::Seal(inside("/dev")));
+    layout.ops.extend(root.is_none().then(|| Op::Seal(inside("/"))));
+    layout.ops.push(Op::Pivot);
+    layout.ops
+}
+
+impl Layout<'_> {
+    fn mount(&mut self, source: Source, path: &Path, is_folder: bool) {
+        self.mount_point(path, is_folder);
+        self.ops.push(Op::Mount(source, inside(path)));
+    }
+
+    /// Makes the folders above `path` if it lies in one of our own tmpfs, and says whether it does.
+    /// The host's areas have their mount points, and the private home's are made beforehand.
+    fn make_way(&mut self, path: &Path) -> bool {
+        let top = match path.parent().and_then(|parent| self.plan.areas.covering(parent)) {
+            None => Path::new("/"),
+            Some((top, Area::Temp | Area::Dev)) => top,
+            Some(_) => return false,
+        };
+        let above: Vec<&Path> =
+            path.ancestors().skip(1).take_while(|folder| *folder != top).collect();
+        for folder in above.into_iter().rev().filter(|folder| self.made.insert(folder.into())) {
+            self.ops.push(Op::Folder(inside(folder), 0o755));
+        }
+        self.made.insert(path.into())
+    }
+
+    fn mount_point(&mut self, path: &Path, is_folder: bool) {
+        if self.make_way(path) {
+            self.ops.push(if is_folder {
+                Op::Folder(inside(path), 0o755)
+            } else {
+                Op::File(inside(path), 0o644)
+            });
+        }
+    }
+
+    fn link(&mut self, path: &Path, text: &Path) {
+        if self.make_way(path) {
+            self.ops.push(Op::Link(inside(path), c_path(text)));
+        }
+    }
+
+    fn area(&mut self, path: &Path, area: &Area, stdio: [BorrowedFd; 3]) {
+        let bind = |from: &Path, attributes| Source::Bind(host(from), attributes);
+        match area {
+            Area::Read => self.mount(bind(path, READ_ONLY), path, path.is_dir()),
+            Area::Write => self.mount(bind(path, WRITABLE), path, path.is_dir()),
+            Area::Device => self.mount(bind(path, DEVICE), path, path.is_dir()),
+            Area::Home(kept) => self.mount(bind(kept, WRITABLE), path, true),
+            Area::Generated(kept) => self.mount(bind(kept, READ_ONLY), path, false),
+            Area::Temp => self.mount(tmpfs("1777", self.plan.memory), path, true),
+            Area::Cache => {
+                let source = Source::Either(Box::new([self.overlay(path), bind(path, READ_ONLY)]));
+                self.mount(source, path, path.is_dir());
+            }
+            Area::Link(text) => self.link(path, text),
+            Area::Folder => self.mount_point(path, true),
+            Area::Dev => self.dev(path, stdio),
+            // It goes on last, to cover the scratch space.
+            Area::Proc => {}
+        }
+    }
+
+    fn overlay(&mut self, lower: &Path) -> Source {
+        let [upper, work] = ["upper", "work"].map(|name| format!("{name}{}", self.ops.len()));
+        self.ops.extend([&upper, &work].map(|name| Op::Folder(scratch(name), 0o755)));
+        let special = |byte: &u8| b"\\:,".contains(byte).then_some(b'\\');
+        let escaped: Vec<u8> =
+            bytes(lower).iter().flat_map(|byte| special(byte).into_iter().chain([*byte])).collect();
+        let lower = option(c"lowerdir", stell_policy::paths::from_bytes(&escaped));
+        let options = vec![
+            option(c"userxattr", ""),
+            lower,
+            option(c"upperdir", upper),
+            option(c"workdir", work),
+        ];
+        Source::Fresh(c"overlay", options, WRITABLE)
+    }
+
+    fn dev(&mut self, dev: &Path, stdio: [BorrowedFd; 3]) {
+        self.mount(tmpfs("755", None), dev, true);
+        for path in HARMLESS_DEVICES.map(|name| dev.join(name)).iter().filter(|path| path.exists())
+        {
+            self.mount(Source::Bind(host(path), DEVICE), path, false);
+        }
+        // The user's other terminals stay out of reach. This one gets a name, for `ttyname`.
+        if let Some(terminal) =
+            stdio.into_iter().filter(|fd| rustix::termios::isatty(fd)).find_map(path_of)
+        {
+            self.mount(Source::Bind(host(terminal), DEVICE), &dev.join("console"), false);
+        }
+        let options = vec![option(c"ptmxmode", "666"), option(c"mode", "620")];
+        let terminals =
+            Source::Fresh(c"devpts", options, Attr::MOUNT_ATTR_NOSUID | Attr::MOUNT_ATTR_NOEXEC);
+        self.mount(terminals, &dev.join("pts"), true);
+        for (name, text) in [
+            ("ptmx", "pts/ptmx"),
+            ("fd", "/proc/self/fd"),
+            ("stdin", "/proc/self/fd/0"),
+            ("stdout", "/proc/self/fd/1"),
+            ("stderr", "/proc/self/fd/2"),
+        ] {
+            self.link(&dev.join(name), text.as_ref());
+        }
+    }
+
+    fn pins(&mut self) {
+        let plan = self.plan;
+        if plan.syscalls == Syscalls::Nested {
+            // A nested namespace can shed the stacks below, but not a mount on the folder itself.
+            // The price is that a rename into or out of it crosses mounts.
+            let bind = |folder: &PathBuf| {
+                Op::Mount(Source::Bind(inside(folder), Attr::empty()), inside(folder))
+            };
+            return self.ops.extend(plan.pins.iter().map(bind));
+        }
+        let pins: Vec<_> =
+            plan.pins.iter().map(|folder| Source::Bind(host(folder), Attr::empty())).collect();
+        for (at, stack) in pins.chunks(PINS_TO_A_STACK).enumerate() {
+            let foot = scratch(&format!("pins{at}"));
+            self.ops.extend([Op::Folder(foot.clone(), 0), Op::Mount(stack[0].clone(), foot)]);
+            self.ops.extend(stack[1..].iter().chain(&stack[..1]).cloned().map(Op::Stack));
+        }
+    }
+
+    fn holds(&mut self) {
+        // With mode 0 and no capability to override it, a read fails. It never looks empty.
+        let (file, folder) = (scratch("hidden-file"), scratch("hidden-folder"));
+        self.ops.extend([Op::File(file.clone(), 0), Op::Folder(folder.clone(), 0)]);
+        for (path, hold) in &self.plan.holds {
+            let from = match hold.shape {
+                Shape::File if hold.rule.hides => file.clone(),
+                Shape::Folder if hold.rule.hides => folder.clone(),
+                _ => host(path),
+            };
+            self.ops.push(Op::Mount(Source::Bind(from, READ_ONLY), inside(path)));
+        }
+    }
+
+    fn proc(&mut self, own_pids: bool) {
+        // Root owns `/proc/sys` and its like, and needs no capability to write to them.
+        let (root, nested) =
+            (rustix::process::geteuid().is_root(), self.plan.syscalls == Syscalls::Nested);
+        let attributes = if root && !nested { READ_ONLY } else { WRITABLE };
+        let source =
+            if own_pids { fresh_proc(attributes) } else { Source::Bind(host("/proc"), attributes) };
+        self.ops.push(Op::Mount(source, inside("/proc")));
+        if root && nested {
+            // A nested sandbox writes its own `uid_map`, so only the machine's entries are sealed.
+            let entries = std::fs::read_dir("/proc")
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path());
+            let is_process = |path: &PathBuf| {
+                path.is_symlink() || bytes(path)[6..].iter().all(u8::is_ascii_digit)
+            };
+            let shared = entries.filter(|path| !is_process(path)).chain(["/proc/sys".into()]);
+            let seal =
+                |path: PathBuf| Op::Mount(Source::Bind(inside(&path), READ_ONLY), inside(&path));
+            self.ops.extend(shared.collect::<BTreeSet<_>>().into_iter().map(seal));
+        }
+    }
+}
+
+/// The host's path for an open file, if it still has one.
+fn path_of(fd: BorrowedFd) -> Option<PathBuf> {
+    let path = std::fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd())).ok()?;
+    let (named, open) = (path.symlink_metadata().ok()?, rustix::fs::fstat(fd).ok()?);
+    ((named.dev(), named.ino()) == (open.st_dev, open.st_ino)).then_some(path)
+}
+
+/// The path of standard input, if it is a file that only a mount keeps from being written.
+fn exposed_input(plan: &Plan, input: BorrowedFd) -> Option<PathBuf> {
+    let read_only = rustix::fs::fcntl_getfl(input).ok()? & OFlags::RWMODE == OFlags::RDONLY;
+    let path = path_of(input).filter(|path| read_only && path.is_file())?;
+    (!plan.may_write(&path).allowed() && (plan.areas.writes(&path) || !plan.fence.writes))
+        .then_some(path)
+}

@@ -1,0 +1,116 @@
+//! Compiles the rules to a classic BPF program.
+
+mod rules;
+#[cfg(test)]
+mod tests;
+
+use libc::{
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W,
+    sock_filter,
+};
+use stell_policy::{ABI_SCOPES, Guarantee, Level, Network, Plan, Sockets, Syscalls};
+
+use rules::{Call, RULES, Rule, Scope, Test};
+
+/// Offsets in `struct seccomp_data`. Both architectures are little-endian.
+const NUMBER: u32 = 0;
+const ARCH: u32 = 4;
+const ARGS: u32 = 16;
+/// Set in the number of an x32 call, which shares x86-64's architecture tag.
+const X32: u32 = 0x4000_0000;
+
+/// An architecture, by its audit tag.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
+enum Arch {
+    X86_64 = 0xc000_003e,
+    Arm64 = 0xc000_00b7,
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+compile_error!("stell's system call rules cover x86-64 and arm64 only");
+const NATIVE: Arch = if cfg!(target_arch = "x86_64") { Arch::X86_64 } else { Arch::Arm64 };
+
+impl Call {
+    fn number(self, arch: Arch) -> Option<u32> {
+        if arch == Arch::X86_64 { Some(self.1) } else { self.2 }
+    }
+}
+
+/// The filter for `plan`. `shared_group` is whether the command stays in its caller's process group.
+pub(crate) fn filter(plan: &Plan, shared_group: bool) -> Vec<sock_filter> {
+    let (offline, on_host) = (plan.network == Network::None, !plan.mounts());
+    compile(NATIVE, |scope| match scope {
+        Scope::Always => true,
+        Scope::Strict => plan.syscalls == Syscalls::Strict,
+        Scope::Offline => offline,
+        Scope::OfflineOnHost => offline && on_host,
+        Scope::NoUnixSockets => on_host && plan.sockets == Sockets::Listed(Vec::new()),
+        Scope::HostIpc => {
+            on_host && plan.guarantees.level(Guarantee::WriteContainment) == Level::Kernel
+        }
+        Scope::SharedGroup => shared_group && plan.fence.abi < ABI_SCOPES,
+    })
+}
+
+fn compile(arch: Arch, applies: impl Fn(Scope) -> bool) -> Vec<sock_filter> {
+    // A foreign ABI numbers its calls differently, so no rule below would match them.
+    let mut program = vec![
+        load(ARCH),
+        jump(BPF_JEQ, arch as u32, 0, 2),
+        load(NUMBER),
+        jump(BPF_JGE, X32, 0, 1),
+        answer(libc::SECCOMP_RET_KILL_PROCESS),
+    ];
+    for rule in RULES.iter().filter(|rule| applies(rule.scope)) {
+        let numbers: Vec<u32> = rule.calls.iter().filter_map(|call| call.number(arch)).collect();
+        let body = body(rule);
+        for (at, number) in numbers.iter().enumerate() {
+            let later = numbers.len() - 1 - at;
+            program.push(jump(BPF_JEQ, *number, later, if later == 0 { body.len() } else { 0 }));
+        }
+        program.extend(body.into_iter().filter(|_| !numbers.is_empty()));
+    }
+    program.push(answer(libc::SECCOMP_RET_ALLOW));
+    program
+}
+
+/// Answers if every test holds. Otherwise falls out with the call's number loaded again.
+fn body(rule: &Rule) -> Vec<sock_filter> {
+    let mut body = vec![answer(libc::SECCOMP_RET_ERRNO | rule.errno as u32)];
+    for test in rule.tests.iter().rev() {
+        let out = body.len();
+        let check = match *test {
+            Test::Is(arg, value) => vec![load(ARGS + 8 * arg), jump(BPF_JEQ, value, 0, out)],
+            Test::IsNot(arg, mask, value) => {
+                vec![
+                    load(ARGS + 8 * arg),
+                    statement(BPF_ALU | BPF_AND | BPF_K, mask),
+                    jump(BPF_JEQ, value, out, 0),
+                ]
+            }
+        };
+        body.splice(..0, check);
+    }
+    body.extend((!rule.tests.is_empty()).then(|| load(NUMBER)));
+    body
+}
+
+fn statement(code: u32, k: u32) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf: 0, k }
+}
+
+fn load(offset: u32) -> sock_filter {
+    statement(BPF_LD | BPF_W | BPF_ABS, offset)
+}
+
+fn answer(action: u32) -> sock_filter {
+    statement(BPF_RET | BPF_K, action)
+}
+
+/// Skips `yes` instructions if the comparison holds, else `no`.
+fn jump(comparison: u32, value: u32, yes: usize, no: usize) -> sock_filter {
+    let near =
+        |distance: usize| u8::try_from(distance).expect("a rule is short enough to jump over");
+    sock_filter { jt: near(yes), jf: near(no), ..statement(BPF_JMP | comparison | BPF_K, value) }
+}

@@ -1,0 +1,185 @@
+//! The system calls that are refused, each with its reason.
+
+use libc::{EACCES, ENOSYS, EPERM};
+
+/// A call's name, and its numbers on x86-64 and arm64.
+#[derive(Debug, Clone, Copy)]
+#[cfg_attr(not(test), expect(dead_code, reason = "the name is checked by tests"))]
+pub(crate) struct Call(pub &'static str, pub u32, pub Option<u32>);
+
+/// A test on the low 32 bits of an argument. The kernel ignores the high ones of an `int`, so a
+/// test that looked at them could be dodged.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Test {
+    /// Argument, value.
+    Is(u32, u32),
+    /// Argument, mask, value.
+    IsNot(u32, u32, u32),
+}
+
+/// The sandboxes that a rule is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Always,
+    /// `syscalls: strict`.
+    Strict,
+    /// No network is allowed.
+    Offline,
+    /// No network is allowed, and no namespace sees to it.
+    OfflineOnHost,
+    /// No Unix socket of the host is allowed, and no namespace sees to it.
+    NoUnixSockets,
+    /// Writes are contained, and System V IPC is the host's.
+    HostIpc,
+    /// The process group has members outside, and Landlock cannot scope signals.
+    SharedGroup,
+}
+
+/// Fails `calls` with `errno` when all `tests` hold.
+pub(crate) struct Rule {
+    pub scope: Scope,
+    pub calls: &'static [Call],
+    pub tests: &'static [Test],
+    pub errno: i32,
+    #[cfg_attr(not(test), expect(dead_code, reason = "read by people, and by failing tests"))]
+    pub reason: &'static str,
+}
+
+const ALL: u32 = u32::MAX;
+const NAMESPACES: u32 = (libc::CLONE_NEWUSER
+    | libc::CLONE_NEWNS
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWNET
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUTS
+    | libc::CLONE_NEWCGROUP) as u32;
+const CLONE_NEWTIME: u32 = 0x80;
+const UNIX: u32 = libc::AF_UNIX as u32;
+const NETLINK: u32 = libc::AF_NETLINK as u32;
+/// The rest of a socket's type is flags.
+const SOCKET_TYPE: u32 = 0xf;
+
+const IOCTL: &[Call] = &[Call("ioctl", 16, Some(29))];
+const SOCKET: &[Call] = &[Call("socket", 41, Some(198))];
+
+const fn refuse(scope: Scope, reason: &'static str, calls: &'static [Call]) -> Rule {
+    Rule { scope, calls, tests: &[], errno: EPERM, reason }
+}
+
+impl Rule {
+    const fn when(self, tests: &'static [Test]) -> Self {
+        Self { tests, ..self }
+    }
+
+    const fn with(self, errno: i32) -> Self {
+        Self { errno, ..self }
+    }
+}
+
+#[rustfmt::skip]
+pub(crate) const RULES: &[Rule] = &[
+    refuse(Scope::Always, "types into the user's terminal", IOCTL)
+        .when(&[Test::Is(1, 0x5412 /* TIOCSTI */)]),
+    refuse(Scope::Always, "pastes into the user's console", IOCTL)
+        .when(&[Test::Is(1, 0x541c /* TIOCLINUX */)]),
+    refuse(Scope::Always, "reads or steers another process", &[
+        Call("ptrace", 101, Some(117)),
+        Call("process_vm_readv", 310, Some(270)),
+        Call("process_vm_writev", 311, Some(271)),
+        Call("pidfd_getfd", 438, Some(438)),
+    ]),
+    refuse(Scope::Always, "puts code into the kernel", &[
+        Call("init_module", 175, Some(105)),
+        Call("finit_module", 313, Some(273)),
+        Call("delete_module", 176, Some(106)),
+        Call("kexec_load", 246, Some(104)),
+        Call("kexec_file_load", 320, Some(294)),
+        Call("bpf", 321, Some(280)),
+    ]),
+    refuse(Scope::Always, "reaches the user's keyrings, which no namespace covers", &[
+        Call("add_key", 248, Some(217)),
+        Call("request_key", 249, Some(218)),
+        Call("keyctl", 250, Some(219)),
+    ]),
+    refuse(Scope::Always, "makes calls that this filter does not see", &[
+        Call("io_uring_setup", 425, Some(425)),
+        Call("io_uring_enter", 426, Some(426)),
+        Call("io_uring_register", 427, Some(427)),
+    ]),
+    refuse(Scope::Always, "opens a file without going through its path", &[
+        Call("open_by_handle_at", 304, Some(265)),
+    ]),
+    refuse(Scope::Always, "is a common tool of kernel exploits", &[
+        Call("perf_event_open", 298, Some(241)),
+        Call("userfaultfd", 323, Some(282)),
+    ]),
+    refuse(Scope::Always, "administers the machine", &[
+        Call("syslog", 103, Some(116)),
+        Call("reboot", 169, Some(142)),
+        Call("swapon", 167, Some(224)),
+        Call("swapoff", 168, Some(225)),
+        Call("acct", 163, Some(89)),
+        Call("iopl", 172, None),
+        Call("ioperm", 173, None),
+    ]),
+
+    refuse(Scope::Strict, "changes mounts", &[
+        Call("mount", 165, Some(40)),
+        Call("umount2", 166, Some(39)),
+        Call("pivot_root", 155, Some(41)),
+        Call("chroot", 161, Some(51)),
+        Call("open_tree", 428, Some(428)),
+        Call("move_mount", 429, Some(429)),
+        Call("fsopen", 430, Some(430)),
+        Call("fsconfig", 431, Some(431)),
+        Call("fsmount", 432, Some(432)),
+        Call("fspick", 433, Some(433)),
+        Call("mount_setattr", 442, Some(442)),
+        Call("open_tree_attr", 467, Some(467)),
+    ]),
+    refuse(Scope::Strict, "joins a namespace", &[Call("setns", 308, Some(268))]),
+    refuse(Scope::Strict, "makes a namespace", &[Call("unshare", 272, Some(97))])
+        .when(&[Test::IsNot(0, NAMESPACES | CLONE_NEWTIME, 0)]),
+    refuse(Scope::Strict, "makes a namespace", &[Call("clone", 56, Some(220))])
+        .when(&[Test::IsNot(0, NAMESPACES, 0)]),
+    refuse(Scope::Strict, "keeps its flags out of sight; libc falls back to clone", &[
+        Call("clone3", 435, Some(435)),
+    ]).with(ENOSYS),
+
+    refuse(Scope::Offline, "other families, such as vsock, pass through a network namespace", SOCKET)
+        .when(&[
+            Test::IsNot(0, ALL, UNIX),
+            Test::IsNot(0, ALL, NETLINK),
+            Test::IsNot(0, ALL, libc::AF_INET as u32),
+            Test::IsNot(0, ALL, libc::AF_INET6 as u32),
+        ]).with(EACCES),
+    refuse(Scope::OfflineOnHost, "reaches the host's network", SOCKET)
+        .when(&[Test::IsNot(0, ALL, UNIX), Test::IsNot(0, ALL, NETLINK)]).with(EACCES),
+    refuse(Scope::OfflineOnHost, "talks to the host's daemons over netlink", SOCKET)
+        .when(&[Test::Is(0, NETLINK), Test::IsNot(2, ALL, libc::NETLINK_ROUTE as u32)]).with(EACCES),
+    refuse(Scope::NoUnixSockets, "could connect to any socket of the host", SOCKET)
+        .when(&[Test::Is(0, UNIX)]).with(EACCES),
+    refuse(Scope::NoUnixSockets, "a datagram pair can send to any path", &[
+        Call("socketpair", 53, Some(199)),
+    ]).when(&[
+        Test::IsNot(1, SOCKET_TYPE, libc::SOCK_STREAM as u32),
+        Test::IsNot(1, SOCKET_TYPE, libc::SOCK_SEQPACKET as u32),
+    ]).with(EACCES),
+    refuse(Scope::HostIpc, "writes to the host's shared memory, queues and semaphores", &[
+        Call("shmget", 29, Some(194)),
+        Call("shmat", 30, Some(196)),
+        Call("shmctl", 31, Some(195)),
+        Call("semget", 64, Some(190)),
+        Call("semop", 65, Some(193)),
+        Call("semctl", 66, Some(191)),
+        Call("semtimedop", 220, Some(192)),
+        Call("msgget", 68, Some(186)),
+        Call("msgsnd", 69, Some(189)),
+        Call("msgrcv", 70, Some(188)),
+        Call("msgctl", 71, Some(187)),
+        Call("mq_open", 240, Some(180)),
+        Call("mq_unlink", 241, Some(181)),
+    ]),
+    refuse(Scope::SharedGroup, "signals the caller's process group", &[Call("kill", 62, Some(129))])
+        .when(&[Test::Is(0, 0)]),
+];

@@ -1,0 +1,107 @@
+//! Runs the compiled programs in an interpreter, and compares them with the rules.
+
+use super::*;
+
+fn run(program: &[sock_filter], arch: u32, number: u32, args: [u64; 3]) -> u32 {
+    let words = args.iter().flat_map(|arg| [*arg as u32, (arg >> 32) as u32]);
+    let data: Vec<u32> = [number, arch, 0, 0].into_iter().chain(words).collect();
+    let (mut at, mut a) = (0, 0);
+    loop {
+        let sock_filter { code, jt, jf, k } = program[at];
+        let skip = |holds: bool| usize::from(if holds { jt } else { jf });
+        at += 1;
+        match u32::from(code) {
+            code if code == BPF_LD | BPF_W | BPF_ABS => a = data[k as usize / 4],
+            code if code == BPF_ALU | BPF_AND | BPF_K => a &= k,
+            code if code == BPF_JMP | BPF_JEQ | BPF_K => at += skip(a == k),
+            code if code == BPF_JMP | BPF_JGE | BPF_K => at += skip(a >= k),
+            code if code == BPF_RET | BPF_K => return k,
+            code => panic!("unknown instruction {code:#x}"),
+        }
+    }
+}
+
+#[test]
+fn programs_do_what_the_rules_say_on_both_architectures() {
+    let values = [0, 1, 2, 5, 16, 40, 0x80, 0x5412, 0x541c, 0x1000_0000, 0xffff_ffff_0000_5412];
+    let holds = |test: &Test, args: [u64; 3]| match *test {
+        Test::Is(arg, value) => args[arg as usize] as u32 == value,
+        Test::IsNot(arg, mask, value) => args[arg as usize] as u32 & mask != value,
+    };
+    let selections: [fn(Scope) -> bool; 3] = [
+        |_| true,
+        |scope| scope == Scope::Always,
+        |scope| matches!(scope, Scope::Offline | Scope::Strict),
+    ];
+    for arch in [Arch::X86_64, Arch::Arm64] {
+        for applies in selections {
+            let program = compile(arch, applies);
+            for number in 0..480 {
+                let names =
+                    |rule: &&Rule| rule.calls.iter().any(|call| call.number(arch) == Some(number));
+                let rules: Vec<_> =
+                    RULES.iter().filter(|rule| applies(rule.scope)).filter(names).collect();
+                for args in values.iter().flat_map(|a| values.map(|b| [*a, b, b])) {
+                    let rule =
+                        rules.iter().find(|rule| rule.tests.iter().all(|test| holds(test, args)));
+                    let expected = rule.map_or(libc::SECCOMP_RET_ALLOW, |rule| {
+                        libc::SECCOMP_RET_ERRNO | rule.errno as u32
+                    });
+                    let reason = rule.map(|rule| rule.reason);
+                    assert_eq!(
+                        run(&program, arch as u32, number, args),
+                        expected,
+                        "{arch:?} {number} {args:x?} {reason:?}"
+                    );
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn foreign_abis_are_killed() {
+    const I386: u32 = 0x4000_0003;
+    const ARM32: u32 = 0x4000_0028;
+    for (arch, tag, number) in [
+        (Arch::X86_64, I386, 20),
+        (Arch::X86_64, Arch::X86_64 as u32, X32 | 39),
+        (Arch::Arm64, ARM32, 20),
+    ] {
+        let program = compile(arch, |scope| scope == Scope::Always);
+        assert_eq!(run(&program, tag, number, [0; 3]), libc::SECCOMP_RET_KILL_PROCESS);
+    }
+}
+
+/// arm64 uses the kernel's generic table, whose header every architecture installs.
+#[test]
+fn call_numbers_match_the_kernel_headers() {
+    let calls = || RULES.iter().flat_map(|rule| rule.calls);
+    for (arch, header) in [(NATIVE, "asm/unistd.h"), (Arch::Arm64, "asm-generic/unistd.h")] {
+        let source = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
+        let lines: String = calls().map(|call| format!("is __NR_{}\n", call.0)).collect();
+        std::fs::write(
+            &source,
+            format!("#define __ARCH_WANT_SYS_CLONE3\n#include <{header}>\n{lines}"),
+        )
+        .unwrap();
+        let out = std::process::Command::new("cc")
+            .args(["-E", "-P"])
+            .arg(source.path())
+            .output()
+            .unwrap();
+        let out = String::from_utf8(out.stdout).unwrap();
+        let numbers: Vec<Option<u32>> = out
+            .lines()
+            .filter_map(|line| line.strip_prefix("is "))
+            .map(|n| n.parse().ok())
+            .collect();
+        assert_eq!(numbers.len(), calls().count());
+        // Calls after `mount_setattr` may be newer than the headers, and share one number everywhere.
+        for (call, number) in
+            calls().zip(numbers).filter(|(call, number)| number.is_some() || call.1 <= 442)
+        {
+            assert_eq!(call.number(arch), number, "{} on {arch:?}", call.0);
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The steps that set up a sandbox. They are listed ahead of time, and executed without allocating.
+
+use std::ffi::{CStr, CString};
+use std::fmt;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+use rustix::process::{DumpableBehavior, Resource, Rlimit};
+use rustix::thread::{CapabilitiesSecureBits as Secure, CapabilitySet, CapabilitySets};
+use stell_policy::paths::{bytes, from_bytes};
+use stell_policy::text::shown;
+
+use crate::mounts::{Op, Tree};
+use crate::{landlock, sys};
+
+pub(crate) enum Step {
+    /// Writes one of the files that set up a user namespace.
+    Map(&'static CStr, String),
+    Loopback,
+    Mount(Op),
+    /// Keeps the command out of init's memory, which holds the host's environment.
+    Conceal,
+    /// Makes orphans init's children, where no PID namespace does.
+    AdoptOrphans,
+    Enter(CString),
+    /// Joins the control group whose `cgroup.procs` this is.
+    Join(OwnedFd),
+    Limit(Resource, u64),
+    DropPrivileges,
+    Landlock(landlock::Layer),
+    CloseDescriptors,
+    Seccomp(Vec<libc::sock_filter>),
+}
+
+/// A path for the kernel.
+pub(crate) fn c_path(path: &Path) -> CString {
+    CString::new(bytes(path)).expect("a path from the file system holds no NUL")
+}
+
+/// Opens `path` for reference only. A link on the way is an error, and one at the end is itself opened.
+pub(crate) fn locate(base: impl AsFd, path: &CStr) -> sys::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    rustix::fs::openat2(base, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+/// Maps the caller's user to `uid_inside`, and the caller's group to itself.
+pub(crate) fn map_user(uid_inside: u32) -> [Step; 3] {
+    let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    [
+        Step::Map(c"/proc/self/setgroups", "deny".into()),
+        Step::Map(c"/proc/self/uid_map", format!("{uid_inside} {uid} 1")),
+        Step::Map(c"/proc/self/gid_map", format!("{gid} {gid} 1")),
+    ]
+}
+
+/// Executes `steps` in order, and stops at the first that fails, with its index.
+pub(crate) fn execute(steps: &[Step]) -> Result<(), (usize, Errno)> {
+    let mut tree = Tree::default();
+    steps
+        .iter()
+        .enumerate()
+        .try_for_each(|(at, step)| step.execute(&mut tree).map_err(|errno| (at, errno)))
+}
+
+impl Step {
+    fn execute(&self, tree: &mut Tree) -> sys::Result {
+        match self {
+            Self::Map(file, content) => {
+                let file =
+                    rustix::fs::open(*file, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
+                rustix::io::write(file, content.as_bytes()).map(drop)
+            }
+            Self::Loopback => sys::loopback_up(),
+            Self::Mount(op) => tree.apply(op),
+            Self::Conceal => rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable),
+            Self::AdoptOrphans => {
+                rustix::process::set_child_subreaper(Some(rustix::process::getpid()))
+            }
+            Self::Enter(folder) => rustix::process::chdir(folder),
+            Self::Join(members) => rustix::io::write(members, b"0").map(drop),
+            Self::Limit(resource, most) => {
+                let most = Some(
+                    rustix::process::getrlimit(*resource).maximum.unwrap_or(u64::MAX).min(*most),
+                );
+                rustix::process::setrlimit(*resource, Rlimit { current: most, maximum: most })
+            }
+            Self::DropPrivileges => drop_privileges(),
+            Self::Landlock(layer) => layer.enforce(),
+            Self::CloseDescriptors => sys::close_on_exec(),
+            Self::Seccomp(program) => sys::seccomp(program),
+        }
+    }
+}
+
+fn drop_privileges() -> sys::Result {
+    rustix::thread::set_no_new_privs(true)?;
+    // A process that cannot shrink its bounding set cannot gain from it either, with no_new_privs.
+    if rustix::thread::capabilities(None)?.effective.contains(CapabilitySet::SETPCAP) {
+        let no_root = Secure::NO_ROOT | Secure::NO_ROOT_LOCKED | Secure::KEEP_CAPS_LOCKED;
+        let no_ambient = Secure::NO_CAP_AMBIENT_RAISE | Secure::NO_CAP_AMBIENT_RAISE_LOCKED;
+        rustix::thread::set_capabilities_secure_bits(no_root | no_ambient)?;
+        for bit in 0..64 {
+            match rustix::thread::remove_capability_from_bounding_set(
+                CapabilitySet::from_bits_retain(1 << bit),
+            ) {
+                // The first that this kernel does not have.
+                Err(Errno::INVAL) if bit > 0 => break,
+                other => other?,
+            }
+        }
+    }
+    let none = CapabilitySet::empty();
+    rustix::thread::set_capabilities(
+        None,
+        CapabilitySets { effective: none, permitted: none, inheritable: none },
+    )
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Map(file, _) => write!(f, "write {}", file.to_string_lossy()),
+            Self::Loopback => f.write_str("bring up the loopback interface"),
+            Self::Mount(op) => op.fmt(f),
+            Self::Conceal => f.write_str("conceal init's memory"),
+            Self::AdoptOrphans => f.write_str("adopt orphaned processes"),
+            Self::Enter(folder) => write!(f, "enter {}", shown(from_bytes(folder.to_bytes()))),
+            Self::Join(_) => f.write_str("join the run's control group"),
+            Self::Limit(..) => f.write_str("set a resource limit"),
+            Self::DropPrivileges => f.write_str("drop privileges"),
+            Self::Landlock(_) => f.write_str("apply the Landlock rules"),
+            Self::CloseDescriptors => f.write_str("close inherited descriptors"),
+            Self::Seccomp(_) => f.write_str("install the seccomp filter"),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The supervisor's hold on a running sandbox.
+
+use std::os::fd::AsFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::retry_on_intr;
+use rustix::process::{Signal, WaitId, WaitIdOptions};
+
+use crate::cgroup::Cgroups;
+use crate::channel::{Channel, Message};
+use crate::leftovers::TempFolder;
+use crate::sys::Process;
+
+/// How a command ended. By then every process that it started is dead.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Outcome {
+    /// The command's own status.
+    pub status: ExitStatus,
+    /// Whether it had run out of time.
+    pub timed_out: bool,
+}
+
+/// A sandbox whose command has started. Dropping it kills the tree.
+#[derive(Debug)]
+pub struct Running {
+    init: Process,
+    pub(crate) channel: Channel,
+    outcome: Option<Outcome>,
+    /// Removed once the tree is dead.
+    leftovers: Option<(Cgroups, Option<TempFolder>)>,
+}
+
+impl Running {
+    pub(crate) fn new(
+        init: Process,
+        channel: Channel,
+        cgroups: Cgroups,
+        temp: Option<TempFolder>,
+    ) -> Self {
+        Self { init, channel, outcome: None, leftovers: Some((cgroups, temp)) }
+    }
+
+    /// The process id of init, the command's parent.
+    pub fn id(&self) -> u32 {
+        self.init.pid.as_raw_pid() as u32
+    }
+
+    /// Kills the whole tree.
+    pub fn kill(&self) {
+        self.channel.hang_up();
+    }
+
+    /// Waits for the command to end.
+    pub fn wait(&mut self) -> Outcome {
+        loop {
+            if let Some(outcome) = self.outcome {
+                return outcome;
+            }
+            self.step();
+        }
+    }
+
+    /// How the command ended, if it has.
+    pub fn try_wait(&mut self) -> Option<Outcome> {
+        let waiting = |channel: &Channel| {
+            rustix::event::poll(
+                &mut [PollFd::new(channel, PollFlags::IN)],
+                Some(&Timespec::default()),
+            )
+        };
+        while self.outcome.is_none() && waiting(&self.channel) == Ok(1) {
+            self.step();
+        }
+        self.outcome
+    }
+
+    pub(crate) fn receive(&self) -> Option<Message> {
+        self.channel.receive()
+    }
+
+    pub(crate) fn outcome(&self) -> Option<Outcome> {
+        self.outcome
+    }
+
+    /// Takes init's next message, and returns the signal if it says that the command stopped.
+    pub(crate) fn step(&mut self) -> Option<Signal> {
+        let (status, timed_out) = match self.receive() {
+            Some(Message::Stopped(signal)) => return Some(signal),
+            Some(Message::Ended(status, timed_out)) => (status, timed_out),
+            Some(_) => return None,
+            // Init was killed, and the command with it.
+            None => (Signal::KILL.as_raw(), false),
+        };
+        // Init ends last: the kernel empties a PID namespace before its first process is reaped.
+        let _ = retry_on_intr(|| {
+            rustix::process::waitid(WaitId::PidFd(self.init.pidfd.as_fd()), WaitIdOptions::EXITED)
+        });
+        self.leftovers = None;
+        self.outcome = Some(Outcome { status: ExitStatus::from_raw(status), timed_out });
+        None
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if self.outcome.is_none() {
+            self.kill();
+            self.wait();
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Mount attributes, the loopback interface, Landlock and seccomp.
+
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use rustix::mount::MountAttrFlags;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+use super::{Result, check};
+
+/// Sets `attributes` on the mount whose root is `mount`, and if `recursive` on all beneath it.
+pub(crate) fn mount_setattr(
+    mount: BorrowedFd,
+    attributes: MountAttrFlags,
+    recursive: bool,
+) -> Result {
+    // `struct mount_attr`: set, clear, propagation, user namespace.
+    let change: [u64; 4] = [attributes.bits().into(), 0, 0, 0];
+    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
+    let (fd, path) = (mount.as_raw_fd(), c"".as_ptr());
+    // SAFETY: the kernel reads an empty string, and `change` up to its size.
+    check(unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            fd,
+            path,
+            flags,
+            &raw const change,
+            size_of_val(&change),
+        )
+    })
+    .map(drop)
+}
+
+/// Brings up `lo` in this network namespace.
+pub(crate) fn loopback_up() -> Result {
+    let socket = rustix::net::socket_with(
+        AddressFamily::INET,
+        SocketType::DGRAM,
+        SocketFlags::CLOEXEC,
+        None,
+    )?;
+    // `struct ifreq`: 16 bytes of name, then a union of 24 that starts with the flags.
+    let mut request = [0u8; 40];
+    request[..2].copy_from_slice(b"lo");
+    request[16..18].copy_from_slice(&(libc::IFF_UP as u16).to_ne_bytes());
+    // SAFETY: the kernel copies one `struct ifreq` from the buffer, which has that size.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, request.as_ptr()) })
+        .map(drop)
+}
+
+/// The kernel's version of Landlock, or 0 if it has none.
+pub(crate) fn landlock_abi() -> u32 {
+    const VERSION: u32 = 1;
+    // SAFETY: with this flag the kernel reads nothing, and returns a number.
+    let abi = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, VERSION) };
+    abi.try_into().unwrap_or(0)
+}
+
+/// A Landlock ruleset that is not yet in force.
+pub(crate) struct Ruleset(OwnedFd);
+
+impl Ruleset {
+    /// A ruleset that denies the rights in `files`, and applies the scopes in `scoped`.
+    pub(crate) fn new(files: u64, scoped: u64) -> Result<Self> {
+        // `struct landlock_ruleset_attr`. An older kernel accepts a longer one whose tail is zero.
+        let handled: [u64; 3] = [files, 0, scoped];
+        // SAFETY: the kernel reads `handled` up to its size.
+        let fd = check(unsafe {
+            libc::syscall(
+                libc::SYS_landlock_create_ruleset,
+                &raw const handled,
+                size_of_val(&handled),
+                0,
+            )
+        })?;
+        // SAFETY: the kernel has just made this descriptor, and nothing else knows of it.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as i32) }))
+    }
+
+    /// Allows `rights` at and beneath `place`.
+    pub(crate) fn allow(&self, place: BorrowedFd, rights: u64) -> Result {
+        const PATH_BENEATH: u32 = 1;
+        #[repr(C, packed)]
+        struct PathBeneath(u64, i32);
+        let rule = PathBeneath(rights, place.as_raw_fd());
+        // SAFETY: the kernel reads one `struct landlock_path_beneath_attr`, which is laid out so.
+        check(unsafe {
+            libc::syscall(
+                libc::SYS_landlock_add_rule,
+                self.0.as_raw_fd(),
+                PATH_BENEATH,
+                &raw const rule,
+                0,
+            )
+        })
+        .map(drop)
+    }
+
+    /// Binds this thread, and everything that it starts.
+    pub(crate) fn enforce(self) -> Result {
+        // SAFETY: takes integers.
+        check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, self.0.as_raw_fd(), 0) })
+            .map(drop)
+    }
+}
+
+/// Binds this thread, and everything that it starts, to a seccomp program.
+pub(crate) fn seccomp(program: &[libc::sock_filter]) -> Result {
+    let len = program.len().try_into().map_err(|_| rustix::io::Errno::TOOBIG)?;
+    let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
+    // SAFETY: the kernel copies `len` instructions, and does not write to them.
+    check(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program)
+    })
+    .map(drop)
+}

@@ -1,0 +1,25 @@
+//! The system calls that `rustix` lacks, each behind a safe function. All of stell's unsafe code
+//! is in this module. Nothing that runs after a `clone` allocates.
+
+mod confine;
+mod process;
+mod signal;
+
+use rustix::io::Errno;
+
+pub(crate) use confine::*;
+pub(crate) use process::*;
+pub(crate) use signal::*;
+
+pub(crate) type Result<T = ()> = rustix::io::Result<T>;
+
+fn check(result: impl Into<libc::c_long>) -> Result<libc::c_long> {
+    match result.into() {
+        -1 => Err(last_error()),
+        value => Ok(value),
+    }
+}
+
+fn last_error() -> Errno {
+    Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
+}

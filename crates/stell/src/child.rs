@@ -1,0 +1,116 @@
+//! A running command, and what is known once it ends.
+
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::process::{ChildStderr, ChildStdin, ChildStdout, ExitStatus};
+
+use stell_policy::Context;
+use stell_sandbox::{Outcome, Running};
+
+use crate::run::Run;
+use crate::{Backend, Error, Guarantees};
+
+/// A command running in a sandbox. Unlike [`std::process::Child`], dropping it kills the command
+/// and everything that the command started.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Child {
+    /// The command's input, if it is piped.
+    pub stdin: Option<ChildStdin>,
+    /// Its output, if it is piped.
+    pub stdout: Option<ChildStdout>,
+    /// Its error output, if it is piped.
+    pub stderr: Option<ChildStderr>,
+    running: Running,
+    run: Run,
+    report: Option<Report>,
+}
+
+/// How a run ended, and what held while it ran.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Report {
+    /// The command's own status.
+    pub status: ExitStatus,
+    /// Whether it was ended for running out of time.
+    pub timed_out: bool,
+    /// The run's id, which the command saw as `STELL_RUN_ID`.
+    pub run_id: String,
+    /// The SHA-256 of the resolved policy, in hexadecimal.
+    pub manifest_digest: String,
+    /// The backend that was used. Never [`Backend::Auto`].
+    pub backend: Backend,
+    /// How firmly each guarantee held.
+    pub guarantees: Guarantees,
+    /// How many of the caller's variables were kept from the command.
+    pub dropped_variables: usize,
+    /// Rules and guarantees that were weaker than they look, in words for the user.
+    pub warnings: Vec<String>,
+}
+
+/// A [`Report`], with what the command printed.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Output {
+    /// How the run ended.
+    pub report: Report,
+    /// The command's output.
+    pub stdout: Vec<u8>,
+    /// Its error output.
+    pub stderr: Vec<u8>,
+}
+
+impl Child {
+    pub(crate) fn new(
+        run: Run,
+        running: Running,
+        [stdin, stdout, stderr]: [Option<OwnedFd>; 3],
+    ) -> Self {
+        let (stdin, stdout, stderr) =
+            (stdin.map(Into::into), stdout.map(Into::into), stderr.map(Into::into));
+        Self { stdin, stdout, stderr, running, run, report: None }
+    }
+
+    /// How firmly each guarantee holds.
+    pub fn guarantees(&self) -> &Guarantees {
+        &self.run.plan.guarantees
+    }
+
+    /// Kills the command and everything that it started.
+    pub fn kill(&mut self) -> Result<(), Error> {
+        self.running.kill();
+        Ok(())
+    }
+
+    /// Closes the command's input, and waits until it and everything that it started have ended.
+    pub fn wait(&mut self) -> Result<Report, Error> {
+        self.stdin = None;
+        let outcome = self.running.wait();
+        Ok(self.report(outcome))
+    }
+
+    /// The report, if the run has ended.
+    pub fn try_wait(&mut self) -> Result<Option<Report>, Error> {
+        Ok(self.running.try_wait().map(|outcome| self.report(outcome)))
+    }
+
+    /// [`Child::wait`], collecting the output that is piped.
+    pub fn wait_with_output(mut self) -> Result<Output, Error> {
+        fn drain(pipe: Option<impl Read>) -> io::Result<Vec<u8>> {
+            let mut bytes = Vec::new();
+            pipe.map_or(Ok(0), |mut pipe| pipe.read_to_end(&mut bytes)).map(|_| bytes)
+        }
+        self.stdin = None;
+        let (stdout, stderr) = (self.stdout.take(), self.stderr.take());
+        let drained = std::thread::scope(|scope| {
+            let stderr = std::thread::Builder::new().spawn_scoped(scope, || drain(stderr))?;
+            io::Result::Ok((drain(stdout)?, stderr.join().expect("reading a pipe does not panic")?))
+        });
+        let (stdout, stderr) = drained.step("read the command's output").map_err(Error::failed)?;
+        Ok(Output { report: self.wait()?, stdout, stderr })
+    }
+
+    fn report(&mut self, outcome: Outcome) -> Report {
+        self.report.get_or_insert_with(|| self.run.report(outcome)).clone()
+    }
+}

@@ -1,0 +1,161 @@
+//! The command line's grammar.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use stell_policy::{Backend, Flags, Limits, Network, Preset, Syscalls};
+
+/// A sandbox for AI coding agents: the kernel decides what a command can touch.
+#[derive(Parser)]
+#[command(name = "stell", version, after_help = "Start with: stell run -- cargo build")]
+pub(super) struct Cli {
+    /// Select the project from DIR; the command's working folder stays as it is
+    #[arg(short = 'C', long, global = true, value_name = "DIR")]
+    pub dir: Option<PathBuf>,
+    /// Report as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub action: Action,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Action {
+    /// Run a command in the sandbox
+    Run(RunArgs),
+    /// Write a starting stell.yaml
+    Init,
+    /// Say whether paths are locked, writable or outside; with none, list what is locked
+    Check {
+        /// Paths, relative to DIR
+        paths: Vec<PathBuf>,
+        #[command(flatten)]
+        policy: PolicyArgs,
+    },
+    /// Explain whether an action would be allowed, and by which rule
+    Why {
+        /// The action
+        question: Question,
+        /// A path; a host or a socket; or a variable's name
+        thing: OsString,
+        #[command(flatten)]
+        policy: PolicyArgs,
+    },
+    /// Show the policy, and how firmly this host can hold each guarantee
+    Status {
+        #[command(flatten)]
+        policy: PolicyArgs,
+    },
+    /// Accept what the project's stell.yaml grants
+    Trust {
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum Question {
+    Read,
+    Write,
+    Connect,
+    Env,
+}
+
+#[derive(Args)]
+pub(super) struct RunArgs {
+    #[command(flatten)]
+    pub policy: PolicyArgs,
+    /// Become the command: no supervisor, so no limits and no tree kill
+    #[arg(long)]
+    pub exec: bool,
+    /// Print the plan, and run nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Print only errors and weakened guarantees
+    #[arg(short, long)]
+    pub quiet: bool,
+    /// The command and its arguments
+    #[arg(value_name = "CMD", trailing_var_arg = true, required_unless_present = "dry_run")]
+    pub command: Vec<OsString>,
+}
+
+macro_rules! one_of {
+    ($keywords:ty) => {
+        PossibleValuesParser::new(<$keywords>::NAMES).try_map(|word| word.parse::<$keywords>())
+    };
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Policy")]
+pub(super) struct PolicyArgs {
+    /// The starting policy [default: standard]
+    #[arg(long, value_parser = one_of!(Preset))]
+    preset: Option<Preset>,
+    /// The kernel mechanisms to use
+    #[arg(long, value_parser = one_of!(Backend), default_value = "auto")]
+    pub backend: Backend,
+    /// Allow reading PATH
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Allow reading and writing PATH
+    #[arg(long, value_name = "PATH")]
+    write: Vec<PathBuf>,
+    /// Make what GLOB matches in the project read-only
+    #[arg(long, value_name = "GLOB")]
+    protect: Vec<String>,
+    /// Make what GLOB matches in the project unreadable
+    #[arg(long, value_name = "GLOB")]
+    hide: Vec<String>,
+    /// Allow connecting to the host's Unix socket at PATH
+    #[arg(long, value_name = "PATH")]
+    socket: Vec<PathBuf>,
+    /// What the command can reach over the network
+    #[arg(long, value_name = "MODE", value_parser = one_of!(Network))]
+    net: Option<Network>,
+    /// Pass the variable NAME, or set it to VALUE
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    /// With `nested`, the command can start a sandbox of its own [default: strict]
+    #[arg(long, value_name = "PROFILE", value_parser = one_of!(Syscalls))]
+    syscalls: Option<Syscalls>,
+    /// End the run after TIME, such as 90s or 30m
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    _end: EndOfHeading,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = None)]
+struct EndOfHeading;
+
+fn duration(text: &str) -> Result<Duration, String> {
+    stell_policy::parse_duration(text).map_err(|error| error.hint().unwrap_or_default().to_owned())
+}
+
+impl PolicyArgs {
+    pub(super) fn flags(&self) -> Flags {
+        let variable = |word: &OsString| {
+            let mut parts = word.as_encoded_bytes().splitn(2, |byte| *byte == b'=');
+            let name = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
+            (name, parts.next().map(|value| OsString::from_vec(value.into())))
+        };
+        Flags {
+            preset: self.preset,
+            read: self.read.clone(),
+            write: self.write.clone(),
+            sockets: self.socket.clone(),
+            protect: self.protect.clone(),
+            hide: self.hide.clone(),
+            network: self.net,
+            env: self.env.iter().map(variable).collect(),
+            syscalls: self.syscalls,
+            limits: Limits { wall: self.timeout, ..Limits::default() },
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! `stell check` and `stell why`: questions put to the plan.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use clap::ValueEnum;
+use serde_json::json;
+use stell_policy::text::{shell_word, shown};
+use stell_policy::{Denial, Verdict};
+
+use super::args::{PolicyArgs, Question};
+use super::print::{self, Table};
+use super::{FINE, NEGATIVE, Shared};
+use crate::Error;
+use crate::run::{Request, Run};
+
+pub(super) fn check(shared: &Shared, paths: &[PathBuf], args: &PolicyArgs) -> Result<u8, Error> {
+    let Run { policy, plan, .. } =
+        Run::new(shared.policy(&args.flags())?, Request::any(args.backend))?;
+    let in_project = |path: &Path| match path.strip_prefix(&plan.root) {
+        Ok(relative) => {
+            shown(if relative.as_os_str().is_empty() { ".".as_ref() } else { relative })
+        }
+        Err(_) => shown(path),
+    };
+    let judge = |asked: &PathBuf| {
+        let place = shared.resolve(&policy, asked);
+        // A protected link may lead out of the project.
+        let link = place
+            .links
+            .last()
+            .map(|(link, _)| link)
+            .filter(|link| link.file_name() == asked.file_name());
+        let named = link.unwrap_or(&place.real);
+        let rule = plan.rule_on(&place.real).or_else(|| plan.rule_on(named));
+        match (rule, plan.may_write(&place.real)) {
+            (Some(rule), _) if named.starts_with(&plan.root) => {
+                ("locked", in_project(named), Some(rule.to_string()))
+            }
+            _ if !place.real.starts_with(&plan.root) => ("outside", shown(asked), None),
+            (_, denied @ Verdict::Denied(_)) => {
+                ("locked", in_project(named), Some(denied.to_string()))
+            }
+            _ => ("writable", in_project(named), None),
+        }
+    };
+    let mut rows: Vec<_> = paths.iter().map(judge).collect();
+    let locked = rows.iter().any(|(state, ..)| *state == "locked");
+    if paths.is_empty() {
+        let holds = plan.holds.iter().filter(|(path, _)| path.starts_with(&plan.root));
+        rows.extend(
+            holds.map(|(path, hold)| ("locked", in_project(path), Some(hold.rule.to_string()))),
+        );
+        plan.warnings.iter().for_each(print::warning);
+    }
+    if shared.json {
+        let rows = rows
+            .iter()
+            .map(|(state, path, rule)| json!({"path": path, "state": state, "rule": rule}));
+        print::json(&json!({"paths": rows.collect::<Vec<_>>(), "warnings": plan.warnings}));
+    } else {
+        let mut table = Table::default();
+        for (state, path, rule) in rows {
+            table.line(format_args!(
+                "{state:<9} {path}{}",
+                rule.map(|rule| format!("  ({rule})")).unwrap_or_default()
+            ));
+        }
+        table.print();
+    }
+    Ok(if locked { NEGATIVE } else { FINE })
+}
+
+pub(super) fn why(
+    shared: &Shared,
+    question: Question,
+    thing: &OsStr,
+    args: &PolicyArgs,
+) -> Result<u8, Error> {
+    let Run { policy, plan, .. } =
+        Run::new(shared.policy(&args.flags())?, Request::any(args.backend))?.checked()?;
+    let (text, path) = (thing.to_string_lossy(), shared.resolve(&policy, thing.as_ref()).real);
+    let (subject, verdict, flag) = match question {
+        Question::Read | Question::Write => {
+            let write = question == Question::Write;
+            let verdict = if write { plan.may_write(&path) } else { plan.may_read(&path) };
+            let flag = policy.flag_for(&verdict, &path, write);
+            (shown(&path), verdict, flag)
+        }
+        Question::Connect if text.contains('/') && !text.contains("://") || path.exists() => {
+            let verdict = plan.may_connect_socket(&path);
+            let by_user =
+                matches!(&verdict, Verdict::Denied(Denial::Held(rule)) if rule.cause.is_users());
+            (shown(&path), verdict, (!by_user).then(|| format!("--socket {}", shell_word(&path))))
+        }
+        Question::Connect => (shown(thing), plan.may_connect(), Some("--net open".into())),
+        Question::Env => {
+            let verdict = match policy.may_inherit(&text) {
+                Verdict::Private(reason) => Verdict::Allowed(reason),
+                other => other,
+            };
+            (shown(thing), verdict, Some(format!("--env {}", shell_word(thing))))
+        }
+    };
+    let (allowed, action) =
+        (verdict.allowed(), question.to_possible_value().unwrap_or_else(|| "".into()));
+    let flag = flag.filter(|_| !allowed);
+    if shared.json {
+        print::json(&json!({
+            "action": action.get_name(),
+            "subject": subject,
+            "allowed": allowed,
+            "private": matches!(verdict, Verdict::Private(_)),
+            "reason": verdict.to_string(),
+            "allow_with": flag,
+        }));
+    } else {
+        let word = if allowed { "allowed" } else { "denied" };
+        let hint = flag.map(|flag| format!("allow with {flag}\n")).unwrap_or_default();
+        print::out(format!("{word} {} {subject}: {verdict}\n{hint}", action.get_name()));
+    }
+    Ok(if allowed { FINE } else { NEGATIVE })
+}

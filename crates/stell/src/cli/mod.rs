@@ -1,0 +1,71 @@
+//! The command line. It is public only so that `main.rs` can call it, and is no part of the API.
+
+mod args;
+mod ask;
+mod plan;
+mod print;
+mod run;
+mod setup;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use stell_policy::{Flags, Policy};
+
+use crate::Error;
+use args::{Action, Cli};
+
+const FINE: u8 = 0;
+/// Locked, denied, or not enforceable.
+const NEGATIVE: u8 = 1;
+/// Bad usage or policy, for every command but `run`.
+const BAD_INPUT: u8 = 2;
+/// What `run` exits with when stell refuses or fails, so as not to pass for the command's own code.
+const NOT_RUN: u8 = 125;
+
+/// The options that every command takes.
+struct Shared {
+    dir: Option<PathBuf>,
+    json: bool,
+}
+
+impl Shared {
+    fn policy(&self, flags: &Flags) -> Result<Policy, Error> {
+        crate::run::load_policy(None, self.dir.as_deref(), flags)
+    }
+
+    /// Where a path that the user asks about lies. It is relative to `--dir`, as in Ralon.
+    fn resolve(&self, policy: &Policy, path: &Path) -> stell_policy::paths::Resolved {
+        let base = policy.host.cwd.join(self.dir.as_deref().unwrap_or("".as_ref()));
+        policy.host.resolve(base.join(policy.host.expand(path)))
+    }
+}
+
+/// Runs the `stell` program.
+pub fn main() -> ExitCode {
+    let Cli { dir, json, action } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return usage(&error).into(),
+    };
+    let shared = Shared { dir, json };
+    let result = match action {
+        Action::Run(args) => return run::run(&shared, args).into(),
+        Action::Init => setup::init(&shared),
+        Action::Trust { yes } => setup::trust(&shared, yes),
+        Action::Check { paths, policy } => ask::check(&shared, &paths, &policy),
+        Action::Why { question, thing, policy } => ask::why(&shared, question, &thing, &policy),
+        Action::Status { policy } => plan::status(&shared, &policy),
+    };
+    result.inspect_err(print::error).unwrap_or(BAD_INPUT).into()
+}
+
+fn usage(error: &clap::Error) -> u8 {
+    let _ = error.print();
+    let matches = || Cli::command().ignore_errors(true).try_get_matches();
+    match error.use_stderr() {
+        false => FINE,
+        true if matches().is_ok_and(|matches| matches.subcommand_name() == Some("run")) => NOT_RUN,
+        true => BAD_INPUT,
+    }
+}

@@ -1,0 +1,157 @@
+//! `stell status` and `stell run --dry-run`: the plan, for people and as JSON.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+use stell_policy::text::{count, shell_word, shown};
+use stell_policy::{Area, Bound, Level, Plan, Policy};
+
+use super::args::PolicyArgs;
+use super::print::{self, Table};
+use super::{FINE, NEGATIVE, Shared};
+use crate::Error;
+use crate::run::{Request, Run};
+
+pub(super) fn dry_run(run: &Run, json: bool) {
+    let command: Vec<String> = run.request.argv.iter().map(shell_word).collect();
+    if json {
+        let paths = paths(run)
+            .map(|(access, path, why)| json!({"access": access, "path": shown(path), "rule": why}));
+        let mut report = to_json(&run.policy, Some(&run.plan));
+        report["command"] = run.request.argv.iter().map(shown).collect();
+        report["paths"] = paths.collect();
+        return print::json(&report);
+    }
+    let mut table = Table::default();
+    describe_policy(&mut table, &run.policy);
+    describe_plan(&mut table, &run.plan);
+    if !command.is_empty() {
+        table.row("command", command.join(" "));
+    }
+    table.line("");
+    paths(run).for_each(|(access, path, _)| table.row(access, shown(path)));
+    describe_guarantees(&mut table, &run.plan);
+    table.print();
+}
+
+pub(super) fn status(shared: &Shared, args: &PolicyArgs) -> Result<u8, Error> {
+    let policy = shared.policy(&args.flags())?;
+    let run = Run::new(policy.clone(), Request::any(args.backend)).and_then(Run::checked);
+    let plan = run.as_ref().ok().map(|run| &run.plan);
+    if shared.json {
+        let mut report = to_json(&policy, plan);
+        report["error"] = run.as_ref().err().map(ToString::to_string).into();
+        print::json(&report);
+    } else {
+        let mut table = Table::default();
+        describe_policy(&mut table, &policy);
+        policy
+            .host
+            .enclosing_run()
+            .into_iter()
+            .for_each(|run| table.row("inside", format_args!("run {run}")));
+        if let Some(plan) = plan {
+            describe_plan(&mut table, plan);
+            let hidden = plan.holds.values().filter(|hold| hold.rule.hides).count();
+            let held =
+                format!("{} read-only, {hidden} hidden", count(plan.holds.len() - hidden, "path"));
+            table.row("holds", format_args!("{held} (list them with `stell run --dry-run`)"));
+            describe_guarantees(&mut table, plan);
+        }
+        table.print();
+        plan.into_iter().flat_map(|plan| &plan.warnings).for_each(print::warning);
+    }
+    Ok(run.inspect_err(print::error).map_or(NEGATIVE, |_| FINE))
+}
+
+/// Each path of the plan, with a word for its access and the rule behind a hold.
+fn paths(run: &Run) -> impl Iterator<Item = (&'static str, &Path, Option<String>)> {
+    let plan = &run.plan;
+    let areas = plan.areas.0.iter().filter(|(path, _)| **path != run.target.temp).filter_map(
+        |(path, area)| {
+            let access = match area {
+                Area::Write => "writable",
+                Area::Device => "device",
+                Area::Read => "readable",
+                Area::Cache => "throwaway",
+                Area::Home(_) | Area::Temp => "private",
+                _ => return None,
+            };
+            Some((access, &**path, None))
+        },
+    );
+    let holds = plan.holds.iter().map(|(path, hold)| {
+        let access = match hold.level {
+            Level::Kernel if hold.rule.hides => "hidden",
+            Level::Kernel => "read-only",
+            Level::Watched => "watched",
+            _ => "not-held",
+        };
+        (access, &**path, Some(hold.rule.to_string()))
+    });
+    areas.chain(holds).chain(plan.fence.sealed.iter().map(|folder| ("sealed", &**folder, None)))
+}
+
+fn limits(plan: &Plan) -> Vec<(&'static str, u64, &'static str)> {
+    let bound = |name, bound: Option<Bound>, rlimit_scope| match bound? {
+        Bound::Cgroup(most) => Some((name, most, "tree")),
+        Bound::Rlimit(most) => Some((name, most, rlimit_scope)),
+    };
+    let wall = plan.wall.map(|time| ("wall_ms", time.as_millis() as u64, "tree"));
+    [wall, bound("processes", plan.processes, "tree"), bound("memory", plan.memory, "process")]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn describe_policy(table: &mut Table, policy: &Policy) {
+    table.row("project", shown(&policy.root));
+    let files =
+        if policy.files.is_empty() { "no policy file".into() } else { policy.files.join(", ") };
+    let trust = match policy.trusted {
+        _ if policy.grants.is_empty() => "",
+        true => " (trusted)",
+        false => " (not trusted)",
+    };
+    table.row("policy", format_args!("{files}{trust}"));
+    table.row("preset", policy.manifest.preset);
+    table.row("manifest", format_args!("sha256:{}", policy.describe().1));
+}
+
+fn describe_plan(table: &mut Table, plan: &Plan) {
+    table.row(
+        "backend",
+        format_args!("{} (this kernel has Landlock {})", plan.backend, plan.fence.abi),
+    );
+    table.row("network", plan.network);
+    table.row("syscalls", plan.syscalls);
+    table.row("env", format_args!("{} dropped", count(plan.dropped_variables, "variable")));
+    for (name, most, scope) in limits(plan) {
+        table.row("limit", format_args!("{name} {most}, per {scope}"));
+    }
+}
+
+fn describe_guarantees(table: &mut Table, plan: &Plan) {
+    table.line("");
+    plan.guarantees.iter().for_each(|(guarantee, level)| table.row(&level.to_string(), guarantee));
+}
+
+fn to_json(policy: &Policy, plan: Option<&Plan>) -> Value {
+    let (manifest, digest) = policy.describe();
+    let limit = |(name, most, scope)| (name, json!({"value": most, "per": scope}));
+    json!({
+        "root": shown(&policy.root),
+        "policy_files": policy.files,
+        "grants": policy.grants,
+        "trusted": policy.trusted,
+        "manifest": manifest,
+        "manifest_digest": digest,
+        "enclosing_run": policy.host.enclosing_run(),
+        "backend": plan.map(|plan| plan.backend),
+        "landlock_abi": plan.map(|plan| plan.fence.abi),
+        "guarantees": plan.map(|plan| &plan.guarantees),
+        "limits": plan.map(|plan| limits(plan).into_iter().map(limit).collect::<Value>()),
+        "dropped_variables": plan.map(|plan| plan.dropped_variables),
+        "warnings": plan.map_or(&policy.warnings, |plan| &plan.warnings),
+    })
+}

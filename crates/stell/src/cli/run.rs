@@ -1,0 +1,75 @@
+//! `stell run`.
+
+use std::os::unix::process::ExitStatusExt;
+
+use stell_policy::{Backend, Plan};
+use stell_sandbox::Foreground;
+
+use super::args::RunArgs;
+use super::{FINE, NEGATIVE, NOT_RUN, Shared, plan, print};
+use crate::run::{Request, Run};
+use crate::{Error, ErrorKind};
+
+const TIMED_OUT: u8 = 124;
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+const INHERITED: [Option<std::os::fd::OwnedFd>; 3] = [None, None, None];
+
+pub(super) fn run(shared: &Shared, args: RunArgs) -> u8 {
+    let dry_run = args.dry_run;
+    attempt(shared, args).inspect_err(print::error).unwrap_or_else(|error| match error.kind() {
+        ErrorKind::NotFound => NOT_FOUND,
+        ErrorKind::NotExecutable => NOT_EXECUTABLE,
+        ErrorKind::Refused if dry_run => NEGATIVE,
+        _ => NOT_RUN,
+    })
+}
+
+fn attempt(shared: &Shared, args: RunArgs) -> Result<u8, Error> {
+    if shared.json && !args.dry_run {
+        let error = stell_policy::Error::new(
+            "--json needs --dry-run: during a run the output is the command's",
+        );
+        return Err(Error::policy(
+            error.with_hint("drop --json, or put it after `--` if it is for the command"),
+        ));
+    }
+    let request =
+        Request { backend: args.policy.backend, argv: args.command, supervised: !args.exec };
+    let mut run = Run::new(shared.policy(&args.policy.flags())?, request)?;
+    let mut said = std::collections::HashSet::new();
+    let mut announce = |plan: &Plan| {
+        plan.warnings.iter().filter(|text| said.insert(text.to_string())).for_each(print::warning);
+        plan.notes
+            .iter()
+            .filter(|text| !args.quiet && said.insert(text.to_string()))
+            .for_each(print::note);
+    };
+
+    if args.dry_run {
+        let run = run.checked()?;
+        announce(&run.plan);
+        plan::dry_run(&run, shared.json);
+        return Ok(FINE);
+    }
+    if args.exec {
+        // Once this process has entered a namespace there is no falling back.
+        let run = if run.request.backend == Backend::Auto { run.checked()? } else { run };
+        announce(&run.plan);
+        return Err(Error::launch(run.launch(&INHERITED).exec()));
+    }
+
+    let foreground = Foreground::take().map_err(Error::failed)?;
+    let mut running = run.spawn(&INHERITED, Some(&foreground), announce)?;
+    let outcome = foreground.wait(&mut running);
+    run.conclude().into_iter().for_each(print::warning);
+    if outcome.timed_out {
+        print::note(format_args!("timed out after {:?}", run.plan.wall.unwrap_or_default()));
+        return Ok(TIMED_OUT);
+    }
+    Ok(outcome
+        .status
+        .code()
+        .or(outcome.status.signal().map(|signal| 128 + signal))
+        .map_or(NOT_RUN, |code| code as u8))
+}

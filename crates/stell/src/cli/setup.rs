@@ -1,0 +1,90 @@
+//! `stell init` and `stell trust`.
+
+use std::io::{ErrorKind, IsTerminal, Write};
+
+use serde_json::json;
+use stell_policy::text::shown;
+use stell_policy::{Backend, Context, Flags, Policy, STELL_YAML};
+
+use super::{FINE, NEGATIVE, Shared, print};
+use crate::Error;
+use crate::run::{Request, Run};
+
+pub(super) fn init(shared: &Shared) -> Result<u8, Error> {
+    let policy = shared.policy(&Flags::default())?;
+    // A home that is a git repository, say, is no root for the folder that the user is in.
+    let unfit = policy.host.home.real.starts_with(&policy.root);
+    let root = if unfit { shared.resolve(&policy, ".".as_ref()).real } else { policy.root.clone() };
+    let file = root.join(STELL_YAML);
+    let refuse = |message: String, hint| {
+        Err(Error::policy(stell_policy::Error::new(message).with_hint(hint)))
+    };
+    if policy.host.home.real.starts_with(&root) {
+        return refuse(
+            format!("{} is your home folder or a folder above it", shown(&root)),
+            "change to the project's own folder",
+        );
+    }
+    match std::fs::File::create_new(&file) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            return refuse(
+                format!("{} already exists", shown(&file)),
+                "edit it, or remove it to start again",
+            );
+        }
+        created => {
+            let written = created.and_then(|mut new| new.write_all(include_bytes!("starter.yaml")));
+            written.on("write", &file).map_err(Error::failed)?;
+        }
+    }
+    shared.policy(&Flags::default())?.accept_file(STELL_YAML).map_err(Error::failed)?;
+    match shared.json {
+        true => print::json(&json!({"created": shown(&file)})),
+        false => print::out(format!("wrote {}\n", shown(&file))),
+    }
+    Ok(FINE)
+}
+
+pub(super) fn trust(shared: &Shared, yes: bool) -> Result<u8, Error> {
+    let mut policy: Policy = shared.policy(&Flags::default())?;
+    let grants = if policy.trusted { Vec::new() } else { policy.grants.clone() };
+    policy.trusted = true;
+    // Whether this host can enforce the limits has no bearing on trust.
+    policy.manifest.limits = <_>::default();
+    let run = Run::new(policy, Request::any(Backend::Mount))?;
+    let shows: Vec<String> = run.plan.withheld.iter().map(shown).collect();
+    let items = grants.iter().cloned().chain(shows.iter().map(|path| format!("read {path}")));
+    let list: String = items.map(|item| format!("  {item}\n")).collect();
+
+    if !list.is_empty() && !yes {
+        if !std::io::stdin().is_terminal() {
+            let error = stell_policy::Error::new(format!(
+                "there is no terminal to confirm these on:\n{}",
+                list.trim_end()
+            ));
+            return Err(Error::policy(
+                error.with_hint("if you agree with them, run `stell trust --yes`"),
+            ));
+        }
+        print::err(&format!(
+            "Commands in {} would be granted:\n{list}Trust this? [y/N] ",
+            shown(&run.plan.root)
+        ));
+        let mut answer = String::new();
+        std::io::stdin().read_line(&mut answer).step("read the answer").map_err(Error::failed)?;
+        if !matches!(&*answer.trim().to_lowercase(), "y" | "yes") {
+            print::note("nothing was trusted");
+            return Ok(NEGATIVE);
+        }
+    }
+    if !list.is_empty() {
+        run.policy.trust(&run.target).map_err(Error::failed)?;
+    }
+    match shared.json {
+        true => print::json(&json!({"trusted": true, "grants": grants, "unhidden": shows})),
+        false if list.is_empty() => print::out("nothing here needs trust\n"),
+        false if yes => print::out(format!("trusted:\n{list}")),
+        false => print::out("trusted\n"),
+    }
+    Ok(FINE)
+}

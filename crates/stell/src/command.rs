@@ -1,0 +1,178 @@
+//! The builder.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use stell_policy::{Context, Flags};
+
+use crate::run::{Request, Run, load_policy};
+use crate::{Backend, Child, Error, Network, Output, Preset, Report, Stdio, Syscalls};
+
+/// A command to run in a sandbox.
+///
+/// The policy is that of `stell run`: the preset, the user's config and the project's files.
+/// What is set here takes the place of flags.
+#[derive(Debug)]
+pub struct Command {
+    request: Request,
+    flags: Flags,
+    cwd: Option<PathBuf>,
+    project: Option<PathBuf>,
+    stdio: [Option<Stdio>; 3],
+}
+
+impl Command {
+    /// A command that runs `program`, which is looked for on `PATH` inside the sandbox.
+    pub fn new(program: impl AsRef<OsStr>) -> Self {
+        let request =
+            Request { argv: vec![program.as_ref().into()], ..Request::any(Backend::Auto) };
+        Self {
+            request,
+            flags: Flags::default(),
+            cwd: None,
+            project: None,
+            stdio: [None, None, None],
+        }
+    }
+
+    /// Adds an argument.
+    pub fn arg(&mut self, arg: impl AsRef<OsStr>) -> &mut Self {
+        self.args([arg])
+    }
+
+    /// Adds arguments.
+    pub fn args(&mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> &mut Self {
+        self.request.argv.extend(args.into_iter().map(|arg| arg.as_ref().into()));
+        self
+    }
+
+    /// Sets the working folder. The project, and relative paths given here, are found from it.
+    pub fn current_dir(&mut self, dir: impl AsRef<Path>) -> &mut Self {
+        self.cwd = Some(dir.as_ref().into());
+        self
+    }
+
+    /// Finds the project from `dir` instead of the working folder, as `--dir`.
+    pub fn project(&mut self, dir: impl AsRef<Path>) -> &mut Self {
+        self.project = Some(dir.as_ref().into());
+        self
+    }
+
+    /// Sets a variable inside.
+    pub fn env(&mut self, name: impl Into<String>, value: impl AsRef<OsStr>) -> &mut Self {
+        self.flags.env.push((name.into(), Some(value.as_ref().into())));
+        self
+    }
+
+    /// Passes one of the caller's variables inside.
+    pub fn pass_env(&mut self, name: impl Into<String>) -> &mut Self {
+        self.flags.env.push((name.into(), None));
+        self
+    }
+
+    /// Sets the command's input.
+    pub fn stdin(&mut self, stdio: impl Into<Stdio>) -> &mut Self {
+        self.stdio[0] = Some(stdio.into());
+        self
+    }
+
+    /// Sets the command's output.
+    pub fn stdout(&mut self, stdio: impl Into<Stdio>) -> &mut Self {
+        self.stdio[1] = Some(stdio.into());
+        self
+    }
+
+    /// Sets the command's error output.
+    pub fn stderr(&mut self, stdio: impl Into<Stdio>) -> &mut Self {
+        self.stdio[2] = Some(stdio.into());
+        self
+    }
+
+    /// Chooses the starting policy.
+    pub fn preset(&mut self, preset: Preset) -> &mut Self {
+        self.flags.preset = Some(preset);
+        self
+    }
+
+    /// Chooses the backend.
+    pub fn backend(&mut self, backend: Backend) -> &mut Self {
+        self.request.backend = backend;
+        self
+    }
+
+    /// Lets the command read `path`.
+    pub fn read(&mut self, path: impl AsRef<Path>) -> &mut Self {
+        self.flags.read.push(path.as_ref().into());
+        self
+    }
+
+    /// Lets the command read and write `path`.
+    pub fn write(&mut self, path: impl AsRef<Path>) -> &mut Self {
+        self.flags.write.push(path.as_ref().into());
+        self
+    }
+
+    /// Lets the command connect to the host's Unix socket at `path`.
+    pub fn socket(&mut self, path: impl AsRef<Path>) -> &mut Self {
+        self.flags.sockets.push(path.as_ref().into());
+        self
+    }
+
+    /// Makes what `pattern` matches in the project read-only.
+    pub fn protect(&mut self, pattern: impl Into<String>) -> &mut Self {
+        self.flags.protect.push(pattern.into());
+        self
+    }
+
+    /// Makes what `pattern` matches in the project unreadable.
+    pub fn hide(&mut self, pattern: impl Into<String>) -> &mut Self {
+        self.flags.hide.push(pattern.into());
+        self
+    }
+
+    /// Chooses what the command can reach over the network.
+    pub fn network(&mut self, network: Network) -> &mut Self {
+        self.flags.network = Some(network);
+        self
+    }
+
+    /// Chooses which system calls are refused.
+    pub fn syscalls(&mut self, syscalls: Syscalls) -> &mut Self {
+        self.flags.syscalls = Some(syscalls);
+        self
+    }
+
+    /// Ends the run after `time`.
+    pub fn timeout(&mut self, time: Duration) -> &mut Self {
+        self.flags.limits.wall = Some(time);
+        self
+    }
+
+    /// Starts the command. Its streams are the caller's unless they were set.
+    pub fn spawn(&mut self) -> Result<Child, Error> {
+        self.start([Stdio::inherit(), Stdio::inherit(), Stdio::inherit()])
+    }
+
+    /// Runs the command to its end. Its streams are the caller's unless they were set.
+    pub fn status(&mut self) -> Result<Report, Error> {
+        self.spawn()?.wait()
+    }
+
+    /// Runs the command to its end, with no input and its output collected unless they were set.
+    pub fn output(&mut self) -> Result<Output, Error> {
+        self.start([Stdio::null(), Stdio::piped(), Stdio::piped()])?.wait_with_output()
+    }
+
+    fn start(&self, defaults: [Stdio; 3]) -> Result<Child, Error> {
+        let policy = load_policy(self.cwd.as_deref(), self.project.as_deref(), &self.flags)?;
+        let mut run = Run::new(policy, self.request.clone())?;
+        let (mut theirs, mut ours) = ([None, None, None], [None, None, None]);
+        for (at, default) in defaults.iter().enumerate() {
+            let ends = self.stdio[at].as_ref().unwrap_or(default).open(at == 0);
+            (theirs[at], ours[at]) = ends.step("open a standard stream").map_err(Error::failed)?;
+        }
+        let running = run.spawn(&theirs, None, |_| ())?;
+        Ok(Child::new(run, running, ours))
+    }
+}
