@@ -134,6 +134,12 @@ impl Host {
         resolve(&self.home.real, in_home.unwrap_or(path))
     }
 
+    /// [`Host::resolve`] for a path that is usually missing, which one look then settles.
+    pub fn find(&self, path: impl AsRef<Path>) -> Option<Resolved> {
+        let path = self.expand(path);
+        rustix::fs::access(&path, rustix::fs::Access::EXISTS).ok().map(|()| self.resolve(path))
+    }
+
     /// The temp folders that every process of the host shares, links resolved.
     pub fn shared_temp(&self) -> Vec<PathBuf> {
         let fixed = ["/tmp", "/var/tmp", "/dev/shm"].map(Path::new);

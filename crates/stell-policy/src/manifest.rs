@@ -72,7 +72,7 @@ impl Manifest {
         let switches = preset.switches();
         let mut manifest = Self {
             preset,
-            network: switches.network,
+            network: if switches.confine_network { Network::None } else { Network::Open },
             syscalls: Syscalls::Strict,
             limits: Limits::default(),
             switches,

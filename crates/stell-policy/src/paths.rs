@@ -92,6 +92,12 @@ pub fn read_bounded(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Reads a table in `/proc`, which has no size, in as few calls as it takes.
+pub(crate) fn read_table(path: &str) -> io::Result<Vec<u8>> {
+    let mut table = Vec::with_capacity(8 << 10);
+    File::open(path)?.take(u64::MAX).read_to_end(&mut table).map(|_| table)
+}
+
 /// A path from raw bytes, as git and the kernel store them.
 pub fn from_bytes(bytes: &[u8]) -> &Path {
     use std::os::unix::ffi::OsStrExt;

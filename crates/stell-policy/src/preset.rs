@@ -1,75 +1,112 @@
-//! The presets and their lists, which are data files built into the binary.
+//! The presets and their lists, which are data files built into the binary. They are plain
+//! lists of words because they are read at every start, where YAML would cost 0.4 ms.
 
 use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-
+use crate::Preset;
 use crate::pattern::Name;
-use crate::{Network, Preset, yaml};
 
-/// What a preset turns on. `presets/catalog.yaml` says what each switch covers.
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(deny_unknown_fields)]
+type Words = Vec<&'static str>;
+
+/// The lines beneath `[name]`, without comments.
+fn section(file: &'static str, name: &str) -> impl Iterator<Item = &'static str> + use<> {
+    let (_, rest) = file.split_once(&format!("\n[{name}]\n")).expect("a built-in section exists");
+    let lines = rest.lines().take_while(|line| !line.starts_with('['));
+    lines.filter(|line| !line.is_empty() && !line.starts_with('#'))
+}
+
+fn words(file: &'static str, name: &str) -> Words {
+    section(file, name).flat_map(str::split_ascii_whitespace).collect()
+}
+
+/// What a preset turns on.
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Switches {
     pub contain_writes: bool,
+    pub protect_host_run: bool,
     pub confine_reads: bool,
+    pub hide_secrets: bool,
+    pub confine_network: bool,
     pub confine_sockets: bool,
     pub filter_env: bool,
-    pub network: Network,
-    #[serde(default)]
-    pub protect_host_run: bool,
-    #[serde(default)]
-    pub hide_secrets: bool,
 }
 
 impl Preset {
     pub(crate) fn switches(self) -> Switches {
-        built_in(match self {
-            Self::Lock => include_str!("../presets/lock.yaml"),
-            Self::Writes => include_str!("../presets/writes.yaml"),
-            Self::Standard => include_str!("../presets/standard.yaml"),
-        })
+        let mut on = Switches::default();
+        for word in words(include_str!("../presets/presets.txt"), &self.to_string()) {
+            *match word {
+                "contain_writes" => &mut on.contain_writes,
+                "protect_host_run" => &mut on.protect_host_run,
+                "confine_reads" => &mut on.confine_reads,
+                "hide_secrets" => &mut on.hide_secrets,
+                "confine_network" => &mut on.confine_network,
+                "confine_sockets" => &mut on.confine_sockets,
+                "filter_env" => &mut on.filter_env,
+                _ => panic!("the {self} preset names the unknown switch {word}"),
+            } = true;
+        }
+        on
     }
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+/// `presets/catalog.txt`, which says what each list is for.
 pub(crate) struct Catalog {
-    pub system: Vec<String>,
+    pub system: Words,
     pub toolchains: Vec<Toolchain>,
-    pub host_run: Vec<String>,
-    pub secret_names: Vec<String>,
-    pub secret_paths: Vec<String>,
+    pub host_run: Words,
+    pub secret_names: Words,
+    pub secret_paths: Words,
     pub dependency_folders: Names,
     pub build_folders: Names,
     pub build_markers: Names,
-    pub daemon_sockets: Vec<String>,
+    pub daemon_sockets: Words,
     pub env_pass: Names,
     env_sensitive: Names,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
 pub(crate) struct Toolchain {
-    pub env: Option<String>,
-    pub at: Option<String>,
-    pub read: Vec<String>,
-    pub cache: Vec<String>,
+    pub env: Option<&'static str>,
+    pub at: Option<&'static str>,
+    pub read: Words,
+    pub cache: Words,
 }
 
-pub(crate) static CATALOG: LazyLock<Catalog> =
-    LazyLock::new(|| built_in(include_str!("../presets/catalog.yaml")));
+pub(crate) static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
+    let file = include_str!("../presets/catalog.txt");
+    let name = |word| Name::new(word).expect("a built-in name parses");
+    let names = |list| Names(words(file, list).into_iter().map(name).collect());
+    let toolchain = |line: &'static str| {
+        let mut words = line.split_ascii_whitespace();
+        let [env, at] = [(); 2].map(|()| words.next().filter(|word| *word != "-"));
+        let cache = words.clone().filter_map(|word| word.strip_prefix('+')).collect();
+        Toolchain { env, at, read: words.filter(|word| !word.starts_with('+')).collect(), cache }
+    };
+    Catalog {
+        system: words(file, "system"),
+        toolchains: section(file, "toolchains").map(toolchain).collect(),
+        host_run: words(file, "host_run"),
+        secret_names: words(file, "secret_names"),
+        secret_paths: words(file, "secret_paths"),
+        dependency_folders: names("dependency_folders"),
+        build_folders: names("build_folders"),
+        build_markers: names("build_markers"),
+        daemon_sockets: words(file, "daemon_sockets"),
+        env_pass: names("env_pass"),
+        env_sensitive: names("env_sensitive"),
+    }
+});
 
 impl Catalog {
     /// Whether `real` is at or beneath a well-known place for credentials.
     pub(crate) fn is_secret_path(&self, home: &Path, real: &Path) -> bool {
         let in_home = real.strip_prefix(home).map(|rest| Path::new("~").join(rest));
-        self.secret_paths
-            .iter()
-            .any(|secret| in_home.as_deref().unwrap_or(real).starts_with(secret))
+        let path = crate::paths::bytes(in_home.as_deref().unwrap_or(real));
+        let mut rests =
+            self.secret_paths.iter().filter_map(|secret| path.strip_prefix(secret.as_bytes()));
+        rests.any(|rest| matches!(rest, [] | [b'/', ..]))
     }
 
     /// Whether a variable may carry a credential, or change what programs load or where they connect.
@@ -79,24 +116,10 @@ impl Catalog {
 }
 
 /// A list of names, each of which may hold a `*`.
-#[derive(Deserialize)]
-#[serde(try_from = "Vec<String>")]
 pub(crate) struct Names(Vec<Name>);
 
 impl Names {
     pub(crate) fn contains(&self, name: impl AsRef<OsStr>) -> bool {
         self.0.iter().any(|glob| glob.matches(name.as_ref()))
     }
-}
-
-impl TryFrom<Vec<String>> for Names {
-    type Error = String;
-
-    fn try_from(names: Vec<String>) -> Result<Self, String> {
-        names.iter().map(|name| Name::new(name)).collect::<Result<_, _>>().map(Self)
-    }
-}
-
-fn built_in<T: DeserializeOwned>(text: &str) -> T {
-    yaml::parse(text, "preset").expect("a built-in preset parses").expect("and is not empty")
 }

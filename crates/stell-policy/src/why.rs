@@ -213,7 +213,7 @@ impl Policy {
             None if CATALOG.env_pass.contains(name) => {
                 Verdict::Allowed("on the built-in allowlist".into())
             }
-            None if CATALOG.toolchains.iter().any(|tool| tool.env.as_deref() == Some(name)) => {
+            None if CATALOG.toolchains.iter().any(|tool| tool.env == Some(name)) => {
                 Verdict::Allowed("it locates a toolchain".into())
             }
             None => Verdict::Denied(Denial::Other("not on the allowlist")),

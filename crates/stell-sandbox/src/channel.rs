@@ -16,7 +16,7 @@ pub(crate) enum Message {
     ForkFailed(Errno),
     /// Every step succeeded, and the program could not be executed.
     ExecFailed(Errno),
-    /// The command is running.
+    /// To the supervisor: the command is running. Between init and the command: my part is done.
     Started,
     /// The command was stopped by a signal.
     Stopped(Signal),
@@ -98,7 +98,7 @@ impl Channel {
         };
         // An end that closes with messages unread resets the other, ahead of what it had sent.
         let (length, _) = read().or_else(|_| read()).ok()?;
-        Message::decode(packet.map(i32::from_ne_bytes)).filter(|_| length == size_of_val(&packet))
+        (length == size_of_val(&packet)).then(|| Message::decode(packet.map(i32::from_ne_bytes)))?
     }
 
     /// Tells the other end that this one is gone, even if a forked copy of it lives on.

@@ -15,7 +15,7 @@ use rustix::termios::{self, OptionalActions, Termios};
 use stell_policy::{Context, Result};
 
 use crate::channel::Message;
-use crate::init::Job;
+use crate::script::Job;
 use crate::sys::{self, SignalQueue, SignalSet};
 use crate::{Outcome, Running};
 

@@ -39,9 +39,7 @@ pub(crate) fn prepare(plan: &Plan, state: &Path) -> Result<()> {
             _ if !directly_in_home => continue,
             Area::Link(text) => Wanted::Link(text),
             Area::Folder if !plan.mounts() => continue,
-            _ if !plan.mounts() && kept.parent().is_some_and(|own| path.starts_with(own)) => {
-                continue;
-            }
+            _ if path.starts_with(state) => continue,
             Area::Generated(file) if !plan.mounts() => Wanted::Link(file),
             _ if !plan.mounts() => Wanted::Link(path),
             Area::Generated(_) => Wanted::File,

@@ -4,126 +4,86 @@
 //! stays blocked. It is outside the command's Landlock domain, and it outlives the supervisor
 //! just long enough to kill what is left.
 
-use std::ffi::CString;
+use std::convert::Infallible;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, RawFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags, RawDir};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, getpid, pidfd_send_signal};
+use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces};
 
 use crate::channel::{Channel, Message};
-use crate::steps::{Step, execute};
-use crate::sys::{self, Image, Process, SignalQueue, SignalSet};
+use crate::script::{Phase, Script};
+use crate::sys::{self, Process, SignalQueue, SignalSet};
 
 /// The time between asking a command that is out of time to end, and killing it.
 const GRACE: Duration = Duration::from_millis(500);
 
-/// The command's place among the terminal's jobs.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Job<'a> {
-    /// Whether the sandbox is a process group of its own, led by init.
-    pub own_group: bool,
-    /// The controlling terminal.
-    pub terminal: Option<BorrowedFd<'a>>,
-    /// Whether that group starts in the terminal's foreground.
-    pub take_terminal: bool,
-}
-
-/// Everything that init and the command do, worked out ahead of time.
-pub(crate) struct Script<'a> {
-    pub steps: Vec<Step>,
-    /// The steps before this index are init's, and the rest the command's own.
-    pub split: usize,
-    /// The paths at which the program may be, in order.
-    pub candidates: Vec<CString>,
-    pub image: Image,
-    /// Descriptors to put in place of 0, 1 and 2.
-    pub stdio: &'a [Option<OwnedFd>; 3],
-    pub job: Job<'a>,
-    pub wall: Option<Duration>,
-    /// Whether init is the first process of a PID namespace, which dies with it.
-    pub own_pids: bool,
-}
-
-impl Script<'_> {
-    /// The descriptors that init needs, in order.
-    pub(crate) fn descriptors(&self, channel: &Channel) -> Vec<RawFd> {
-        let groups = self.steps.iter().filter_map(|step| match step {
-            Step::Join(members) => Some(members.as_fd()),
-            _ => None,
-        });
-        let all = groups.chain(self.job.terminal).chain([channel.as_fd()]);
-        let mut all: Vec<RawFd> = all.map(|fd| fd.as_raw_fd()).collect();
-        all.sort_unstable();
-        all
-    }
-
-    /// Executes the steps from `first` on, then the program. Returns only if that fails.
-    pub(crate) fn become_command(&mut self, first: usize) -> Message {
-        if let Err((at, errno)) = execute(&self.steps[first..]) {
-            return Message::StepFailed(first + at, errno);
-        }
-        // Rust ignores SIGPIPE, and programs expect to die of it.
-        sys::default_action(Signal::PIPE);
-        SignalSet::of(&[]).install();
-        let mut cause = Errno::NOENT;
-        for program in &self.candidates {
-            let Err(errno) = self.image.exec(program);
-            // As in a shell, a folder on PATH that cannot be searched is passed over.
-            if rustix::fs::stat(program).is_ok() && errno != Errno::NOENT {
-                cause = errno;
-            }
-        }
-        Message::ExecFailed(cause)
-    }
-}
-
 /// The whole life of init. `keep` is [`Script::descriptors`].
 pub(crate) fn main(script: &mut Script, channel: &Channel, keep: &[RawFd]) -> u8 {
-    let ending = match start(script, channel, keep) {
-        Ok((command, children)) => {
-            channel.send(Message::Started);
-            let ending = watch(script, channel, &command, &children);
-            if !script.own_pids {
-                kill_descendants();
-            }
-            ending
-        }
-        Err(failure) => failure,
-    };
+    let ending = start(script, keep).map(|(command, children)| {
+        channel.send(Message::Started);
+        watch(script, channel, &command, &children)
+    });
+    if !script.own_pids {
+        kill_descendants();
+    }
+    let (Ok(ending) | Err(ending)) = ending;
     channel.send(ending);
     0
 }
 
-fn start(
-    script: &mut Script,
-    channel: &Channel,
-    keep: &[RawFd],
-) -> Result<(Process, SignalQueue), Message> {
+fn start(script: &mut Script, keep: &[RawFd]) -> Result<(Process, SignalQueue), Message> {
     inherit(script, keep).map_err(Message::ForkFailed)?;
-    execute(&script.steps[..script.split]).map_err(|(at, errno)| Message::StepFailed(at, errno))?;
-
+    script.execute(Phase::Shared)?;
     sys::default_action(Signal::CHILD);
     let children =
         SignalQueue::new(&SignalSet::of(&[Signal::CHILD])).map_err(Message::ForkFailed)?;
-    // CLONE_VFORK holds init until the program is executed, so a failure is reported before `Started`.
-    let command = sys::fork(libc::CLONE_VFORK, || {
-        let tied = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
-        channel
-            .send(tied.map_or_else(Message::ForkFailed, |()| script.become_command(script.split)));
+    let (to_command, to_init) = Channel::pair().map_err(Message::ForkFailed)?;
+    let command = sys::fork(0, || {
+        let Err(failure) = become_command(script, &to_init);
+        to_init.send(failure);
         125
     });
     let command = command.map_err(Message::ForkFailed)?;
+    drop(to_init);
+
+    script.execute(Phase::Init)?;
+    match to_command.receive() {
+        Some(Message::Started) => {}
+        other => return Err(other.unwrap_or(Message::ForkFailed(Errno::SRCH))),
+    }
+    if script.own_network {
+        // Otherwise `/proc/1/net` would show the host's network.
+        let joined =
+            move_into_thread_name_spaces(command.pidfd.as_fd(), ThreadNameSpaceType::NETWORK);
+        joined.map_err(Message::ForkFailed)?;
+    }
     if !script.job.own_group {
         // Out of the caller's group, init survives a SIGKILL to that group and can clean up.
-        let _ = rustix::process::setpgid(None, None);
+        rustix::process::setpgid(None, None).map_err(Message::ForkFailed)?;
     }
     // Init's copies would keep pipes open after the command has closed them.
-    let _ = sys::close_stdio();
-    Ok((command, children))
+    sys::close_stdio().map_err(Message::ForkFailed)?;
+    to_command.send(Message::Started);
+    // The command's end closes, with nothing more said, when the program is executed.
+    to_command.receive().map_or(Ok((command, children)), Err)
+}
+
+/// The command's process, up to `exec`. It runs the program only on init's word.
+fn become_command(script: &mut Script, to_init: &Channel) -> Result<Infallible, Message> {
+    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
+        .map_err(Message::ForkFailed)?;
+    script.execute(Phase::Command)?;
+    to_init.send(Message::Started);
+    if to_init.receive() != Some(Message::Started) {
+        return Err(Message::ForkFailed(Errno::SRCH));
+    }
+    script.execute(Phase::Last)?;
+    Err(script.exec())
 }
 
 /// Takes the command's descriptors and its place among the jobs, and nothing else.

@@ -52,14 +52,14 @@ fn handled(fence: &Fence) -> u64 {
 
 /// A ruleset, worked out ahead of time.
 pub(crate) struct Layer {
+    ruleset: Ruleset,
     handled: u64,
-    scoped: u64,
     rules: Vec<(CString, u64)>,
 }
 
 impl Layer {
     /// `None` if there is nothing for Landlock to do.
-    pub(crate) fn new(plan: &Plan) -> Option<Self> {
+    pub(crate) fn new(plan: &Plan) -> Option<sys::Result<Self>> {
         let (fence, handled) = (&plan.fence, handled(&plan.fence));
         let sockets = if plan.sockets == Sockets::Open { 0 } else { SCOPE_ABSTRACT_SOCKETS };
         let scoped = if fence.abi >= ABI_SCOPES { SCOPE_SIGNALS | sockets } else { 0 };
@@ -74,14 +74,18 @@ impl Layer {
         }
         let rules =
             rules.into_iter().map(|(path, rights): (_, u64)| (c_path(path), rights)).collect();
-        (handled | scoped != 0).then_some(Self { handled, scoped, rules })
+        (handled | scoped != 0)
+            .then(|| Ok(Self { ruleset: Ruleset::new(handled, scoped)?, handled, rules }))
     }
 
     pub(crate) fn enforce(&self) -> sys::Result {
-        let ruleset = Ruleset::new(self.handled, self.scoped)?;
+        self.ruleset.enforce()
+    }
+
+    pub(crate) fn add_rules(&self) -> sys::Result {
         for (path, rights) in &self.rules {
             match locate(CWD, path) {
-                Ok(place) => self.allow(&ruleset, place.as_fd(), *rights)?,
+                Ok(place) => self.allow(place.as_fd(), *rights)?,
                 // What is gone, or has become a link, simply gets no rule.
                 Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ACCESS) => {}
                 Err(error) => return Err(error),
@@ -97,24 +101,28 @@ impl Layer {
                 _ if mode == OFlags::WRONLY => WRITE_FILE | TRUNCATE,
                 _ => READ_FILE | WRITE_FILE | TRUNCATE,
             };
-            self.allow(&ruleset, fd, rights)?;
+            self.allow(fd, rights)?;
         }
-        ruleset.enforce()
+        Ok(())
     }
 
-    fn allow(&self, ruleset: &Ruleset, place: BorrowedFd, rights: u64) -> sys::Result {
+    fn allow(&self, place: BorrowedFd, rights: u64) -> sys::Result {
         let rights = rights & self.handled;
         if rights == 0 {
             return Ok(());
         }
-        match ruleset.allow(place, rights) {
-            Err(Errno::INVAL) if rights & !ON_FILES != 0 => {
-                self.allow(ruleset, place, rights & ON_FILES)
-            }
+        match self.ruleset.allow(place, rights) {
+            Err(Errno::INVAL) if rights & !ON_FILES != 0 => self.allow(place, rights & ON_FILES),
             // Pipes and the like are not Landlock's business.
             Err(Errno::BADFD) => Ok(()),
             other => other,
         }
+    }
+}
+
+impl AsFd for Layer {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.ruleset.0.as_fd()
     }
 }
 

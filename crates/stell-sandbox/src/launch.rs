@@ -3,6 +3,7 @@
 use std::ffi::{CString, OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
@@ -12,11 +13,11 @@ use stell_policy::{Bound, Context, Error, Host, Network, Plan, Syscalls, Target}
 
 use crate::cgroup::Cgroups;
 use crate::channel::{Channel, Message};
-use crate::init::{self, Job, Script};
 use crate::leftovers::TempFolder;
+use crate::script::{Job, Phase, Script};
 use crate::steps::{Step, c_path, map_user};
 use crate::sys::{self, Image, SignalSet};
-use crate::{Foreground, Running, home, landlock, mounts, seccomp};
+use crate::{Foreground, Running, home, init, landlock, mounts, seccomp};
 
 /// What root is called inside when it may nest: the kernel lets no process without capabilities
 /// map user 0 into a further namespace.
@@ -97,7 +98,9 @@ impl<'a> Launch<'a> {
             if self.plan.mounts() {
                 unshare_once_alone(self.namespaces()).step("make the namespaces")?;
             }
-            let failed = script.become_command(0);
+            let phases = [Phase::Shared, Phase::Init, Phase::Command, Phase::Last];
+            let failed = phases.into_iter().find_map(|phase| script.execute(phase).err());
+            let failed = failed.unwrap_or_else(|| script.exec());
             Ok(self.explain(&script, Some(failed)))
         };
         attempt().unwrap_or_else(|failure: Failure| failure)
@@ -107,11 +110,8 @@ impl<'a> Launch<'a> {
         let when = |wanted: bool, flags| if wanted { flags } else { 0 };
         let always =
             libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
-        let network = when(self.plan.network == Network::None, libc::CLONE_NEWNET);
-        when(
-            self.plan.mounts(),
-            always | network | when(self.target.supervised, libc::CLONE_NEWPID),
-        )
+
+        when(self.plan.mounts(), always | when(self.target.supervised, libc::CLONE_NEWPID))
     }
 
     fn descriptors(&self) -> [BorrowedFd<'a>; 3] {
@@ -137,47 +137,61 @@ impl<'a> Launch<'a> {
 
     fn script(&self, job: Job<'a>, joins: Vec<OwnedFd>) -> Result<Script<'a>, Error> {
         let (plan, own_pids) = (self.plan, self.namespaces() & libc::CLONE_NEWPID != 0);
-        let mut steps = Vec::new();
+        let own_network = plan.mounts() && plan.network == Network::None;
+        let fence =
+            landlock::Layer::new(plan).transpose().step("make a Landlock ruleset")?.map(Rc::new);
+        let (mut shared, mut init, mut command) = (Vec::new(), Vec::new(), Vec::new());
         if plan.mounts() {
             let nested_root = self.host.uid == 0 && plan.syscalls == Syscalls::Nested;
-            steps.extend(map_user(if nested_root { NESTED_ROOT } else { self.host.uid }));
-            steps.extend((plan.network == Network::None).then_some(Step::Loopback));
-            steps.extend(
+            shared.extend(map_user(if nested_root { NESTED_ROOT } else { self.host.uid }));
+            shared.extend(mounts::seal_input(plan, self.descriptors()[0]).map(Step::Mount));
+            init.extend(
                 mounts::layout(plan, self.descriptors(), own_pids).into_iter().map(Step::Mount),
             );
         }
-        steps.push(Step::Enter(c_path(&plan.cwd)));
+        init.extend(fence.clone().map(Step::Allow));
         if self.target.supervised {
-            steps.push(Step::Conceal);
-            steps.extend((!own_pids).then_some(Step::AdoptOrphans));
+            init.push(Step::Conceal);
+            init.extend((!own_pids).then_some(Step::AdoptOrphans));
         }
-        let split = steps.len();
 
-        steps.extend(joins.into_iter().map(Step::Join));
+        command.extend(own_network.then_some(Step::Network));
+        command.extend(joins.into_iter().map(Step::Join));
         if let Some(Bound::Rlimit(most)) = plan.processes {
             // Init counts as one.
-            steps.push(Step::Limit(Resource::Nproc, most + 1));
+            command.push(Step::Limit(Resource::Nproc, most + 1));
         }
         if let Some(Bound::Rlimit(most)) = plan.memory {
-            steps.push(Step::Limit(Resource::As, most));
+            command.push(Step::Limit(Resource::As, most));
         }
-        steps.push(Step::DropPrivileges);
-        steps.extend(landlock::Layer::new(plan).map(Step::Landlock));
-        steps
-            .extend([Step::CloseDescriptors, Step::Seccomp(seccomp::filter(plan, !job.own_group))]);
+        command.extend([Step::DropPrivileges, Step::CloseDescriptors]);
+        command.push(Step::Seccomp(seccomp::filter(plan, !job.own_group)));
+        // The working folder is entered anew, since the old one is in the host's tree.
+        let last =
+            [Step::Enter(c_path(&plan.cwd))].into_iter().chain(fence.map(Step::Fence)).collect();
+        let phases = [
+            (Phase::Shared, shared),
+            (Phase::Init, init),
+            (Phase::Command, command),
+            (Phase::Last, last),
+        ];
+        let steps = phases
+            .into_iter()
+            .flat_map(|(phase, steps)| steps.into_iter().map(move |step| (phase, step)))
+            .collect();
 
         let env = plan.env.iter().map(|(name, value)| [&**name, value].join(OsStr::new("=")));
         let image = Image::new(c_strings(self.argv.iter().cloned())?, c_strings(env)?);
         let candidates = c_strings(self.candidates().into_iter().map(Into::into))?;
         Ok(Script {
             steps,
-            split,
             candidates,
             image,
             stdio: self.stdio,
             job,
             wall: plan.wall,
             own_pids,
+            own_network,
         })
     }
 
@@ -196,7 +210,7 @@ impl<'a> Launch<'a> {
         let program = shown(&self.argv[0]);
         match message {
             Some(Message::StepFailed(at, errno)) => {
-                let hint = match (&script.steps[at], errno) {
+                let hint = match (&script.steps[at].1, errno) {
                     (Step::Enter(_), _) => {
                         "run from a folder that the policy lets the command read"
                     }
@@ -208,7 +222,7 @@ impl<'a> Launch<'a> {
                     }
                     _ => "`stell status` shows what this host can enforce",
                 };
-                failed(errno, &script.steps[at].to_string()).with_hint(hint).into()
+                failed(errno, &script.steps[at].1.to_string()).with_hint(hint).into()
             }
             Some(Message::ForkFailed(errno)) => failed(errno, "start the command's process").into(),
             Some(Message::ExecFailed(Errno::NOENT)) => {

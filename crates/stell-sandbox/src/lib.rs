@@ -19,6 +19,7 @@ mod launch;
 mod leftovers;
 mod mounts;
 mod probe;
+mod script;
 mod seccomp;
 mod steps;
 mod supervisor;

@@ -36,15 +36,15 @@ pub fn target(
 /// refuse the next step.
 pub fn probe_namespaces() -> Result<()> {
     let user = map_user(rustix::process::geteuid().as_raw());
-    let steps: Vec<Step> =
-        user.into_iter().chain(mounts::trial().into_iter().map(Step::Mount)).collect();
+    let steps: Vec<Step> = user
+        .into_iter()
+        .chain(mounts::trial().into_iter().map(Step::Mount))
+        .chain([Step::Network])
+        .collect();
     let (ours, theirs) = Channel::pair().step("make a socket pair")?;
     let mask = SignalSet::all().block();
     let child = sys::fork(libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID, || {
-        theirs.send(
-            execute(&steps)
-                .map_or_else(|(at, errno)| Message::StepFailed(at, errno), |()| Message::Started),
-        );
+        theirs.send(execute(steps.iter().enumerate()).err().unwrap_or(Message::Started));
         0
     });
     mask.install();

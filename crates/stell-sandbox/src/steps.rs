@@ -2,8 +2,9 @@
 
 use std::ffi::{CStr, CString};
 use std::fmt;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
+use std::rc::Rc;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
@@ -12,13 +13,15 @@ use rustix::thread::{CapabilitiesSecureBits as Secure, CapabilitySet, Capability
 use stell_policy::paths::{bytes, from_bytes};
 use stell_policy::text::shown;
 
+use crate::channel::Message;
 use crate::mounts::{Op, Tree};
 use crate::{landlock, sys};
 
 pub(crate) enum Step {
     /// Writes one of the files that set up a user namespace.
     Map(&'static CStr, String),
-    Loopback,
+    /// Makes a network namespace with nothing but a loopback interface.
+    Network,
     Mount(Op),
     /// Keeps the command out of init's memory, which holds the host's environment.
     Conceal,
@@ -29,7 +32,10 @@ pub(crate) enum Step {
     Join(OwnedFd),
     Limit(Resource, u64),
     DropPrivileges,
-    Landlock(landlock::Layer),
+    /// Adds the Landlock rules, once the paths that they name are in place.
+    Allow(Rc<landlock::Layer>),
+    /// Puts them in force.
+    Fence(Rc<landlock::Layer>),
     CloseDescriptors,
     Seccomp(Vec<libc::sock_filter>),
 }
@@ -55,16 +61,26 @@ pub(crate) fn map_user(uid_inside: u32) -> [Step; 3] {
     ]
 }
 
-/// Executes `steps` in order, and stops at the first that fails, with its index.
-pub(crate) fn execute(steps: &[Step]) -> Result<(), (usize, Errno)> {
+/// Executes `steps` in order, and stops at the first that fails.
+pub(crate) fn execute<'a>(
+    steps: impl IntoIterator<Item = (usize, &'a Step)>,
+) -> Result<(), Message> {
     let mut tree = Tree::default();
-    steps
-        .iter()
-        .enumerate()
-        .try_for_each(|(at, step)| step.execute(&mut tree).map_err(|errno| (at, errno)))
+    steps.into_iter().try_for_each(|(at, step)| {
+        step.execute(&mut tree).map_err(|errno| Message::StepFailed(at, errno))
+    })
 }
 
 impl Step {
+    /// The descriptor that it needs.
+    pub(crate) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        match self {
+            Self::Join(members) => Some(members.as_fd()),
+            Self::Fence(layer) => Some(layer.as_fd()),
+            _ => None,
+        }
+    }
+
     fn execute(&self, tree: &mut Tree) -> sys::Result {
         match self {
             Self::Map(file, content) => {
@@ -72,7 +88,7 @@ impl Step {
                     rustix::fs::open(*file, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?;
                 rustix::io::write(file, content.as_bytes()).map(drop)
             }
-            Self::Loopback => sys::loopback_up(),
+            Self::Network => sys::unshare(libc::CLONE_NEWNET).and_then(|()| sys::loopback_up()),
             Self::Mount(op) => tree.apply(op),
             Self::Conceal => rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable),
             Self::AdoptOrphans => {
@@ -87,7 +103,8 @@ impl Step {
                 rustix::process::setrlimit(*resource, Rlimit { current: most, maximum: most })
             }
             Self::DropPrivileges => drop_privileges(),
-            Self::Landlock(layer) => layer.enforce(),
+            Self::Allow(layer) => layer.add_rules(),
+            Self::Fence(layer) => layer.enforce(),
             Self::CloseDescriptors => sys::close_on_exec(),
             Self::Seccomp(program) => sys::seccomp(program),
         }
@@ -122,7 +139,7 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Map(file, _) => write!(f, "write {}", file.to_string_lossy()),
-            Self::Loopback => f.write_str("bring up the loopback interface"),
+            Self::Network => f.write_str("make a network namespace"),
             Self::Mount(op) => op.fmt(f),
             Self::Conceal => f.write_str("conceal init's memory"),
             Self::AdoptOrphans => f.write_str("adopt orphaned processes"),
@@ -130,7 +147,7 @@ impl fmt::Display for Step {
             Self::Join(_) => f.write_str("join the run's control group"),
             Self::Limit(..) => f.write_str("set a resource limit"),
             Self::DropPrivileges => f.write_str("drop privileges"),
-            Self::Landlock(_) => f.write_str("apply the Landlock rules"),
+            Self::Allow(_) | Self::Fence(_) => f.write_str("apply the Landlock rules"),
             Self::CloseDescriptors => f.write_str("close inherited descriptors"),
             Self::Seccomp(_) => f.write_str("install the seccomp filter"),
         }

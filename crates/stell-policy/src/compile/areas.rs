@@ -146,8 +146,7 @@ impl Compiler<'_> {
         }
 
         for (path, area) in self.implied() {
-            let place = host.resolve(path);
-            if place.metadata.is_some()
+            if let Some(place) = host.find(path)
                 && self.is_harmless(&place.real, &temp)
                 && grants.planted(&writable, &place).is_none()
             {
@@ -195,9 +194,10 @@ impl Compiler<'_> {
             }
             return grants;
         }
-        let system = CATALOG.system.iter().map(|path| host.resolve(path));
-        system
-            .filter(|place| place.metadata.is_some())
+        CATALOG
+            .system
+            .iter()
+            .filter_map(|path| host.find(path))
             .for_each(|place| grants.add(place, Area::Read));
         grants.links.extend(host.home.links.clone());
         grants
@@ -256,9 +256,8 @@ impl Compiler<'_> {
         let mut implied = Vec::new();
         if self.has_private_home() {
             for toolchain in &CATALOG.toolchains {
-                let named = toolchain.env.as_ref().and_then(|name| host.path_var(name));
-                let base =
-                    named.map(Path::to_owned).or_else(|| Some(host.expand(toolchain.at.as_ref()?)));
+                let named = toolchain.env.and_then(|name| host.path_var(name));
+                let base = named.map(Path::to_owned).or_else(|| Some(host.expand(toolchain.at?)));
                 let Some(base) = base.filter(|base| base.exists()) else { continue };
                 readable.extend(toolchain.read.iter().map(|part| base.join(part)));
                 let cache = if self.plan.mounts() { Area::Cache } else { Area::Read };

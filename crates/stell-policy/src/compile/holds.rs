@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::Compiler;
 use crate::git::Repo;
-use crate::paths::Resolved;
+use crate::paths::{Resolved, resolve};
 use crate::preset::CATALOG;
 use crate::scan::sockets;
 use crate::text::shown;
@@ -37,13 +37,8 @@ impl Compiler<'_> {
 
     /// Holds the link-free `path`, if the command could otherwise do what `rule` forbids.
     pub(super) fn hold(&mut self, path: &Path, rule: &Arc<Rule>) {
-        match path.symlink_metadata() {
-            Ok(found) => self.hold_as(path, shape(&found), rule),
-            Err(_) if self.plan.areas.writes(path) => {
-                self.plan.reserved.entry(path.to_owned()).or_insert_with(|| rule.clone());
-            }
-            Err(_) => {}
-        }
+        let metadata = path.symlink_metadata().ok();
+        self.hold_place(&Resolved { real: path.into(), links: Vec::new(), metadata }, rule);
     }
 
     pub(super) fn hold_as(&mut self, path: &Path, shape: Shape, rule: &Arc<Rule>) {
@@ -73,19 +68,22 @@ impl Compiler<'_> {
         }
     }
 
-    /// Holds what `path` leads to, and each link on the way.
+    /// Holds what `path`, in a link-free folder, leads to, and each link on the way.
     pub(super) fn hold_with_links(&mut self, path: &Path, rule: &Arc<Rule>) {
-        // Most matches are plain files beneath link-free folders, and need only one look.
-        let plain = path.starts_with(&self.plan.root) && rule.cause != Cause::Git;
-        match path.symlink_metadata() {
-            Ok(found) if plain && !found.is_symlink() => self.hold_as(path, shape(&found), rule),
-            _ => self.hold_place(&self.policy.host.resolve(path), rule),
+        if let Some((folder, name)) = path.parent().zip(path.file_name()) {
+            self.hold_place(&resolve(folder, name), rule);
         }
     }
 
     pub(super) fn hold_place(&mut self, place: &Resolved, rule: &Arc<Rule>) {
         self.hold_links(place, rule);
-        self.hold(&place.real, rule);
+        match &place.metadata {
+            Some(found) => self.hold_as(&place.real, shape(found), rule),
+            None if self.plan.areas.writes(&place.real) => {
+                self.plan.reserved.entry(place.real.clone()).or_insert_with(|| rule.clone());
+            }
+            None => {}
+        }
     }
 
     pub(super) fn hold_links(&mut self, place: &Resolved, rule: &Arc<Rule>) {
@@ -99,7 +97,14 @@ impl Compiler<'_> {
         paths.extend(
             repos.iter().flat_map(|repo| repo.obeyed(host, &self.policy.root, &user_hooks)),
         );
-        paths.iter().for_each(|path| self.hold_with_links(path, &rule));
+        for path in paths {
+            let known = repos
+                .iter()
+                .find_map(|repo| Some((&repo.git_dir, path.strip_prefix(&repo.git_dir).ok()?)));
+            let place =
+                known.map_or_else(|| host.resolve(&path), |(folder, rest)| resolve(folder, rest));
+            self.hold_place(&place, &rule);
+        }
     }
 
     fn hold_own_files(&mut self) {
@@ -127,7 +132,7 @@ impl Compiler<'_> {
             return;
         }
         let rule = Rule::built_in(Cause::SecretPath, true);
-        for place in CATALOG.secret_paths.iter().map(|path| host.resolve(path)) {
+        for place in CATALOG.secret_paths.iter().filter_map(|path| host.find(path)) {
             let closed = |found: &Metadata| {
                 found.uid() != host.uid && std::fs::File::open(&place.real).is_err()
             };
@@ -151,11 +156,9 @@ impl Compiler<'_> {
             for place in CATALOG
                 .daemon_sockets
                 .iter()
-                .map(|path| host.resolve(runtime.join(host.expand(path))))
+                .filter_map(|path| host.find(runtime.join(host.expand(path))))
             {
-                if place.metadata.is_some()
-                    && !listed.iter().any(|socket| socket.starts_with(&place.real))
-                {
+                if !listed.iter().any(|socket| socket.starts_with(&place.real)) {
                     self.hold(&place.real, &rule);
                 }
             }

@@ -22,7 +22,7 @@ pub(crate) struct Entry {
 }
 
 /// Config files with their includes in place.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Config {
     pub entries: Vec<Entry>,
     /// Every file that was looked for, whether it exists or not.

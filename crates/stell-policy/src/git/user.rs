@@ -26,12 +26,19 @@ impl UserConfig {
             Some(file) => vec![file.to_owned()],
             None => vec![folder.join("config"), host.expand("~/.gitconfig")],
         };
+        let conditional = std::cell::Cell::new(false);
         let holds = |condition: &[u8], file: &Path| {
+            conditional.set(true);
             repo.and_then(|repo| meets(repo, str::from_utf8(condition).ok()?, file, host))
                 == Some(true)
         };
         let applied = Config::load(&files, host, &holds);
-        Self { applied, all: Config::load(&files, host, &|_, _| true), folder }
+        let all = if conditional.get() {
+            Config::load(&files, host, &|_, _| true)
+        } else {
+            applied.clone()
+        };
+        Self { applied, all, folder }
     }
 
     /// The config files themselves.

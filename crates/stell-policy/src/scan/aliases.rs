@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use crate::paths::from_bytes;
+use crate::paths::{from_bytes, read_table};
 
 /// A device and an inode number.
 pub(crate) type Identity = (u64, u64);
@@ -37,7 +37,7 @@ pub struct Mounts(pub Vec<Mount>);
 impl Mounts {
     /// Reads `/proc/self/mountinfo`.
     pub fn read() -> std::io::Result<Self> {
-        std::fs::read("/proc/self/mountinfo").map(|table| Self::parse(&table))
+        read_table("/proc/self/mountinfo").map(|table| Self::parse(&table))
     }
 
     fn parse(table: &[u8]) -> Self {

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use crate::paths::from_bytes;
+use crate::paths::{from_bytes, read_table};
 
 /// The sockets that the kernel lists as bound to a path.
 pub(crate) fn bound() -> Vec<PathBuf> {
-    let table = std::fs::read("/proc/net/unix").unwrap_or_default();
+    let table = read_table("/proc/net/unix").unwrap_or_default();
     let mut paths: Vec<_> =
         table.split(|byte| *byte == b'\n').skip(1).filter_map(path_in).collect();
     paths.sort_unstable();

@@ -72,10 +72,6 @@ struct Layout<'a> {
 pub(crate) fn layout(plan: &Plan, stdio: [BorrowedFd; 3], own_pids: bool) -> Vec<Op> {
     let mut layout = Layout { plan, ops: vec![Op::Isolate], made: BTreeSet::new() };
     let root = plan.areas.0.get(Path::new("/")).filter(|area| area.shows_host());
-    layout.ops.extend(
-        exposed_input(plan, stdio[0])
-            .map(|path| Op::SealInput(Source::Bind(host(path), READ_ONLY))),
-    );
     layout.ops.push(Op::Root(match root {
         Some(area) => {
             Source::Bind(host("/"), if *area == Area::Write { WRITABLE } else { READ_ONLY })
@@ -264,10 +260,10 @@ fn path_of(fd: BorrowedFd) -> Option<PathBuf> {
     ((named.dev(), named.ino()) == (open.st_dev, open.st_ino)).then_some(path)
 }
 
-/// The path of standard input, if it is a file that only a mount keeps from being written.
-fn exposed_input(plan: &Plan, input: BorrowedFd) -> Option<PathBuf> {
+/// The operation that seals standard input, if it is a file that only a mount keeps from being written.
+pub(crate) fn seal_input(plan: &Plan, input: BorrowedFd) -> Option<Op> {
     let read_only = rustix::fs::fcntl_getfl(input).ok()? & OFlags::RWMODE == OFlags::RDONLY;
     let path = path_of(input).filter(|path| read_only && path.is_file())?;
     (!plan.may_write(&path).allowed() && (plan.areas.writes(&path) || !plan.fence.writes))
-        .then_some(path)
+        .then(|| Op::SealInput(Source::Bind(host(path), READ_ONLY)))
 }

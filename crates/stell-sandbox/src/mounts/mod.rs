@@ -19,7 +19,7 @@ use rustix::mount::{
 use stell_policy::paths::from_bytes;
 use stell_policy::text::shown;
 
-pub(crate) use layout::{layout, trial};
+pub(crate) use layout::{layout, seal_input, trial};
 
 use crate::steps::locate;
 use crate::sys::{self, Result};
@@ -120,7 +120,7 @@ impl Tree {
                 MountAttrFlags::MOUNT_ATTR_RDONLY,
                 false,
             )?,
-            Op::SealInput(source) => seal_input(self.make(source)?)?,
+            Op::SealInput(source) => reopen_input(self.make(source)?)?,
             Op::Pivot => {
                 rustix::process::fchdir(self.base(Base::Root)?)?;
                 rustix::process::pivot_root(c".", c".")?;
@@ -181,7 +181,7 @@ impl Tree {
     }
 }
 
-fn seal_input(mount: OwnedFd) -> Result {
+fn reopen_input(mount: OwnedFd) -> Result {
     let [input, ..] = sys::stdio();
     let position = rustix::fs::tell(input)?;
     rustix::stdio::dup2_stdin(&mount)?;

@@ -57,7 +57,7 @@ pub(crate) fn landlock_abi() -> u32 {
 }
 
 /// A Landlock ruleset that is not yet in force.
-pub(crate) struct Ruleset(OwnedFd);
+pub(crate) struct Ruleset(pub OwnedFd);
 
 impl Ruleset {
     /// A ruleset that denies the rights in `files`, and applies the scopes in `scoped`.
@@ -97,7 +97,7 @@ impl Ruleset {
     }
 
     /// Binds this thread, and everything that it starts.
-    pub(crate) fn enforce(self) -> Result {
+    pub(crate) fn enforce(&self) -> Result {
         // SAFETY: takes integers.
         check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, self.0.as_raw_fd(), 0) })
             .map(drop)
