@@ -45,10 +45,14 @@ pub struct Flags {
 pub(crate) struct Layer {
     version: Option<Version>,
     pub preset: Option<Preset>,
+    #[serde(deserialize_with = "or_empty")]
     pub filesystem: Filesystem,
+    #[serde(deserialize_with = "or_empty")]
     pub network: NetworkKeys,
+    #[serde(deserialize_with = "or_empty")]
     pub env: Env,
     pub syscalls: Option<Syscalls>,
+    #[serde(deserialize_with = "or_empty")]
     pub limits: LimitKeys,
     pub projects: Option<Spanned<BTreeMap<Place, Layer>>>,
     #[serde(deserialize_with = "present")]
@@ -58,10 +62,15 @@ pub(crate) struct Layer {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Filesystem {
+    #[serde(deserialize_with = "or_empty")]
     pub read: Vec<Place>,
+    #[serde(deserialize_with = "or_empty")]
     pub write: Vec<Place>,
+    #[serde(deserialize_with = "or_empty")]
     pub protect: Vec<Pattern>,
+    #[serde(deserialize_with = "or_empty")]
     pub hide: Vec<Pattern>,
+    #[serde(deserialize_with = "or_empty")]
     pub sockets: Vec<Place>,
 }
 
@@ -74,7 +83,9 @@ pub(crate) struct NetworkKeys {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Env {
+    #[serde(deserialize_with = "or_empty")]
     pub pass: Vec<Variable>,
+    #[serde(deserialize_with = "or_empty")]
     pub set: BTreeMap<Variable, Value>,
 }
 
@@ -91,7 +102,7 @@ pub(crate) struct LimitKeys {
 struct AgentLock {
     #[serde(default)]
     version: Option<Version>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     protect: Vec<Pattern>,
 }
 
@@ -139,6 +150,13 @@ scalar! {
         _ => Err(Error::new(format!("unknown version `{}`", shown(text)))
             .with_hint("this stell reads version 1; a later one needs a later stell")),
     };
+}
+
+/// Reads `key:` with no value, as when its entries are commented out, as empty.
+fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    from: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 /// Tells `key:` with no value from no key at all.

@@ -291,7 +291,7 @@ impl Plan {
         }
         for (path, content) in generated.iter().filter(|(path, _)| !path.exists()) {
             state::make_private(path.parent().unwrap_or(folder))?;
-            state::replace(path, content)?;
+            state::create_once(path, content)?;
         }
         baseline.as_ref().map_or(Ok(()), |baseline| baseline.store(folder))
     }

@@ -40,10 +40,30 @@ pub fn make_private(folder: &Path) -> Result<()> {
 
 /// Replaces `path` in one step, so that a reader sees the old content or the new.
 pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
+    publish(path, content, |draft| fs::rename(draft, path))
+}
+
+/// Creates `path` in one step. If another run got there first its file stays, as it may be mounted.
+pub(crate) fn create_once(path: &Path, content: &[u8]) -> Result<()> {
+    publish(path, content, |draft| {
+        let linked = fs::hard_link(draft, path);
+        if linked.is_ok() || path.exists() {
+            fs::remove_file(draft)
+        } else {
+            fs::rename(draft, path)
+        }
+    })
+}
+
+fn publish(
+    path: &Path,
+    content: &[u8],
+    place: impl Fn(&Path) -> std::io::Result<()>,
+) -> Result<()> {
     static SERIAL: AtomicU64 = AtomicU64::new(0);
     let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
     let draft = path.with_extension(format!("{}-{serial}.new", std::process::id()));
-    let written = fs::write(&draft, content).and_then(|()| fs::rename(&draft, path));
+    let written = fs::write(&draft, content).and_then(|()| place(&draft));
     written.inspect_err(|_| drop(fs::remove_file(&draft))).on("write", path)
 }
 

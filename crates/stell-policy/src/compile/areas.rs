@@ -200,10 +200,9 @@ impl Compiler<'_> {
             .filter_map(|path| host.find(path))
             .for_each(|place| grants.add(place, Area::Read));
         grants.links.extend(host.home.links.clone());
-        grants
-            .areas
-            .0
-            .insert(self.home_inside(), Area::Home(self.plan.records.folder.join("home")));
+        // One holds mount points where the other holds links, and both may be in use at once.
+        let kept = self.plan.records.folder.join(if mounts { "home" } else { "home-landlock" });
+        grants.areas.0.insert(self.home_inside(), Area::Home(kept));
         let identity = self.user_git.without_secrets(host);
         if !identity.is_empty() {
             let file = Area::Generated(self.generate(identity));

@@ -1,0 +1,100 @@
+//! The library, called from a program with busy threads.
+
+use std::io::{Read, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use stell::{Backend, Command, ErrorKind, Guarantee, Level, Stdio};
+
+use crate::world::{World, users};
+
+/// The library reads this process's HOME, so the test runs again in a process with a scratch one.
+fn in_scratch_world(test: &str, body: impl FnOnce()) {
+    if std::env::var_os("OUTSIDE").is_some() {
+        return body();
+    }
+    let world = World::new(users()[0]);
+    let mut again = world.command(std::env::current_exe().unwrap());
+    let output = again.args(["--exact", &format!("library::{test}")]).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stdout);
+    assert!(said.contains(" 1 passed"), "{said}{}", String::from_utf8_lossy(&output.stderr));
+}
+
+#[test]
+fn many_threads_confine_at_once_and_stay_unconfined_themselves() {
+    in_scratch_world("many_threads_confine_at_once_and_stay_unconfined_themselves", || {
+        std::fs::create_dir("lib").and_then(|()| std::fs::write("key", "original")).unwrap();
+        let done = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            // This keeps the allocator's and the environment's locks busy while others clone.
+            scope.spawn(|| {
+                while !done.load(Ordering::Relaxed) {
+                    std::hint::black_box((vec![0u8; 5000], std::env::vars_os().count()));
+                }
+            });
+            let worker = |n: usize| {
+                let backend = [Backend::Mount, Backend::Landlock, Backend::Both][n % 3];
+                for round in 0..8 {
+                    let mut command = Command::new("sh");
+                    command
+                        .args(["-c", "echo x > key; printf $N | tee lib/$N"])
+                        .env("N", format!("{n}-{round}"));
+                    let output = command.protect("key").backend(backend).output().unwrap();
+                    assert_eq!(output.stdout, format!("{n}-{round}").as_bytes());
+                    let level = |guarantee| output.report.guarantees.level(guarantee);
+                    assert_eq!(
+                        (output.report.backend, level(Guarantee::ProtectedPaths)),
+                        (backend, Level::Kernel)
+                    );
+                    assert_eq!(
+                        level(Guarantee::ProjectSecrets) == Level::Kernel,
+                        backend != Backend::Landlock
+                    );
+                }
+            };
+            let workers: Vec<_> = (0..9).map(|n| scope.spawn(move || worker(n))).collect();
+            let results: Vec<_> = workers.into_iter().map(|worker| worker.join()).collect();
+            done.store(true, Ordering::Relaxed);
+            assert!(results.iter().all(Result::is_ok));
+        });
+        assert_eq!(std::fs::read_to_string("key").unwrap(), "original");
+        assert_eq!(std::fs::read_dir("lib").unwrap().count(), 72);
+        std::fs::write("key", "the caller is free").unwrap();
+    });
+}
+
+#[test]
+fn a_child_outlives_its_thread_and_can_be_piped_killed_and_dropped() {
+    in_scratch_world("a_child_outlives_its_thread_and_can_be_piped_killed_and_dropped", || {
+        let cat =
+            || Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut child = std::thread::spawn(cat).join().unwrap();
+        child.stdin.as_mut().unwrap().write_all(b"hello").unwrap();
+        assert!(child.try_wait().unwrap().is_none());
+        assert_eq!(child.wait_with_output().unwrap().stdout, b"hello");
+
+        let mut child = cat();
+        let _input = child.stdin.take();
+        child.kill().unwrap();
+        assert_eq!(child.wait().unwrap().status.code(), None);
+
+        let mut child = cat();
+        let (_input, mut output) = (child.stdin.take(), child.stdout.take().unwrap());
+        drop(child);
+        assert_eq!(output.read(&mut [0]).unwrap(), 0);
+
+        assert!(
+            Command::new("sleep")
+                .arg("600")
+                .timeout(Duration::from_millis(20))
+                .status()
+                .unwrap()
+                .timed_out
+        );
+        let kind = |command: &mut Command| command.status().unwrap_err().kind();
+        assert_eq!(kind(&mut Command::new("no-such-program")), ErrorKind::NotFound);
+        assert_eq!(kind(Command::new("true").write("/")), ErrorKind::Refused);
+        assert_eq!(kind(Command::new("true").protect("../x")), ErrorKind::Policy);
+        assert_eq!(kind(Command::new("true").arg("a\0b")), ErrorKind::Failed);
+    });
+}
