@@ -85,6 +85,12 @@ fn explain(error: &Yaml, text: &str, name: &str) -> Error {
     let location = error.location().unwrap_or(Location::UNKNOWN);
     let line = text.lines().nth((location.line() as usize).saturating_sub(1)).unwrap_or_default();
     let (message, hint): (String, String) = match error.original_error() {
+        _ if line.trim_start().starts_with("```") => {
+            ("this is a Markdown code fence".into(), "remove the ``` lines".into())
+        }
+        _ if line.contains('\u{a0}') => {
+            ("this line holds a no-break space".into(), "type an ordinary space instead".into())
+        }
         Yaml::SerdeUnknownField { field, expected, .. } => {
             (format!("unknown key `{}`", shown(field)), suggest(field, expected))
         }

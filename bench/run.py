@@ -1,0 +1,139 @@
+#!/usr/bin/env python3
+"""Measures stell against baselines in the same run, and prints the ratios.
+
+Usage: bench/run.py [NAME...]. Needs hyperfine, bwrap and rg. Everything happens in a scratch
+home under target/, which is removed afterwards.
+"""
+
+import json
+import os
+import shlex
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+STELL = shlex.quote(str(ROOT / "target/release/stell"))
+
+
+@dataclass
+class Row:
+    """One figure, and the most that it may be."""
+
+    name: str
+    detail: str
+    value: float
+    most: float | None
+
+
+class Scratch:
+    """A home, and projects beside it."""
+
+    def __init__(self, base: Path) -> None:
+        self.base = base
+        (base / "home").mkdir()
+        self.env = {"HOME": str(base / "home"), "PATH": "/usr/local/bin:/usr/bin:/bin"}
+        self.sh(base, "git config --global user.name Bench")
+        self.sh(base, "git config --global user.email bench@example.com")
+
+    def sh(self, folder: Path, script: str) -> str:
+        return subprocess.check_output(["sh", "-ec", script], cwd=folder, env=self.env, text=True)
+
+    def project(self, files: int) -> Path:
+        """A repository with this many small files, 50 to a folder. One in 50 is a .sql file."""
+        folder = self.base / f"project-{files}"
+        if not folder.exists():
+            for n in range(files):
+                suffix = "sql" if n % 50 == 0 else "rs"
+                path = folder / f"src/{n // 2500}/{n // 50}/file{n}.{suffix}"
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(f"line {n}\n" * 20)
+            # A policy file marks the root, which would otherwise be this repository's.
+            self.sh(folder, "touch stell.yaml; git init -q; git add -A; git commit -qm all; sync")
+        return folder
+
+    def time(
+        self, folder: Path, commands: list[str], runs: int, prepare: str = "", rounds: int = 7
+    ) -> list[float]:
+        """The median seconds of each command. They take turns, so that drift hits all alike."""
+        report = self.base / "times.json"
+        hyperfine = [shutil.which("hyperfine") or "hyperfine", "-N", "--style=none"]
+        hyperfine += [f"--runs={runs}", f"--warmup={runs // 5}", f"--export-json={report}"]
+        hyperfine += [f"--prepare=sh -c {shlex.quote(prepare)}"] if prepare else []
+        times: list[list[float]] = [[] for _ in commands]
+        for _ in range(rounds):
+            done = subprocess.run(
+                hyperfine + commands, cwd=folder, env=self.env, capture_output=True, check=False
+            )
+            if done.returncode:
+                sys.exit(done.stderr.decode())
+            for own, result in zip(times, json.loads(report.read_text())["results"], strict=True):
+                own.extend(result["times"])
+        return [statistics.median(own) for own in times]
+
+
+def ratio(name: str, ours: float, theirs: float, most: float | None) -> Row:
+    return Row(name, f"{ours * 1e3:.1f} ms / {theirs * 1e3:.1f} ms", ours / theirs, most)
+
+
+def start(scratch: Scratch) -> Iterator[Row]:
+    folder = scratch.project(20)
+    here = shlex.quote(str(folder))
+    bwrap = (
+        f"bwrap --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp --bind {here} {here} "
+        "--unshare-all --new-session --die-with-parent /bin/true"
+    )
+    theirs, ours = scratch.time(folder, [bwrap, f"{STELL} run -- /bin/true"], runs=100)
+    yield ratio("start-up, over bwrap", ours, theirs, 1.0)
+
+
+def scan(scratch: Scratch) -> Iterator[Row]:
+    few = f"{STELL} run --protect '**/file7.rs' --hide '**/file777*' -- /bin/true"
+    many = f"{STELL} run --protect '**/*.sql' -- /bin/true"
+    times = scratch.time(scratch.project(100_000), ["rg --files", few, many], runs=5)
+    yield ratio("100,000 files and two globs, over rg --files", times[1], times[0], 1.0)
+    yield ratio("the same with 2,000 matches in 2,000 folders", times[2], times[0], None)
+
+
+def memory(scratch: Scratch) -> Iterator[Row]:
+    command = [*shlex.split(STELL), "run", "--", "sh", "-c", "echo up; cat"]
+    pipe = subprocess.PIPE
+    folder = scratch.project(20)
+    with subprocess.Popen(command, cwd=folder, env=scratch.env, stdin=pipe, stdout=pipe) as run:
+        assert run.stdout is not None
+        run.stdout.readline()
+        status = Path(f"/proc/{run.pid}/status").read_text()
+    peak = int(status.split("VmHWM:")[1].split()[0]) / 1000
+    yield Row("supervisor, peak resident MB", "", peak, 8)
+
+
+BENCHMARKS: list[Callable[[Scratch], Iterator[Row]]] = [start, scan, memory]
+
+
+def main() -> int:
+    names = [benchmark.__name__ for benchmark in BENCHMARKS]
+    if unknown := set(sys.argv[1:]) - set(names):
+        sys.exit(f"unknown benchmark {min(unknown)}; choose from: {' '.join(names)}")
+    if missing := [tool for tool in ("hyperfine", "bwrap", "rg") if not shutil.which(tool)]:
+        sys.exit(f"install these first: {' '.join(missing)}")
+    subprocess.run(["cargo", "build", "--release", "--quiet"], cwd=ROOT, check=True)
+    print(f"Linux {os.uname().release}, {os.cpu_count()} cores, uid {os.geteuid()}")
+    missed = False
+    with tempfile.TemporaryDirectory(dir=ROOT / "target") as base:
+        scratch = Scratch(Path(base))
+        for benchmark in BENCHMARKS:
+            for row in benchmark(scratch) if benchmark.__name__ in (sys.argv[1:] or names) else ():
+                over = row.most is not None and row.value > row.most
+                bar = "" if row.most is None else f"{'MISSED' if over else 'within'} {row.most}"
+                print(f"{row.name:<52} {row.value:>6.2f}  {bar:<12} {row.detail}", flush=True)
+                missed |= over
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
