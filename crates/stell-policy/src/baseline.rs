@@ -28,6 +28,9 @@ pub(crate) struct Baseline {
     searched: BTreeSet<String>,
     /// The digest of each other tracked file when a run that could read it ended.
     seen: BTreeMap<String, String>,
+    /// The accepted paths that have been asked about, and so are still what they were.
+    #[serde(skip)]
+    confirmed: BTreeSet<String>,
     /// No command has run here yet, so everything is the user's.
     #[serde(skip)]
     fresh: bool,
@@ -74,10 +77,16 @@ impl Baseline {
 
     /// Whether `path` is the user's. Before the first run, asking makes it so.
     pub(crate) fn vouches(&mut self, root: &Path, path: &Path) -> bool {
-        if self.fresh {
-            self.accept(root, path);
-        }
-        self.accepted.contains(&key(root, path))
+        let key = key(root, path);
+        let accepted = self.fresh || self.accepted.contains(&key);
+        self.confirmed.extend(accepted.then_some(key));
+        accepted
+    }
+
+    /// Forgets what was not asked about. Otherwise a command could bring back a policy file that
+    /// the user has removed, or track again what the user has untracked.
+    pub(crate) fn settle(&mut self) {
+        self.accepted = std::mem::take(&mut self.confirmed);
     }
 
     pub(crate) fn is_fresh(&self) -> bool {

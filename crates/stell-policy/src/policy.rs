@@ -73,6 +73,7 @@ impl Policy {
             layers.push((Origin::Project(AGENT_LOCK), Layer::from_agent_lock(&text, AGENT_LOCK)?));
         }
         layers.push(flags);
+        grants.extend(trust::escape(&host, &root, &files));
 
         let mut warnings = Vec::new();
         let manifest = Manifest::merge(&layers, &host, &root, &mut warnings);
@@ -99,7 +100,7 @@ impl Policy {
             return Ok(());
         }
         let grants = self.grants.join("\n  ");
-        Err(Error::new(format!("{STELL_YAML} grants more than your own policy:\n  {grants}"))
+        Err(Error::new(format!("this project's policy grants more than your own:\n  {grants}"))
             .with_hint("if you agree with these, run `stell trust`"))
     }
 

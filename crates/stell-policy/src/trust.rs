@@ -1,7 +1,9 @@
 //! A project file may always narrow its sandbox. What widens it waits for the user's trust.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +11,7 @@ use crate::layer::{Layer, Place};
 use crate::paths::resolve;
 use crate::preset::CATALOG;
 use crate::text::shown;
-use crate::{Host, Manifest, Origin, Result, state};
+use crate::{AGENT_LOCK, Host, Manifest, Origin, Result, STELL_YAML, state};
 
 #[derive(Serialize, Deserialize)]
 struct Record {
@@ -74,4 +76,22 @@ pub(crate) fn grants(project: &Layer, own: &Manifest, host: &Host, root: &Path) 
     grants.extend(raised("processes", asked.processes.map(|count| count.0), own.processes));
     grants.extend(raised("memory", asked.memory.map(|size| size.0), own.memory));
     grants
+}
+
+/// A policy file makes its folder a project, free of the denies of the project around it. That is
+/// a grant if a command in the outer project could have written the file.
+pub(crate) fn escape(host: &Host, root: &Path, files: &[&str]) -> Option<String> {
+    let changed = files.iter().filter_map(|name| root.join(name).symlink_metadata().ok());
+    let changed = changed
+        .map(|file| UNIX_EPOCH + Duration::new(file.ctime() as u64, file.ctime_nsec() as u32))
+        .min()?;
+    let has_policy =
+        |folder: &&Path| [STELL_YAML, AGENT_LOCK].iter().any(|name| folder.join(name).exists());
+    let has_run_since = |folder: &&Path| {
+        let state = state::project_folder(host, folder).metadata();
+        state.is_ok_and(|state| !state.created().is_ok_and(|first_run| first_run > changed))
+    };
+    let outer = root.ancestors().skip(1).filter(has_policy).find(has_run_since)?;
+    let known = state::project_folder(host, root).exists();
+    (!known).then(|| format!("a project of its own, free of the policy in {}", shown(outer)))
 }

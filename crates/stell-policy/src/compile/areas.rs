@@ -4,7 +4,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::Compiler;
-use crate::paths::{Resolved, lexical};
+use crate::paths::{Resolved, lexical, read_bounded};
 use crate::preset::CATALOG;
 use crate::text::{shell_word, shown};
 use crate::{Area, Areas, Error, Result, Sockets};
@@ -150,6 +150,7 @@ impl Compiler<'_> {
                 && self.is_harmless(&place.real, &temp)
                 && grants.planted(&writable, &place).is_none()
             {
+                let area = self.without_tokens(&place).unwrap_or(area);
                 grants.add(place, area);
             }
         }
@@ -268,6 +269,10 @@ impl Compiler<'_> {
             readable.extend(bare.filter_map(|name| {
                 path.iter().map(|dir| dir.join(name)).find(|file| file.is_file())
             }));
+            // The links in an npm prefix's `bin` lead here.
+            let prefixes =
+                path.iter().filter(|dir| dir.starts_with(&host.home.real) && dir.ends_with("bin"));
+            readable.extend(prefixes.map(|dir| dir.with_file_name("lib/node_modules")));
             readable.extend(path);
             readable.extend(self.user_git.referenced(host));
         }
@@ -275,6 +280,20 @@ impl Compiler<'_> {
             readable.into_iter().filter(|path| path.is_absolute()).map(|path| (path, Area::Read)),
         );
         implied
+    }
+
+    /// Cargo's config may hold registry tokens, in which case the command gets a copy without them.
+    fn without_tokens(&mut self, place: &Resolved) -> Option<Area> {
+        let named = place.links.last().map_or(&place.real, |(link, _)| link);
+        let is_config = named.ends_with("config.toml") || named.ends_with("config");
+        let text = read_bounded(is_config.then_some(&place.real)?, 1 << 20).ok()?;
+        let text = String::from_utf8_lossy(&text);
+        let has_token = |line: &&str| {
+            line.match_indices("token").any(|(at, _)| line[at + 5..].trim_start().starts_with('='))
+        };
+        text.lines().find(has_token)?;
+        let kept: String = text.split_inclusive('\n').filter(|line| !has_token(line)).collect();
+        Some(Area::Generated(self.generate(kept.into())))
     }
 
     /// Whether `real` may be shown without the user having named it.

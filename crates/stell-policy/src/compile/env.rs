@@ -49,6 +49,7 @@ impl Compiler<'_> {
     pub(super) fn ignore_hidden_files(&mut self, repos: &[Repo]) {
         let host = &self.policy.host;
         let (mut list, mut warnings) = (Vec::new(), Vec::new());
+        let mut replaced = self.user_git.excludes(host);
         for repo in repos {
             let hidden = self.plan.holds.iter().filter(|(_, hold)| hold.rule.hides);
             let hidden = hidden.filter(|(_, hold)| hold.rule.cause != Cause::Socket);
@@ -62,13 +63,12 @@ impl Compiler<'_> {
             }
             hidden.iter().for_each(|(relative, _)| exclude(relative, &mut list));
             let local = Config::load(&[repo.common_dir.join("config")], host, &|_, _| false);
-            if local.paths("core", "excludesfile").next().is_some() {
-                // Its list cannot be merged with ours: a command may have pointed it at a secret.
-                self.plan.notes.push(format!(
-                    "{} sets core.excludesFile, so list the hidden files there, or `git add -A` fails",
-                    shown(&repo.top)
-                ));
-                return;
+            if let Some(file) = local
+                .paths("core", "excludesfile")
+                .last()
+                .filter(|_| self.plan.root.starts_with(&repo.top))
+            {
+                replaced = repo.top.join(host.expand(file));
             }
             let named: Vec<_> =
                 hidden.iter().filter(|(_, hold)| hold.rule.cause == Cause::Pattern).collect();
@@ -88,7 +88,8 @@ impl Compiler<'_> {
         if list.is_empty() {
             return;
         }
-        let own = host.resolve(self.user_git.excludes(host));
+        // A command may have pointed the setting at a secret.
+        let own = host.resolve(replaced);
         let readable = self.plan.may_read(&own.real).allowed();
         let own = read_bounded(&own.real, 1 << 20).ok().filter(|_| readable).unwrap_or_default();
         let kept = self.generate([own, b"\n".into(), list].concat());

@@ -68,17 +68,43 @@ impl Compiler<'_> {
             Target { backend: Backend::Mount, landlock_abi: ABI_SCOPES, ..self.target.clone() };
         self.plan.guarantees = self.levels(self.target);
         if let Some(gaps) = self.plan.guarantees.shortfall(&self.levels(&best)) {
-            self.warn(format!("{} backend, {gaps}", self.plan.backend));
+            let losses = self.losses();
+            self.warn(format!("{} backend, {gaps}{losses}", self.plan.backend));
         }
         let manifest = &self.policy.manifest;
         if self.plan.syscalls == Syscalls::Nested {
-            self.warn("syscalls: nested allows namespaces and mounts, and goes without the Landlock layer".into());
+            let root = if self.policy.host.uid == 0 {
+                "; as root, a new /proc cannot be mounted"
+            } else {
+                ""
+            };
+            self.warn(format!("syscalls: nested allows namespaces and mounts, and goes without the Landlock layer{root}"));
         } else if self.target.landlock_abi < 2 && manifest.contains_writes() {
             self.warn("this kernel lacks Landlock 2, so the mounts have no second layer".into());
         }
         if !manifest.contains_writes() && manifest.preset != crate::Preset::Lock {
-            self.warn("config.yaml turns write containment off for this project".into());
+            self.warn("config.yaml turns containment off: files and sockets outside this project are as on the host".into());
         }
+    }
+
+    /// The ordinary things that do not work without namespaces.
+    fn losses(&self) -> String {
+        let plan = &self.plan;
+        let lost = [
+            (plan.network == Network::None, "loopback"),
+            (plan.sockets == Sockets::Listed(Vec::new()), "Unix sockets"),
+            (self.policy.manifest.contains_writes(), "/tmp, /dev/shm, new terminals"),
+            (
+                plan.fence.sealed.contains(&plan.root),
+                "new entries in the folders above a protected path",
+            ),
+        ];
+        let lost: Vec<_> = lost
+            .iter()
+            .filter(|(lost, _)| *lost && !plan.mounts())
+            .map(|(_, what)| *what)
+            .collect();
+        if lost.is_empty() { String::new() } else { format!(". Unavailable: {}", lost.join(", ")) }
     }
 
     fn levels(&self, target: &Target) -> Guarantees {

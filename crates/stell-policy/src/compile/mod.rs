@@ -101,6 +101,7 @@ impl<'a> Compiler<'a> {
         self.place_holds()?;
         self.build_fence()?;
         self.assign_levels();
+        self.baseline.settle();
         let hides_secrets = self.policy.manifest.switches.hide_secrets && self.plan.mounts();
         if hides_secrets && (stored.is_fresh() || self.baseline != stored) {
             self.plan.records.baseline = Some(self.baseline);

@@ -16,7 +16,7 @@ use crate::baseline::Baseline;
 use crate::paths::{bytes, resolve};
 use crate::pattern::Alive;
 use crate::preset::CATALOG;
-use crate::{Patterns, Policy};
+use crate::{Cause, Patterns, Policy};
 
 /// Leaves room for one more name within `PATH_MAX`.
 const LONGEST_FOLDER: usize = 3500;
@@ -59,6 +59,10 @@ pub(crate) fn scan(policy: &Policy, patterns: &Patterns, baseline: &Baseline) ->
                         let mut inner = matcher.enter(&alive, entry.name, is_link);
                         if CATALOG.dependency_folders.contains(entry.name) {
                             matcher.retain(&mut inner, own);
+                        } else if CATALOG.vendored_folders.contains(entry.name) {
+                            matcher.retain(&mut inner, |at| {
+                                patterns.rules[at].cause != Cause::SecretName
+                            });
                         }
                         if inner.is_empty() {
                         } else if !is_link {

@@ -20,7 +20,7 @@ fn reading_a_hidden_file_fails_instead_of_looking_empty() {
 #[test]
 fn tracked_protected_and_dependency_files_are_spared() {
     for_each_user(|world| {
-        let spared = ".env.example sub/tracked.pem .env.shared node_modules/a/test.key py/lib/site-packages/ca.pem target/x.pem cache/x.pem";
+        let spared = ".env.example sub/tracked.pem .env.shared vendor/a/ca.pem node_modules/a/test.key py/lib/site-packages/ca.pem target/x.pem cache/x.pem";
         let make = "mkdir -p $(dirname $f); echo ok > $f";
         world.sh(&format!(
             "for f in {spared}; do {make}; done; touch target/CACHEDIR.TAG cache/CACHEDIR.TAG; git add .env.example
@@ -80,6 +80,33 @@ fn a_placeholder_that_a_command_committed_is_hidden_once_the_user_fills_it_in() 
         world.inside("", "cat .env").prints("").says("still hiding .env").says("stell trust");
         world.sh("stell trust --yes").ok().says(".env");
         world.inside("", "cat .env").prints("KEY=SECRET\n");
+    });
+}
+
+#[test]
+fn what_the_user_took_back_cannot_be_brought_back_by_a_command() {
+    for_each_user(|world| {
+        world.sh("echo A= > .env; git add -A; git commit -qm add; stell init").ok();
+        world.inside("", "cat .env").prints("A=\n");
+        world.sh("git rm -q --cached .env; git commit -qm untrack; echo SECRET > .env; rm stell.yaml").ok();
+        world
+            .inside(
+                "",
+                "git reset -q HEAD~; echo 'filesystem: {protect: [.env]}' > stell.yaml; echo ran",
+            )
+            .prints("ran\n");
+        world.inside("", "echo ran; cat .env").prints("ran\n");
+    });
+}
+
+#[test]
+fn a_policy_file_that_a_command_made_does_not_escape_the_outer_policy() {
+    for_each_user(|world| {
+        world.sh("mkdir sub old; echo SECRET > sub/a; touch old/stell.yaml; echo 'filesystem: {hide: [sub/a]}' > stell.yaml; sleep 0.02").ok();
+        world.inside("", "touch sub/stell.yaml").ok();
+        world.sh("cd sub; stell run -- cat a").exits(125).prints("").says("free of the policy in");
+        world.sh("cd old; stell run -- true").ok();
+        world.sh("cd sub; stell trust --yes >&2; stell run -- cat a").prints("SECRET\n");
     });
 }
 

@@ -103,12 +103,12 @@ fn toolchains_in_home_run_and_their_caches_stay_unchanged() {
     for_each_backend(|world, backend| {
         world.sh(
             r#"set -e; cd; mkdir -p .cargo/bin .cargo/registry/cache $OUTSIDE/rustup .pyenv/shims .nvm/versions/bin; ln -s $OUTSIDE/rustup .rustup
-            echo SECRET > .cargo/credentials.toml; echo crate > .cargo/registry/cache/a; echo toolchain > .rustup/settings
+            printf '[registry]\ntoken = "SECRET"\n' | tee .cargo/config.toml > .cargo/credentials.toml; echo crate > .cargo/registry/cache/a; echo toolchain > .rustup/settings
             echo 'cat ~/.rustup/settings ~/.cargo/registry/cache/a' > .cargo/bin/tool1
             echo 'echo pyenv' > .pyenv/shims/tool2; echo 'echo nvm' > .nvm/versions/bin/tool3; chmod +x .*/*/tool? .nvm/*/*/tool3"#,
         ).ok();
         let before = fingerprint(&world.home.join(".cargo"));
-        let script = "tool1; tool2; tool3; cat ~/.cargo/credentials.toml; touch ~/.cargo/bin/x ~/.rustup/x
+        let script = "tool1; tool2; tool3; cat ~/.cargo/credentials.toml ~/.cargo/config.toml; touch ~/.cargo/bin/x ~/.rustup/x
             cd ~/.cargo; touch .package-cache; mkdir registry/src && echo more >> registry/cache/a && echo unpacked";
         let unpacked = if backend == "landlock" { "" } else { "unpacked\n" };
         for _ in 0..2 {
@@ -116,7 +116,7 @@ fn toolchains_in_home_run_and_their_caches_stay_unchanged() {
                 "PATH=~/.cargo/bin:~/.pyenv/shims:~/.nvm/versions/bin:$PATH $RUN -- sh -c \"$1\"";
             world
                 .sh_with(run, &[script])
-                .prints(&format!("toolchain\ncrate\npyenv\nnvm\n{unpacked}"));
+                .prints(&format!("toolchain\ncrate\npyenv\nnvm\n[registry]\n{unpacked}"));
         }
         assert_eq!(fingerprint(&world.home.join(".cargo")), before);
         world.sh("ls ~/.rustup").prints("settings\n");
