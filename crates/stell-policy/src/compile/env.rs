@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::Compiler;
 use crate::git::{Config, Index, Repo};
 use crate::paths::{bytes, read_bounded};
-use crate::text::{shell_word, shown};
+use crate::text::shell_word;
 use crate::{Area, Cause, RUN_ID_VARIABLE};
 
 /// Where git inside finds the list of hidden files. stell builds `/dev` under every preset.
