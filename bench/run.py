@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,7 +39,7 @@ class Scratch:
         self.base = base
         (base / "home").mkdir()
         self.env = {"HOME": str(base / "home"), "PATH": "/usr/local/bin:/usr/bin:/bin"}
-        self.sh(base, "git config --global user.name Bench")
+        self.sh(base, "git config --global user.name Bench; git config --global gc.auto 0")
         self.sh(base, "git config --global user.email bench@example.com")
 
     def sh(self, folder: Path, script: str) -> str:
@@ -100,19 +101,84 @@ def scan(scratch: Scratch) -> Iterator[Row]:
     yield ratio("the same with 2,000 matches in 2,000 folders", times[2], times[0], None)
 
 
+def beyond_start(scratch: Scratch, folder: Path, work: str, runs: int, prepare: str = "") -> list[float]:
+    """The time of `work` confined, less stell's start-up in that project, and unconfined."""
+    commands = [work, f"{STELL} run -q -- {work}"]
+    theirs, ours = scratch.time(folder, commands, runs, prepare)
+    bare, empty = scratch.time(folder, ["/bin/true", f"{STELL} run -q -- /bin/true"], runs=10)
+    return [ours - (empty - bare), theirs]
+
+
+def size(scratch: Scratch) -> Iterator[Row]:
+    small, large = scratch.project(20), scratch.project(21)
+    scratch.sh(large, "head -c 1G /dev/zero > data; sync")
+    commands = [f"env -C {shlex.quote(str(it))} {STELL} run -- /bin/true" for it in (small, large)]
+    theirs, ours = scratch.time(small, commands, runs=50)
+    yield ratio("start-up with 1 GiB in the project, over without", ours, theirs, 1.1)
+
+
+def reads(scratch: Scratch) -> Iterator[Row]:
+    folder = scratch.project(100_000)
+    for work in ("git status", "grep -rq no-such-text src"):
+        command = work if work == "git status" else f"sh -c '! {work}'"
+        ours, theirs = beyond_start(scratch, folder, command, runs=5)
+        yield ratio(f"{' '.join(work.split()[:2])}, 100,000 files", ours, theirs, 1.05)
+
+
+def build(scratch: Scratch) -> Iterator[Row]:
+    folder = scratch.base / "build"
+    scratch.sh(scratch.base, f"git clone -q {shlex.quote(str(ROOT))} build")
+    for name, default in (("CARGO_HOME", ".cargo"), ("RUSTUP_HOME", ".rustup")):
+        scratch.env[name] = os.environ.get(name, str(Path.home() / default))
+    cargo = shlex.quote(shutil.which("cargo") or "cargo")
+    scratch.env["PATH"] += f":{Path(cargo).parent}"
+    commands = [f"{prefix}{cargo} build -q --offline" for prefix in ("", f"{STELL} run -q -- ")]
+    theirs, ours = scratch.time(folder, commands, runs=1, prepare="rm -rf target", rounds=3)
+    yield ratio("cargo build of stell, from clean", ours, theirs, 1.05)
+
+
+def writes(scratch: Scratch) -> Iterator[Row]:
+    source, folder = scratch.project(20_000), scratch.project(22)
+    scratch.sh(source, f"tar cf {shlex.quote(str(folder))}/files.tar --transform s/src/new/ src")
+    commands = ["tar xf files.tar", f"{STELL} run -q -- tar xf files.tar"]
+    # Moving the last copy away, not removing it, keeps freed inodes from slowing the next one.
+    aside = "test ! -e new || mv new $(mktemp -d ../old-XXXXXX); sync"
+    theirs, ours = scratch.time(folder, commands, runs=1, prepare=aside)
+    yield ratio("tar x of 20,000 files", ours, theirs, 2.0)
+
+
+def undo(scratch: Scratch) -> Iterator[Row]:
+    folder = scratch.project(10_000)
+    scratch.sh(folder, "cp -a src ../original")
+    remove = f"{STELL} run -q -- rm -rf src; sync"
+    commands = ["cp -a ../original src", f"{STELL} undo"]
+    theirs, ours = scratch.time(folder, commands, runs=1, prepare=remove)
+    yield ratio("undo of 10,000 deleted files, over cp -a", ours, theirs, 2.0)
+
+
+def peak_megabytes(scratch: Scratch, folder: Path, work: str) -> float:
+    """The supervisor's peak resident size. It is polled, since `wait4` would add the command's."""
+    command = [*shlex.split(STELL), "run", "-q", "--", "sh", "-c", f"{work}; sleep 0.1"]
+    peak = 0.0
+    with subprocess.Popen(command, cwd=folder, env=scratch.env) as run:
+        while run.poll() is None:
+            for line in Path(f"/proc/{run.pid}/status").read_text().splitlines():
+                if line.startswith("VmHWM:"):
+                    peak = int(line.split()[1]) / 1000
+            time.sleep(0.002)
+    return peak
+
+
 def memory(scratch: Scratch) -> Iterator[Row]:
-    command = [*shlex.split(STELL), "run", "--", "sh", "-c", "echo up; cat"]
-    pipe = subprocess.PIPE
-    folder = scratch.project(20)
-    with subprocess.Popen(command, cwd=folder, env=scratch.env, stdin=pipe, stdout=pipe) as run:
-        assert run.stdout is not None
-        run.stdout.readline()
-        status = Path(f"/proc/{run.pid}/status").read_text()
-    peak = int(status.split("VmHWM:")[1].split()[0]) / 1000
-    yield Row("supervisor, peak resident MB", "", peak, 8)
+    yield Row("supervisor, peak MB", "", peak_megabytes(scratch, scratch.project(20), "true"), 8)
+    folder = scratch.project(23)
+    shutil.copytree(scratch.project(100_000) / "src", folder / "old")
+    work = "rm -r old; mkdir new; cd new; seq 100000 | xargs touch"
+    yield Row("the same after 200,000 changes", "", peak_megabytes(scratch, folder, work), 50)
 
 
-BENCHMARKS: list[Callable[[Scratch], Iterator[Row]]] = [start, scan, memory]
+BENCHMARKS: list[Callable[[Scratch], Iterator[Row]]]
+BENCHMARKS = [start, size, scan, reads, writes, undo, memory, build]
 
 
 def main() -> int:

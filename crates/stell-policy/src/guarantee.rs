@@ -58,6 +58,10 @@ keywords! {
         Signals = "signals",
         /// Every process dies with the run.
         TreeKill = "tree_kill",
+        /// What the command changes in the project and the declared paths can be undone.
+        Undo = "undo",
+        /// The branches in `git.protected_branches` cannot be moved.
+        ProtectedBranches = "protected_branches",
     }
 }
 
@@ -81,6 +85,8 @@ impl Guarantee {
             Self::Environment => "inherited variables",
             Self::Privileges => "privileged calls",
             Self::Signals => "signals to other processes",
+            Self::Undo => "changes that cannot be undone",
+            Self::ProtectedBranches => "moving protected branches",
             Self::TreeKill => "processes that outlive the run",
         }
     }

@@ -54,6 +54,10 @@ pub(crate) struct Layer {
     pub syscalls: Option<Syscalls>,
     #[serde(deserialize_with = "or_empty")]
     pub limits: LimitKeys,
+    #[serde(deserialize_with = "or_empty")]
+    pub git: GitKeys,
+    #[serde(deserialize_with = "or_empty")]
+    pub undo: UndoKeys,
     pub projects: Option<Spanned<BTreeMap<Place, Layer>>>,
     #[serde(deserialize_with = "present")]
     pub contain_writes: Option<Spanned<serde_json::Value>>,
@@ -97,6 +101,20 @@ pub(crate) struct LimitKeys {
     pub memory: Option<Size>,
 }
 
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct GitKeys {
+    #[serde(deserialize_with = "or_empty")]
+    pub protected_branches: Vec<Branch>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct UndoKeys {
+    pub max_size: Option<Size>,
+    pub keep: Option<Time>,
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct AgentLock {
@@ -108,6 +126,8 @@ struct AgentLock {
 
 #[derive(Debug, Clone)]
 struct Version;
+#[derive(Debug, Clone)]
+pub(crate) struct Branch(pub String);
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Place(pub PathBuf);
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -137,6 +157,7 @@ scalar! {
     Pattern: str::parse;
     Place: |text| Place::new(text.trim().into());
     Variable: Variable::new;
+    Branch: |text| Branch::new(text.trim());
     Value: |text| Value::new(text.into());
     Time: |text| parse_duration(text).map(Time);
     Size: |text| parse_size(text).map(Size);
@@ -183,6 +204,21 @@ impl Variable {
             let name = name.split('=').next().unwrap_or_default();
             return Err(Error::new(format!("`{}` is not a variable name", shown(name)))
                 .with_hint("name each variable in full, with letters, digits and `_`"));
+        }
+        Ok(Self(name.into()))
+    }
+}
+
+impl Branch {
+    fn new(written: &str) -> Result<Self> {
+        let name = written.strip_prefix("refs/heads/").unwrap_or(written);
+        let bad_part =
+            |part: &str| part.is_empty() || part.starts_with('.') || part.ends_with(".lock");
+        if name.split('/').any(bad_part)
+            || name.contains(|c: char| c.is_control() || " ~^:?*[\\".contains(c))
+        {
+            return Err(Error::new(format!("`{}` is not a branch name", shown(written)))
+                .with_hint("name each branch in full, such as main or release/1.0"));
         }
         Ok(Self(name.into()))
     }

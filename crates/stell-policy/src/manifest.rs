@@ -1,6 +1,6 @@
 //! The layers of policy merged into one value, and its digest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use crate::layer::{Layer, Place};
 use crate::pattern::Pattern;
 use crate::preset::{CATALOG, Switches};
 use crate::text::{sha256, shown};
-use crate::{Host, Limits, Network, Preset, RUN_ID_VARIABLE, Syscalls};
+use crate::{Host, Limits, Network, Preset, RUN_ID_VARIABLE, Retention, Syscalls};
 
 /// Where a rule was written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,6 +49,9 @@ pub struct Manifest {
     pub syscalls: Syscalls,
     /// Bounds on the run.
     pub limits: Limits,
+    /// What is kept for undo.
+    pub retention: Retention,
+    pub(crate) branches: BTreeSet<String>,
     pub(crate) switches: Switches,
     pub(crate) read: BTreeMap<PathBuf, Origin>,
     pub(crate) write: BTreeMap<PathBuf, Origin>,
@@ -75,6 +78,8 @@ impl Manifest {
             network: if switches.confine_network { Network::None } else { Network::Open },
             syscalls: Syscalls::Strict,
             limits: Limits::default(),
+            retention: Retention::default(),
+            branches: BTreeSet::new(),
             switches,
             read: BTreeMap::new(),
             write: BTreeMap::new(),
@@ -138,6 +143,11 @@ impl Manifest {
             processes: new.processes.map(|count| count.0).or(old.processes),
             memory: new.memory.map(|size| size.0).or(old.memory),
         };
+        self.retention = Retention {
+            max_size: layer.undo.max_size.map_or(self.retention.max_size, |size| size.0),
+            keep: layer.undo.keep.map_or(self.retention.keep, |time| time.0),
+        };
+        self.branches.extend(layer.git.protected_branches.iter().map(|branch| branch.0.clone()));
         if let Some(written) = &layer.contain_writes {
             let setting = written.value.as_bool();
             if setting.is_none() {
@@ -155,13 +165,17 @@ impl Manifest {
         self.switches.contain_writes
     }
 
+    /// Whether the files that the host runs unasked are protected.
+    pub fn protects_host_run_files(&self) -> bool {
+        self.switches.protect_host_run
+    }
+
     /// The manifest as JSON: lists sorted, strings in NFC, paths in the project relative to it.
     /// A variable's value may be a secret, so only its digest appears.
     pub(crate) fn to_json(&self, root: &Path) -> Value {
         let nfc = |text: &str| text.nfc().collect::<String>();
-        let sorted = |texts: Vec<String>| {
-            texts.iter().map(|text| nfc(text)).collect::<std::collections::BTreeSet<_>>()
-        };
+        let sorted =
+            |texts: Vec<String>| texts.iter().map(|text| nfc(text)).collect::<BTreeSet<_>>();
         let paths = |grants: &BTreeMap<PathBuf, Origin>| {
             sorted(
                 grants.keys().map(|path| shown(path.strip_prefix(root).unwrap_or(path))).collect(),
@@ -188,6 +202,8 @@ impl Manifest {
             "network": {"mode": self.network},
             "env": {"pass": pass.collect::<Vec<_>>(), "set": set.collect::<BTreeMap<_, _>>()},
             "syscalls": self.syscalls,
+            "git": {"protected_branches": sorted(self.branches.iter().cloned().collect())},
+            "undo": {"max_size": self.retention.max_size, "keep_ms": self.retention.keep.as_millis() as u64},
             "limits": {
                 "wall_ms": self.limits.wall.map(|time| time.as_millis() as u64),
                 "processes": self.limits.processes,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::baseline::Baseline;
+use crate::git::{Branches, Repo};
 use crate::pattern::Matcher;
 pub use crate::scan::aliases::{Mount, Mounts};
 use crate::text::shown;
@@ -58,7 +59,43 @@ pub struct Plan {
     pub notes: Vec<String>,
     /// Files that stay hidden until `stell trust` accepts the reason to spare them.
     pub withheld: Vec<PathBuf>,
+    /// Whether the watcher runs, and on what.
+    pub watch: Watch,
+    /// The files and folders in which changes can be undone.
+    pub kept: Vec<PathBuf>,
+    /// The branches that may not be moved.
+    pub branches: Branches,
+    /// What the scan met, for the watcher to go by.
+    pub seen: Seen,
     pub(crate) records: Records,
+}
+
+/// Which calls the watcher sees.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Watch {
+    /// There is no watcher.
+    Off,
+    /// Those that change the file tree, and connections.
+    Changes,
+    /// Also those that read or execute a file.
+    Everything,
+}
+
+/// The project as it was at the start.
+#[derive(Debug, Clone, Default)]
+pub struct Seen {
+    /// When the scan began, in seconds and nanoseconds since 1970.
+    pub at: (i64, i64),
+    /// The repositories in and around it.
+    pub repos: Vec<Repo>,
+    /// The user's own git ignore file.
+    pub user_excludes: PathBuf,
+    /// The folders in which a pattern could match.
+    pub folders: Vec<PathBuf>,
+    /// Build folders that the built-in patterns did not enter.
+    pub(crate) skipped: Vec<PathBuf>,
+    /// Files with a secret's name that are readable.
+    pub(crate) spared: BTreeSet<PathBuf>,
 }
 
 /// What a run reads from and leaves in the state folder.

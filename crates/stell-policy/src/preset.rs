@@ -121,6 +121,13 @@ impl Catalog {
 pub(crate) struct Names(Vec<Name>);
 
 impl Names {
+    pub(crate) fn literals(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|name| match name {
+            Name::Literal(text) => Some(&**text),
+            _ => None,
+        })
+    }
+
     pub(crate) fn contains(&self, name: impl AsRef<OsStr>) -> bool {
         self.0.iter().any(|glob| glob.matches(name.as_ref()))
     }

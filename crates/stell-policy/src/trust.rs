@@ -68,6 +68,17 @@ pub(crate) fn grants(project: &Layer, own: &Manifest, host: &Host, root: &Path) 
         }
     }
 
+    let (undo, kept) = (&project.undo, own.retention);
+    let less = [
+        ("max_size", undo.max_size.is_some_and(|size| size.0 < kept.max_size)),
+        ("keep", undo.keep.is_some_and(|time| time.0 < kept.keep)),
+    ];
+    grants.extend(
+        less.iter()
+            .filter(|(_, less)| *less)
+            .map(|(key, _)| format!("undo.{key}: less than your own")),
+    );
+
     fn raised<T: Ord>(key: &str, asked: Option<T>, own: Option<T>) -> Option<String> {
         (asked? > own?).then(|| format!("limits.{key}: more than your own limit"))
     }

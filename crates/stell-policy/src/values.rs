@@ -102,6 +102,21 @@ pub struct Limits {
     pub memory: Option<u64>,
 }
 
+/// How much of what undo needs is kept, for each project.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Retention {
+    /// Bytes of old content.
+    pub max_size: u64,
+    /// How long a run is kept.
+    pub keep: Duration,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { max_size: 2 << 30, keep: Duration::from_secs(30 * 24 * 3600) }
+    }
+}
+
 /// Reads a time such as `30m` or `1h 30m`. A bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration> {
     const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);

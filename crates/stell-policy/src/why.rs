@@ -4,10 +4,14 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::git::Becomes;
+use crate::guard::is_secret_name;
+use crate::paths::Resolved;
 use crate::preset::CATALOG;
 use crate::text::{shell_word, shown};
 use crate::{
-    Area, Cause, HARMLESS_DEVICES, Hold, Network, Plan, Policy, RUN_ID_VARIABLE, Rule, Sockets,
+    Area, Cause, HARMLESS_DEVICES, Hold, Level, Network, Plan, Policy, RUN_ID_VARIABLE, Rule,
+    Sockets, Watch,
 };
 
 /// What a plan says to one action.
@@ -28,6 +32,8 @@ pub enum Denial {
     Held(Arc<Rule>),
     /// It would add or remove an entry of this folder, which Landlock seals.
     Sealed(PathBuf),
+    /// It would move this protected branch.
+    Branch(String),
     /// The path is outside every area that allows it.
     Outside,
     /// Anything else.
@@ -53,6 +59,9 @@ impl fmt::Display for Verdict {
                     shown(folder)
                 )
             }
+            Self::Denied(Denial::Branch(name)) => {
+                write!(f, "{} is a protected branch", shown(name))
+            }
             Self::Denied(Denial::Outside) => {
                 f.write_str("outside the project and the declared paths")
             }
@@ -73,21 +82,26 @@ impl Plan {
     pub fn rule_on(&self, path: &Path) -> Option<&Arc<Rule>> {
         let held = self.hold_on(path, false).map(|hold| &hold.rule);
         held.or_else(|| path.ancestors().find_map(|above| self.reserved.get(above))).or_else(|| {
-            // What a built-in pattern matches and the scan did not hold was spared on purpose.
             let applies = |(rule, matched): &(&Arc<Rule>, PathBuf)| match rule.cause {
                 Cause::SecretName => false,
-                Cause::HostRun => {
-                    !self.in_dependencies(matched) && matched.symlink_metadata().is_err()
-                }
+                Cause::HostRun => !self.is_skipped(matched),
                 _ => true,
             };
             self.patterns.covering(&self.root, path).into_iter().find(applies).map(|(rule, _)| rule)
         })
     }
 
-    fn in_dependencies(&self, path: &Path) -> bool {
-        let mut names = path.strip_prefix(&self.root).into_iter().flatten();
-        names.any(|name| CATALOG.dependency_folders.contains(name))
+    /// How far the command gets along `place`: to its end, or to a link that it cannot see.
+    pub fn reach<'a>(&self, place: &'a Resolved) -> &'a Path {
+        let in_view = |link: &Path| {
+            let hidden = link.parent().is_some_and(|folder| self.hold_on(folder, true).is_some());
+            self.areas.0.contains_key(link)
+                || self.areas.shows(link) && !hidden
+                || link.starts_with("/proc")
+                || link.starts_with("/dev")
+        };
+        let mut links = place.links.iter().map(|(link, _)| &**link);
+        links.find(|link| self.mounts() && !in_view(link)).unwrap_or(&place.real)
     }
 
     /// Whether `path` can be read.
@@ -107,7 +121,15 @@ impl Plan {
             return verdict;
         }
         if let Some(rule) = self.rule_on(path) {
-            return Verdict::Denied(Denial::Held(rule.clone()));
+            let by_kernel =
+                self.hold_on(path, false).is_some_and(|hold| hold.level == Level::Kernel);
+            return match by_kernel || self.watch != Watch::Off {
+                true => Verdict::Denied(Denial::Held(rule.clone())),
+                false => Verdict::Allowed(format!("{rule}, but only the watcher can hold it")),
+            };
+        }
+        if let Some(branch) = self.branches.moved_by(path, Becomes::Unknown) {
+            return Verdict::Denied(Denial::Branch(branch.into()));
         }
         let nearest = || path.ancestors().find(|above| above.symlink_metadata().is_ok());
         match (!self.fence.sealed.is_empty()).then(nearest).flatten() {
@@ -119,7 +141,7 @@ impl Plan {
     }
 
     /// Whether `path` is in the home or temp folder that the `landlock` backend keeps in the state.
-    fn is_private(&self, path: &Path) -> bool {
+    pub fn is_private(&self, path: &Path) -> bool {
         let within = |name: &str| {
             self.env.get(std::ffi::OsStr::new(name)).is_some_and(|dir| path.starts_with(dir))
         };
@@ -229,22 +251,26 @@ impl Policy {
             }
             Verdict::Denied(Denial::Sealed(_)) => Some("--backend mount".into()),
             Verdict::Denied(Denial::Outside) | Verdict::Private(_) => {
-                // A grant must exist, and a file that is to be created needs its folder.
-                let existing = path.ancestors().find(|above| above.exists())?;
-                let host = &self.host;
-                let too_wide = host.home.real.starts_with(existing)
-                    || host.shared_temp().iter().any(|dir| dir == existing);
-                let secret = CATALOG.is_secret_path(&host.home.real, existing);
-                let refused = too_wide
-                    || secret
-                    || [&host.state.real, &host.config.real]
-                        .iter()
-                        .any(|own| existing.starts_with(own));
-                (!refused && (write || existing == path)).then(|| {
-                    format!("--{} {}", if write { "write" } else { "read" }, shell_word(existing))
-                })
+                let flag = if write { "write" } else { "read" };
+                self.grant_for(path, write).map(|grant| format!("--{flag} {}", shell_word(grant)))
             }
             _ => None,
         }
+    }
+
+    /// The narrowest path to grant so that `path` can be read or written. Never a secret, nor
+    /// what would be refused.
+    pub fn grant_for<'a>(&self, path: &'a Path, write: bool) -> Option<&'a Path> {
+        // A grant must exist, and a file that is to be created needs its folder.
+        let (host, existing) = (&self.host, path.ancestors().find(|above| above.exists())?);
+        let too_wide = host.home.real.starts_with(existing)
+            || host.shared_temp().iter().any(|dir| dir == existing);
+        let secret = CATALOG.is_secret_path(&host.home.real, existing)
+            || existing.file_name().is_some_and(is_secret_name);
+        let own = [&*host.state.real, &host.config.real, Path::new("/proc")]
+            .iter()
+            .any(|own| existing.starts_with(own));
+        let refused = too_wide || secret || own || existing == Path::new("/dev");
+        (!refused && (write || existing == path)).then_some(existing)
     }
 }

@@ -1,9 +1,14 @@
 //! The messages between the supervisor and init, each one packet on a socket pair.
 
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::io::{Errno, retry_on_intr};
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+};
 use rustix::process::Signal;
 
 use crate::sys;
@@ -28,6 +33,10 @@ pub(crate) enum Message {
     Resume(bool),
     /// To init: the stop is left as it is; report the next one.
     Noted,
+    /// From the command, with the descriptor on which its calls are notified.
+    Listener,
+    /// To init, followed by a path: mount on it again, and if the flag is set hide it.
+    Hold(bool),
 }
 
 impl Message {
@@ -42,6 +51,8 @@ impl Message {
             Self::Send(signal, job) => [6, signal.as_raw(), job.into()],
             Self::Resume(terminal) => [7, 0, terminal.into()],
             Self::Noted => [8, 0, 0],
+            Self::Listener => [9, 0, 0],
+            Self::Hold(hides) => [10, 0, hides.into()],
         }
     }
 
@@ -57,6 +68,8 @@ impl Message {
             6 => Self::Send(signal?, second != 0),
             7 => Self::Resume(second != 0),
             8 => Self::Noted,
+            9 => Self::Listener,
+            10 => Self::Hold(second != 0),
             _ => return None,
         })
     }
@@ -88,17 +101,49 @@ impl Channel {
         );
     }
 
+    /// Sends `message` with `tail` after it and a descriptor beside it, waiting for room.
+    pub(crate) fn send_with(
+        &self,
+        message: Message,
+        tail: &[u8],
+        fds: &[BorrowedFd],
+    ) -> sys::Result {
+        let packet = message.encode().map(i32::to_ne_bytes);
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if !fds.is_empty() {
+            control.push(SendAncillaryMessage::ScmRights(fds));
+        }
+        let parts = [IoSlice::new(packet.as_flattened()), IoSlice::new(tail)];
+        retry_on_intr(|| rustix::net::sendmsg(&self.0, &parts, &mut control, SendFlags::NOSIGNAL))
+            .map(drop)
+    }
+
     /// Waits for the next message. `None` means that the other end is gone.
     pub(crate) fn receive(&self) -> Option<Message> {
+        self.receive_with(&mut []).map(|(message, _)| message)
+    }
+
+    /// [`Channel::receive`], with the message's tail in `tail`, and its descriptor.
+    pub(crate) fn receive_with(&self, tail: &mut [u8]) -> Option<(Message, Option<OwnedFd>)> {
         let mut packet = [[0; 4]; 3];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let mut parts = [IoSliceMut::new(packet.as_flattened_mut()), IoSliceMut::new(tail)];
         let mut read = || {
             retry_on_intr(|| {
-                rustix::net::recv(&self.0, packet.as_flattened_mut(), RecvFlags::empty())
+                rustix::net::recvmsg(&self.0, &mut parts, &mut control, RecvFlags::CMSG_CLOEXEC)
             })
         };
         // An end that closes with messages unread resets the other, ahead of what it had sent.
-        let (length, _) = read().or_else(|_| read()).ok()?;
-        (length == size_of_val(&packet)).then(|| Message::decode(packet.map(i32::from_ne_bytes)))?
+        let length = read().or_else(|_| read()).ok()?.bytes;
+        let fd = control.drain().find_map(|extra| match extra {
+            RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+            _ => None,
+        });
+        let message = (length >= size_of_val(&packet))
+            .then(|| Message::decode(packet.map(i32::from_ne_bytes)))??;
+        Some((message, fd))
     }
 
     /// Tells the other end that this one is gone, even if a forked copy of it lives on.

@@ -5,6 +5,7 @@
 //! just long enough to kill what is left.
 
 use std::convert::Infallible;
+use std::ffi::CStr;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, RawFd};
 use std::time::{Duration, Instant};
@@ -28,9 +29,8 @@ pub(crate) fn main(script: &mut Script, channel: &Channel, keep: &[RawFd]) -> u8
         channel.send(Message::Started);
         watch(script, channel, &command, &children)
     });
-    if !script.own_pids {
-        kill_descendants();
-    }
+    kill_descendants();
+    let _ = script.obituary.map(|(file, text)| rustix::io::write(file, text));
     let (Ok(ending) | Err(ending)) = ending;
     channel.send(ending);
     0
@@ -142,7 +142,12 @@ fn watch(script: &Script, channel: &Channel, command: &Process, children: &Signa
         if ready[0].revents().is_empty() {
             continue;
         }
-        match channel.receive() {
+        let mut path = [0; 4096];
+        match channel.receive_with(&mut path).map(|(message, _)| message) {
+            Some(Message::Hold(hides)) => {
+                // It fails if the host has removed the file again. The watcher refuses writes either way.
+                let _ = CStr::from_bytes_until_nul(&path).map(|path| script.tree.hold(path, hides));
+            }
             Some(Message::Send(signal, job)) => send(script, command, signal, job),
             Some(Message::Resume(with_terminal)) => {
                 if let Some((terminal, group)) =
@@ -173,7 +178,13 @@ fn send(script: &Script, command: &Process, signal: Signal, whole_job: bool) {
 /// Kills init's children until it has none. Each that dies leaves its own children to init. A
 /// child's id cannot be reused before init reaps it, so each pidfd is the intended process.
 fn kill_descendants() {
-    loop {
+    while rustix::process::wait(WaitOptions::NOHANG).is_ok() {
+        if getpid().is_init() {
+            // This names no id: it is every other process of this PID namespace, at one stroke.
+            let _ = rustix::process::kill_process_group(Pid::INIT, Signal::KILL);
+            let _ = rustix::process::wait(WaitOptions::empty());
+            continue;
+        }
         let mut killed = 0;
         for_each_child(|child| {
             let pidfd = rustix::process::pidfd_open(child, PidfdFlags::empty());
@@ -182,9 +193,6 @@ fn kill_descendants() {
         });
         for _ in 0..killed {
             let _ = rustix::process::wait(WaitOptions::empty());
-        }
-        if rustix::process::wait(WaitOptions::NOHANG).is_err() {
-            return;
         }
     }
 }

@@ -4,12 +4,13 @@ use std::ffi::{CString, OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
 use rustix::process::Resource;
 use stell_policy::text::{shell_word, shown};
-use stell_policy::{Bound, Context, Error, Host, Network, Plan, Syscalls, Target};
+use stell_policy::{Bound, Context, Error, Host, Network, Plan, Syscalls, Target, Watch};
 
 use crate::cgroup::Cgroups;
 use crate::channel::{Channel, Message};
@@ -17,7 +18,7 @@ use crate::leftovers::TempFolder;
 use crate::script::{Job, Phase, Script};
 use crate::steps::{Step, c_path, map_user};
 use crate::sys::{self, Image, SignalSet};
-use crate::{Foreground, Running, home, init, landlock, mounts, seccomp};
+use crate::{Foreground, Listener, Remounter, Running, home, init, landlock, mounts, seccomp};
 
 /// What root is called inside when it may nest: the kernel lets no process without capabilities
 /// map user 0 into a further namespace.
@@ -26,7 +27,7 @@ const NESTED_ROOT: u32 = 65534;
 /// A command, ready to be confined.
 #[derive(Clone, Copy)]
 pub struct Launch<'a> {
-    /// What to enforce.
+    /// What to enforce, already prepared.
     pub plan: &'a Plan,
     /// What the plan was compiled for.
     pub target: &'a Target,
@@ -36,6 +37,8 @@ pub struct Launch<'a> {
     pub argv: &'a [OsString],
     /// Descriptors, all above 2, to use in place of the caller's 0, 1 and 2.
     pub stdio: &'a [Option<OwnedFd>; 3],
+    /// A file to which these bytes are appended once the tree is dead, even if the supervisor is gone.
+    pub obituary: Option<(BorrowedFd<'a>, &'a [u8])>,
 }
 
 /// Why a command did not start.
@@ -52,6 +55,8 @@ pub struct Failure {
 pub enum FailureKind {
     /// The sandbox could not be set up.
     SetUp,
+    /// The process tree already has a seccomp listener, and can have only one.
+    NoListener,
     /// There is no such program inside.
     NotFound,
     /// The program cannot be executed.
@@ -65,26 +70,47 @@ impl From<Error> for Failure {
 }
 
 impl<'a> Launch<'a> {
-    /// Starts the command under a supervisor, and returns once the program is running.
-    pub fn spawn(self, foreground: Option<&'a Foreground>) -> Result<Running, Failure> {
+    /// Starts the command under a supervisor, and returns once the program is running. If the plan
+    /// has a watcher, `watch` must start serving its listener.
+    pub fn spawn(
+        self,
+        foreground: Option<&'a Foreground>,
+        watch: impl FnOnce(Listener, Remounter) -> Result<(), Error>,
+    ) -> Result<Running, Failure> {
         let temp = self.prepare()?;
         let (cgroups, joins) = Cgroups::create(self.plan, &self.target.run)?;
-        let mut script =
-            self.script(foreground.map_or_else(Job::default, Foreground::job), joins)?;
         let (ours, theirs) = Channel::pair().step("make a socket pair")?;
+        let (ours, theirs) = (Arc::new(ours), Rc::new(theirs));
+        let mut script = self.script(
+            foreground.map_or_else(Job::default, Foreground::job),
+            joins,
+            Some(&theirs),
+        )?;
         let keep = script.descriptors(&theirs);
 
         // The caller's signal handlers must not run in the copy.
         let mask = SignalSet::all().block();
         let init = sys::fork(self.namespaces(), || init::main(&mut script, &theirs, &keep));
         mask.install();
+        // Until the last copy of init's end is closed here, init's death would go unnoticed.
+        let watch_at = script.steps.iter().position(|(_, step)| matches!(step, Step::Watch(..)));
+        watch_at.into_iter().for_each(|at| script.steps[at].1 = Step::Seccomp(Vec::new()));
         drop(theirs);
         let init =
             init.step(if self.plan.mounts() { "make the namespaces" } else { "start a process" })?;
 
-        let running = Running::new(init, ours, cgroups, temp);
-        match running.receive() {
+        let running = Running::new(init, ours.clone(), cgroups, temp);
+        let mut message = ours.receive_with(&mut []);
+        if let Some((Message::Listener, Some(listener))) = message {
+            watch(Listener::new(listener, self.plan), Remounter(ours.clone()))?;
+            message = ours.receive_with(&mut []);
+        }
+        match message.map(|(message, _)| message) {
             Some(Message::Started) => Ok(running),
+            Some(Message::StepFailed(at, Errno::BUSY)) if Some(at) == watch_at => Err(Failure {
+                kind: FailureKind::NoListener,
+                error: Error::new("another program is already watching this process's calls"),
+            }),
             other => Err(self.explain(&script, other)),
         }
     }
@@ -94,7 +120,7 @@ impl<'a> Launch<'a> {
         let attempt = || {
             // The folder outlives this program. A later run sweeps it up.
             let _temp = std::mem::ManuallyDrop::new(self.prepare()?);
-            let mut script = self.script(Job::default(), Vec::new())?;
+            let mut script = self.script(Job::default(), Vec::new(), None)?;
             if self.plan.mounts() {
                 unshare_once_alone(self.namespaces()).step("make the namespaces")?;
             }
@@ -129,13 +155,17 @@ impl<'a> Launch<'a> {
             )
             .with_hint("redirect it from a file, or from /dev/null"));
         }
-        self.plan.prepare(self.host)?;
         home::prepare(self.plan, &self.host.state.real)?;
         let wanted = self.plan.areas.0.contains_key(&self.target.temp);
         wanted.then(|| TempFolder::create(&self.target.temp)).transpose()
     }
 
-    fn script(&self, job: Job<'a>, joins: Vec<OwnedFd>) -> Result<Script<'a>, Error> {
+    fn script(
+        &self,
+        job: Job<'a>,
+        joins: Vec<OwnedFd>,
+        supervisor: Option<&Rc<Channel>>,
+    ) -> Result<Script<'a>, Error> {
         let (plan, own_pids) = (self.plan, self.namespaces() & libc::CLONE_NEWPID != 0);
         let own_network = plan.mounts() && plan.network == Network::None;
         let fence =
@@ -165,7 +195,11 @@ impl<'a> Launch<'a> {
             command.push(Step::Limit(Resource::As, most));
         }
         command.extend([Step::DropPrivileges, Step::CloseDescriptors]);
-        command.push(Step::Seccomp(seccomp::filter(plan, !job.own_group)));
+        let filter = seccomp::filter(plan, !job.own_group);
+        command.push(match supervisor.filter(|_| plan.watch != Watch::Off) {
+            Some(supervisor) => Step::Watch(filter, supervisor.clone()),
+            None => Step::Seccomp(filter),
+        });
         // The working folder is entered anew, since the old one is in the host's tree.
         let last =
             [Step::Enter(c_path(&plan.cwd))].into_iter().chain(fence.map(Step::Fence)).collect();
@@ -190,8 +224,9 @@ impl<'a> Launch<'a> {
             stdio: self.stdio,
             job,
             wall: plan.wall,
-            own_pids,
             own_network,
+            obituary: self.obituary,
+            tree: <_>::default(),
         })
     }
 

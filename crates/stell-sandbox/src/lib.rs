@@ -25,8 +25,11 @@ mod steps;
 mod supervisor;
 #[allow(unsafe_code)]
 mod sys;
+mod watch;
 
 pub use foreground::Foreground;
 pub use launch::{Failure, FailureKind, Launch};
 pub use probe::{probe_namespaces, target};
-pub use supervisor::{Outcome, Running};
+pub use supervisor::{Outcome, Remounter, Running};
+pub use sys::has_writer;
+pub use watch::{Action, Listener, Observer, Place, close_in_background};

@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use rustix::process::{WaitId, WaitIdOptions};
-use stell_policy::{Backend, Context, Error, Policy, Result, RunId, Target};
+use stell_policy::{Backend, Context, Error, Policy, Result, RunId, Target, Watch};
 
 use crate::channel::{Channel, Message};
 use crate::steps::{Step, execute, map_user};
@@ -18,6 +18,7 @@ pub fn target(
     run: RunId,
     program: Option<PathBuf>,
     supervised: bool,
+    watch: Watch,
 ) -> Target {
     let limits = policy.manifest.limits;
     Target {
@@ -26,6 +27,7 @@ pub fn target(
         pids_cgroup: limits.processes.is_some() && cgroup::parent_for("pids").is_some(),
         memory_cgroup: limits.memory.is_some() && cgroup::parent_for("memory").is_some(),
         supervised,
+        watch,
         temp: policy.host.state.real.join("tmp").join(leftovers::name(&run)),
         run,
         program,
@@ -44,7 +46,11 @@ pub fn probe_namespaces() -> Result<()> {
     let (ours, theirs) = Channel::pair().step("make a socket pair")?;
     let mask = SignalSet::all().block();
     let child = sys::fork(libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID, || {
-        theirs.send(execute(steps.iter().enumerate()).err().unwrap_or(Message::Started));
+        theirs.send(
+            execute(steps.iter().enumerate(), &mut <_>::default())
+                .err()
+                .unwrap_or(Message::Started),
+        );
         0
     });
     mask.install();

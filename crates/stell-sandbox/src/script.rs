@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use rustix::process::Signal;
 
 use crate::channel::{Channel, Message};
+use crate::mounts::Tree;
 use crate::steps::{self, Step};
 use crate::sys::{self, Image, SignalSet};
 
@@ -45,25 +46,30 @@ pub(crate) struct Script<'a> {
     pub stdio: &'a [Option<OwnedFd>; 3],
     pub job: Job<'a>,
     pub wall: Option<Duration>,
-    /// Whether init is the first process of a PID namespace, which dies with it.
-    pub own_pids: bool,
     /// Whether the command makes a network namespace.
     pub own_network: bool,
+    /// A file to which init appends these bytes, once the tree is dead.
+    pub obituary: Option<(BorrowedFd<'a>, &'a [u8])>,
+    /// The mounts, once they are made.
+    pub tree: Tree,
 }
 
 impl Script<'_> {
     /// The descriptors that init needs, in order.
     pub(crate) fn descriptors(&self, channel: &Channel) -> Vec<RawFd> {
         let of_steps = self.steps.iter().filter_map(|(_, step)| step.descriptor());
-        let all = of_steps.chain(self.job.terminal).chain([channel.as_fd()]);
+        let all = of_steps
+            .chain(self.job.terminal)
+            .chain(self.obituary.map(|(file, _)| file))
+            .chain([channel.as_fd()]);
         let mut all: Vec<RawFd> = all.map(|fd| fd.as_raw_fd()).collect();
         all.sort_unstable();
         all
     }
 
-    pub(crate) fn execute(&self, phase: Phase) -> Result<(), Message> {
+    pub(crate) fn execute(&mut self, phase: Phase) -> Result<(), Message> {
         let steps = self.steps.iter().enumerate().filter(|(_, (when, _))| *when == phase);
-        steps::execute(steps.map(|(at, (_, step))| (at, step)))
+        steps::execute(steps.map(|(at, (_, step))| (at, step)), &mut self.tree)
     }
 
     /// Replaces this process with the program. Returns only if that fails.

@@ -13,7 +13,7 @@ use rustix::thread::{CapabilitiesSecureBits as Secure, CapabilitySet, Capability
 use stell_policy::paths::{bytes, from_bytes};
 use stell_policy::text::shown;
 
-use crate::channel::Message;
+use crate::channel::{Channel, Message};
 use crate::mounts::{Op, Tree};
 use crate::{landlock, sys};
 
@@ -38,6 +38,8 @@ pub(crate) enum Step {
     Fence(Rc<landlock::Layer>),
     CloseDescriptors,
     Seccomp(Vec<libc::sock_filter>),
+    /// Installs a filter that notifies, and sends its listener to the supervisor.
+    Watch(Vec<libc::sock_filter>, Rc<Channel>),
 }
 
 /// A path for the kernel.
@@ -64,10 +66,10 @@ pub(crate) fn map_user(uid_inside: u32) -> [Step; 3] {
 /// Executes `steps` in order, and stops at the first that fails.
 pub(crate) fn execute<'a>(
     steps: impl IntoIterator<Item = (usize, &'a Step)>,
+    tree: &mut Tree,
 ) -> Result<(), Message> {
-    let mut tree = Tree::default();
     steps.into_iter().try_for_each(|(at, step)| {
-        step.execute(&mut tree).map_err(|errno| Message::StepFailed(at, errno))
+        step.execute(tree).map_err(|errno| Message::StepFailed(at, errno))
     })
 }
 
@@ -107,6 +109,11 @@ impl Step {
             Self::Fence(layer) => layer.enforce(),
             Self::CloseDescriptors => sys::close_on_exec(),
             Self::Seccomp(program) => sys::seccomp(program),
+            Self::Watch(program, supervisor) => supervisor.send_with(
+                Message::Listener,
+                &[],
+                &[sys::seccomp_with_listener(program)?.as_fd()],
+            ),
         }
     }
 }
@@ -149,7 +156,7 @@ impl fmt::Display for Step {
             Self::DropPrivileges => f.write_str("drop privileges"),
             Self::Allow(_) | Self::Fence(_) => f.write_str("apply the Landlock rules"),
             Self::CloseDescriptors => f.write_str("close inherited descriptors"),
-            Self::Seccomp(_) => f.write_str("install the seccomp filter"),
+            Self::Seccomp(_) | Self::Watch(..) => f.write_str("install the seccomp filter"),
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::ExitStatus;
+use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::retry_on_intr;
@@ -26,7 +28,7 @@ pub struct Outcome {
 #[derive(Debug)]
 pub struct Running {
     init: Process,
-    pub(crate) channel: Channel,
+    pub(crate) channel: Arc<Channel>,
     outcome: Option<Outcome>,
     /// Removed once the tree is dead.
     leftovers: Option<(Cgroups, Option<TempFolder>)>,
@@ -35,7 +37,7 @@ pub struct Running {
 impl Running {
     pub(crate) fn new(
         init: Process,
-        channel: Channel,
+        channel: Arc<Channel>,
         cgroups: Cgroups,
         temp: Option<TempFolder>,
     ) -> Self {
@@ -76,17 +78,13 @@ impl Running {
         self.outcome
     }
 
-    pub(crate) fn receive(&self) -> Option<Message> {
-        self.channel.receive()
-    }
-
     pub(crate) fn outcome(&self) -> Option<Outcome> {
         self.outcome
     }
 
     /// Takes init's next message, and returns the signal if it says that the command stopped.
     pub(crate) fn step(&mut self) -> Option<Signal> {
-        let (status, timed_out) = match self.receive() {
+        let (status, timed_out) = match self.channel.receive() {
             Some(Message::Stopped(signal)) => return Some(signal),
             Some(Message::Ended(status, timed_out)) => (status, timed_out),
             Some(_) => return None,
@@ -109,5 +107,17 @@ impl Drop for Running {
             self.kill();
             self.wait();
         }
+    }
+}
+
+/// Asks init to hold paths while the command runs.
+#[derive(Debug, Clone)]
+pub struct Remounter(pub(crate) Arc<Channel>);
+
+impl Remounter {
+    /// Makes `path` read-only, or hides it, unless something is mounted on it already.
+    pub fn hold(&self, path: &Path, hides: bool) {
+        // It fails only once the run is over.
+        let _ = self.0.send_with(Message::Hold(hides), stell_policy::paths::bytes(path), &[]);
     }
 }

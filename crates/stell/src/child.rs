@@ -5,9 +5,9 @@ use std::os::fd::OwnedFd;
 use std::process::{ChildStderr, ChildStdin, ChildStdout, ExitStatus};
 
 use stell_policy::Context;
-use stell_sandbox::{Outcome, Running};
+use stell_sandbox::Outcome;
 
-use crate::run::Run;
+use crate::supervision::Supervised;
 use crate::{Backend, Error, Guarantees};
 
 /// A command running in a sandbox. Unlike [`std::process::Child`], dropping it kills the command
@@ -21,9 +21,8 @@ pub struct Child {
     pub stdout: Option<ChildStdout>,
     /// Its error output, if it is piped.
     pub stderr: Option<ChildStderr>,
-    running: Running,
-    run: Run,
-    report: Option<Report>,
+    supervised: Supervised,
+    report: Option<Result<Report, Error>>,
 }
 
 /// How a run ended, and what held while it ran.
@@ -44,7 +43,9 @@ pub struct Report {
     pub guarantees: Guarantees,
     /// How many of the caller's variables were kept from the command.
     pub dropped_variables: usize,
-    /// Rules and guarantees that were weaker than they look, in words for the user.
+    /// How many files it changed. `stell show`, `diff` and `undo` take the run's id.
+    pub files_changed: usize,
+    /// What the checks at its end found, and rules and guarantees that were weaker than they look, in words for the user.
     pub warnings: Vec<String>,
 }
 
@@ -62,36 +63,35 @@ pub struct Output {
 
 impl Child {
     pub(crate) fn new(
-        run: Run,
-        running: Running,
+        supervised: Supervised,
         [stdin, stdout, stderr]: [Option<OwnedFd>; 3],
     ) -> Self {
         let (stdin, stdout, stderr) =
             (stdin.map(Into::into), stdout.map(Into::into), stderr.map(Into::into));
-        Self { stdin, stdout, stderr, running, run, report: None }
+        Self { stdin, stdout, stderr, supervised, report: None }
     }
 
     /// How firmly each guarantee holds.
     pub fn guarantees(&self) -> &Guarantees {
-        &self.run.plan.guarantees
+        &self.supervised.run.plan.guarantees
     }
 
     /// Kills the command and everything that it started.
     pub fn kill(&mut self) -> Result<(), Error> {
-        self.running.kill();
+        self.supervised.running.kill();
         Ok(())
     }
 
     /// Closes the command's input, and waits until it and everything that it started have ended.
     pub fn wait(&mut self) -> Result<Report, Error> {
         self.stdin = None;
-        let outcome = self.running.wait();
-        Ok(self.report(outcome))
+        let outcome = self.supervised.running.wait();
+        self.report(outcome)
     }
 
     /// The report, if the run has ended.
     pub fn try_wait(&mut self) -> Result<Option<Report>, Error> {
-        Ok(self.running.try_wait().map(|outcome| self.report(outcome)))
+        self.supervised.running.try_wait().map(|outcome| self.report(outcome)).transpose()
     }
 
     /// [`Child::wait`], collecting the output that is piped.
@@ -110,7 +110,22 @@ impl Child {
         Ok(Output { report: self.wait()?, stdout, stderr })
     }
 
-    fn report(&mut self, outcome: Outcome) -> Report {
-        self.report.get_or_insert_with(|| self.run.report(outcome)).clone()
+    fn report(&mut self, outcome: Outcome) -> Result<Report, Error> {
+        let finish = || {
+            let ending = self.supervised.finish(outcome)?.finished.ending;
+            let run = &self.supervised.run;
+            Ok(Report {
+                status: outcome.status,
+                timed_out: outcome.timed_out,
+                run_id: run.target.run.to_string(),
+                manifest_digest: run.policy.describe().1,
+                backend: run.plan.backend,
+                guarantees: run.plan.guarantees.clone(),
+                dropped_variables: run.plan.dropped_variables,
+                files_changed: ending.files_changed,
+                warnings: run.plan.warnings.iter().cloned().chain(ending.findings).collect(),
+            })
+        };
+        self.report.get_or_insert_with(finish).clone()
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use stell_policy::{Context, Flags};
+use stell_policy::{Context, Flags, Watch};
 
 use crate::run::{Request, Run, load_policy};
 use crate::{Backend, Child, Error, Network, Output, Preset, Report, Stdio, Syscalls};
@@ -149,6 +149,12 @@ impl Command {
         self
     }
 
+    /// Turns the watcher on or off, as `--no-watch`. Without it, the run cannot be undone.
+    pub fn watch(&mut self, on: bool) -> &mut Self {
+        self.request.watch = if on { Watch::Changes } else { Watch::Off };
+        self
+    }
+
     /// Starts the command. Its streams are the caller's unless they were set.
     pub fn spawn(&mut self) -> Result<Child, Error> {
         self.start([Stdio::inherit(), Stdio::inherit(), Stdio::inherit()])
@@ -166,13 +172,12 @@ impl Command {
 
     fn start(&self, defaults: [Stdio; 3]) -> Result<Child, Error> {
         let policy = load_policy(self.cwd.as_deref(), self.project.as_deref(), &self.flags)?;
-        let mut run = Run::new(policy, self.request.clone())?;
+        let run = Run::new(policy, self.request.clone())?;
         let (mut theirs, mut ours) = ([None, None, None], [None, None, None]);
         for (at, default) in defaults.iter().enumerate() {
             let ends = self.stdio[at].as_ref().unwrap_or(default).open(at == 0);
             (theirs[at], ours[at]) = ends.step("open a standard stream").map_err(Error::failed)?;
         }
-        let running = run.spawn(&theirs, None, |_| ())?;
-        Ok(Child::new(run, running, ours))
+        Ok(Child::new(run.spawn(&theirs, None, |_| ())?, ours))
     }
 }

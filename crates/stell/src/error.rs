@@ -53,7 +53,7 @@ impl Error {
 
     pub(crate) fn launch(failure: Failure) -> Self {
         let kind = match failure.kind {
-            FailureKind::SetUp => ErrorKind::Failed,
+            FailureKind::SetUp | FailureKind::NoListener => ErrorKind::Failed,
             FailureKind::NotFound => ErrorKind::NotFound,
             FailureKind::NotExecutable => ErrorKind::NotExecutable,
         };

@@ -19,6 +19,8 @@ mod command;
 mod error;
 mod run;
 mod stdio;
+mod supervision;
+mod watcher;
 
 pub use child::{Child, Output, Report};
 pub use command::Command;

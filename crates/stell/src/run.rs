@@ -1,14 +1,14 @@
-//! One run, from policy to outcome. The library and the command line both go through here.
+//! One run, from its policy to a plan that this host can enforce. The library and the command line both go through here.
 
 use std::ffi::OsString;
-use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::sync::Arc;
 
 use stell_policy::text::hex;
-use stell_policy::{Backend, Context, Flags, Host, Plan, Policy, RunId, Target, compile};
-use stell_sandbox::{FailureKind, Foreground, Launch, Outcome, Running, probe_namespaces};
+use stell_policy::{Backend, Context, Flags, Host, Plan, Policy, RunId, Target, Watch, compile};
+use stell_sandbox::probe_namespaces;
 
-use crate::{Error, Report};
+use crate::Error;
 
 /// Reads the policy of the project around `dir`, for a caller that works in `cwd`.
 pub(crate) fn load_policy(
@@ -30,12 +30,13 @@ pub(crate) struct Request {
     pub backend: Backend,
     pub argv: Vec<OsString>,
     pub supervised: bool,
+    pub watch: Watch,
 }
 
 impl Request {
     /// An ordinary run of no command in particular.
     pub(crate) fn any(backend: Backend) -> Self {
-        Self { backend, argv: Vec::new(), supervised: true }
+        Self { backend, argv: Vec::new(), supervised: true, watch: Watch::Changes }
     }
 }
 
@@ -45,7 +46,9 @@ pub(crate) struct Run {
     pub policy: Policy,
     pub request: Request,
     pub target: Target,
-    pub plan: Plan,
+    pub plan: Arc<Plan>,
+    /// Why the plan is not the one that was asked for.
+    concessions: Vec<String>,
 }
 
 impl Run {
@@ -54,10 +57,16 @@ impl Run {
         let backend =
             if request.backend == Backend::Auto { Backend::Mount } else { request.backend };
         let program = request.argv.first().map(Into::into);
-        let target =
-            stell_sandbox::target(&policy, backend, new_id()?, program, request.supervised);
+        let target = stell_sandbox::target(
+            &policy,
+            backend,
+            new_id().map_err(Error::failed)?,
+            program,
+            request.supervised,
+            request.watch,
+        );
         let plan = compile(&policy, &target).map_err(Error::refused)?;
-        Ok(Self { policy, request, target, plan })
+        Ok(Self { policy, request, target, plan: plan.into(), concessions: Vec::new() })
     }
 
     /// Makes sure that the backend works here, or falls back to one that does.
@@ -66,8 +75,8 @@ impl Run {
         Ok(self)
     }
 
-    /// Says whether the plan changed.
-    fn fall_back(&mut self) -> Result<bool, Error> {
+    /// Moves to `landlock` if namespaces do not work. Says whether the plan changed.
+    pub(crate) fn fall_back(&mut self) -> Result<bool, Error> {
         let Some(cause) = self.plan.mounts().then(probe_namespaces).and_then(Result::err) else {
             return Ok(false);
         };
@@ -82,61 +91,33 @@ impl Run {
             ));
         }
         self.target.backend = Backend::Landlock;
-        self.plan = compile(&self.policy, &self.target).map_err(|error| {
-            refuse(format!(", and {error}"), "allow unprivileged user namespaces")
-        })?;
-        self.plan.warnings.insert(0, format!("falling back to the landlock backend: {cause}"));
+        self.concede(format!("falling back to the landlock backend: {cause}")).map_err(
+            |error| refuse(format!(", and {error}"), "allow unprivileged user namespaces"),
+        )?;
         Ok(true)
     }
 
-    pub(crate) fn launch<'a>(&'a self, stdio: &'a [Option<OwnedFd>; 3]) -> Launch<'a> {
-        Launch {
-            plan: &self.plan,
-            target: &self.target,
-            host: &self.policy.host,
-            argv: &self.request.argv,
-            stdio,
+    /// Goes on without the watcher, if the policy can do without it.
+    pub(crate) fn go_unwatched(&mut self, cause: &stell_policy::Error) -> Result<(), Error> {
+        if std::mem::replace(&mut self.target.watch, Watch::Off) == Watch::Everything {
+            return Err(Error::refused(stell_policy::Error::new(format!(
+                "--explain needs the watcher: {cause}"
+            ))));
         }
+        self.concede(format!("going without the watcher: {cause}")).map_err(Error::refused)
     }
 
-    /// Starts the command. `announce` sees each plan just before it is tried.
-    pub(crate) fn spawn(
-        &mut self,
-        stdio: &[Option<OwnedFd>; 3],
-        foreground: Option<&Foreground>,
-        mut announce: impl FnMut(&Plan),
-    ) -> Result<Running, Error> {
-        loop {
-            announce(&self.plan);
-            match self.launch(stdio).spawn(foreground) {
-                Ok(running) => return Ok(running),
-                Err(failure) if failure.kind == FailureKind::SetUp && self.fall_back()? => {}
-                Err(failure) => return Err(Error::launch(failure)),
-            }
-        }
-    }
-
-    /// Closes the run's books. Returns what went wrong in doing so.
-    pub(crate) fn conclude(&self) -> Option<String> {
-        self.plan.conclude().err().map(|error| error.to_string())
-    }
-
-    pub(crate) fn report(&self, outcome: Outcome) -> Report {
-        Report {
-            status: outcome.status,
-            timed_out: outcome.timed_out,
-            run_id: self.target.run.to_string(),
-            manifest_digest: self.policy.describe().1,
-            backend: self.plan.backend,
-            guarantees: self.plan.guarantees.clone(),
-            dropped_variables: self.plan.dropped_variables,
-            warnings: self.plan.warnings.iter().cloned().chain(self.conclude()).collect(),
-        }
+    fn concede(&mut self, reason: String) -> stell_policy::Result<()> {
+        let mut plan = compile(&self.policy, &self.target)?;
+        self.concessions.push(reason);
+        plan.warnings.splice(..0, self.concessions.iter().cloned());
+        self.plan = plan.into();
+        Ok(())
     }
 }
 
-fn new_id() -> Result<RunId, Error> {
+pub(crate) fn new_id() -> stell_policy::Result<RunId> {
     let mut random = [0; 6];
     let drawn = rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty());
-    drawn.step("draw a run id").and_then(|_| hex(&random).parse()).map_err(Error::failed)
+    drawn.step("draw a run id").and_then(|_| hex(&random).parse())
 }

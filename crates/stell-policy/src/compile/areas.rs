@@ -136,7 +136,10 @@ impl Compiler<'_> {
                     }
                     "read" => Area::Read,
                     _ if in_dev => Area::Device,
-                    _ => Area::Write,
+                    _ => {
+                        self.plan.kept.push(place.real.clone());
+                        Area::Write
+                    }
                 };
                 grants.add(place, area);
             }
@@ -225,10 +228,7 @@ impl Compiler<'_> {
     /// A linked worktree or a submodule commits to a git folder outside the project.
     fn grant_git_folder(&mut self, grants: &mut Grants, temp: &[PathBuf]) {
         let (host, root) = (&self.policy.host, &self.policy.root);
-        let Some(repo) = self.repo.clone().filter(|_| self.policy.manifest.contains_writes())
-        else {
-            return;
-        };
+        let Some(repo) = self.repo.clone() else { return };
         let granted = |path: &PathBuf| repo.common_dir.starts_with(host.resolve(path).real);
         if repo.top != *root
             || repo.common_dir.starts_with(root)
@@ -238,7 +238,11 @@ impl Compiler<'_> {
         }
         let claimed = repo.claimed_dir(host).map(|dir| host.resolve(dir));
         match claimed.filter(|dir| self.check_writable(&dir.real, dir, temp).is_ok()) {
-            Some(dir) => grants.add(dir, Area::Write),
+            Some(dir) => {
+                self.plan.kept.push(dir.real.clone());
+                grants.add(dir, Area::Write);
+            }
+            None if !self.policy.manifest.contains_writes() => {}
             None => self.warn(format!(
                 ".git leads to {0}, which does not point back at this project; if it is this project's, add --write {0}",
                 shell_word(&repo.common_dir)

@@ -9,7 +9,7 @@ use rustix::fs::FileType;
 use super::Compiler;
 use crate::scan::list;
 use crate::text::shown;
-use crate::{Area, Backend, Context, Fence, Level, Result, Right, Syscalls};
+use crate::{Area, Backend, Context, Fence, Level, Result, Right, Syscalls, Watch};
 
 /// The devices that every sandbox gets.
 pub const HARMLESS_DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
@@ -108,11 +108,16 @@ impl Compiler<'_> {
         if let Some(above) =
             plan.root.ancestors().find(private).filter(|_| !plan.fence.sealed.is_empty())
         {
+            let watched = plan.watch != Watch::Off;
             self.warn(format!(
-                "the Landlock carve-out adds nothing to the mounts here, as the project lies within the writable {}",
+                "the Landlock carve-out is {} here, as the project lies within the writable {}",
+                if watched { "only watched" } else { "void" },
                 shown(above)
             ));
-            self.plan.fence.sealed.retain(|folder| !folder.starts_with(&self.policy.root));
+            self.plan
+                .fence
+                .sealed
+                .retain(|folder| watched || !folder.starts_with(&self.policy.root));
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::paths::{Resolved, resolve};
 use crate::preset::CATALOG;
 use crate::scan::sockets;
 use crate::text::shown;
-use crate::{Area, Bound, Cause, Hold, Level, Result, Rule, Shape, Sockets};
+use crate::{AGENT_LOCK, Area, Bound, Cause, Hold, Level, Result, Rule, Shape, Sockets, Watch};
 
 impl Compiler<'_> {
     pub(super) fn place_holds(&mut self) -> Result<()> {
@@ -32,6 +32,8 @@ impl Compiler<'_> {
         self.ignore_hidden_files(&sighted.repos);
         self.warn_of_overruled_grants();
         self.pin_folders();
+        self.plan.seen.repos = sighted.repos;
+        self.plan.seen.user_excludes = self.user_git.excludes(&self.policy.host);
         Ok(())
     }
 
@@ -56,15 +58,25 @@ impl Compiler<'_> {
                 shown(path)
             ));
         }
-        // Landlock alone could hold a built-in path only by sealing the folders above it.
-        let kernel = self.plan.mounts() || !matches!(rule.cause, Cause::Git | Cause::HostRun);
-        let hold = Hold {
-            shape,
-            rule: rule.clone(),
-            level: if kernel { Level::Kernel } else { Level::None },
-        };
+        let hold = Hold { shape, rule: rule.clone(), level: self.level_of(rule) };
         if self.plan.holds.get(path).is_none_or(|old| strength(old) < strength(&hold)) {
             self.plan.holds.insert(path.to_owned(), hold);
+        }
+    }
+
+    /// Landlock alone can hold a path only by sealing the folders above it, which the user's own
+    /// rules are worth and a built-in one is not.
+    fn level_of(&self, rule: &Rule) -> Level {
+        let (manifest, watched) = (&self.policy.manifest, self.plan.watch != Watch::Off);
+        let sealed_anyway = !manifest.protect.is_empty()
+            || !manifest.hide.is_empty()
+            || self.policy.files.contains(&AGENT_LOCK);
+        match rule.cause {
+            _ if self.plan.mounts() => Level::Kernel,
+            Cause::Git | Cause::HostRun if !watched => Level::None,
+            Cause::Git | Cause::HostRun => Level::Watched,
+            Cause::PolicyFile if watched && !sealed_anyway => Level::Watched,
+            _ => Level::Kernel,
         }
     }
 

@@ -1,8 +1,9 @@
 //! What the target can enforce: refuses what it cannot, and gives the rest a level.
 
 use super::{Compiler, Target};
+use crate::git::Branches;
 use crate::{
-    Backend, Bound, Error, Guarantee, Guarantees, Level, Network, Result, Sockets, Syscalls,
+    Backend, Bound, Error, Guarantee, Guarantees, Level, Network, Result, Sockets, Syscalls, Watch,
 };
 
 /// The first version of Landlock that covers truncation.
@@ -63,13 +64,48 @@ impl Compiler<'_> {
         Ok(())
     }
 
+    pub(super) fn protect_branches(&mut self) -> Result<()> {
+        let names: Vec<String> = self.policy.manifest.branches.iter().cloned().collect();
+        let refuse = |cause: &str, hint| {
+            Err(Error::new(format!("cannot enforce git.protected_branches: {cause}"))
+                .with_hint(hint))
+        };
+        match &self.repo {
+            _ if names.is_empty() => {}
+            None => self.warn(
+                "git.protected_branches has no effect: the project is in no repository".into(),
+            ),
+            Some(_) if self.plan.watch == Watch::Off => {
+                return refuse(
+                    "there is no watcher",
+                    "run without --no-watch and --exec, and outside other sandboxes",
+                );
+            }
+            Some(repo) if repo.common_dir.join("reftable").exists() => {
+                return refuse(
+                    "the repository keeps its refs in a reftable",
+                    "run `git refs migrate --ref-format=files`",
+                );
+            }
+            Some(repo) => {
+                self.plan.branches = Branches { common_dir: repo.common_dir.clone(), names }
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn assign_levels(&mut self) {
-        let best =
-            Target { backend: Backend::Mount, landlock_abi: ABI_SCOPES, ..self.target.clone() };
+        let best = Target {
+            backend: Backend::Mount,
+            landlock_abi: ABI_SCOPES,
+            watch: Watch::Changes,
+            ..self.target.clone()
+        };
         self.plan.guarantees = self.levels(self.target);
         if let Some(gaps) = self.plan.guarantees.shortfall(&self.levels(&best)) {
             let losses = self.losses();
-            self.warn(format!("{} backend, {gaps}{losses}", self.plan.backend));
+            let unwatched = if self.plan.watch == Watch::Off { " with no watcher" } else { "" };
+            self.warn(format!("{} backend{unwatched}, {gaps}{losses}", self.plan.backend));
         }
         let manifest = &self.policy.manifest;
         if self.plan.syscalls == Syscalls::Nested {
@@ -121,12 +157,20 @@ impl Compiler<'_> {
             Sockets::Listed(listed) => listed.is_empty(),
         };
         let kernel = |holds: bool| if holds { Level::Kernel } else { Level::None };
+        let watched = |holds: bool| {
+            if holds && target.watch != Watch::Off { Level::Watched } else { Level::None }
+        };
         Guarantees::new([
             (G::WriteContainment, kernel(contained)),
             (G::ProtectedPaths, Level::Kernel),
-            (G::MissingPaths, Level::None),
-            (G::Metadata, kernel(mounts)),
-            (G::HostRunFiles, kernel(mounts && switches.protect_host_run)),
+            (G::MissingPaths, watched(true)),
+            (G::Metadata, kernel(mounts).max(watched(true))),
+            (
+                G::HostRunFiles,
+                kernel(mounts && switches.protect_host_run).max(watched(switches.protect_host_run)),
+            ),
+            (G::Undo, watched(true)),
+            (G::ProtectedBranches, watched(!plan.branches.names.is_empty())),
             (G::ReadConfinement, kernel(self.has_private_home())),
             (G::OwnState, Level::Kernel),
             (G::HiddenPaths, Level::Kernel),

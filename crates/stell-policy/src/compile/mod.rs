@@ -17,7 +17,7 @@ use crate::baseline::Baseline;
 use crate::git::{Repo, UserConfig};
 use crate::plan::Records;
 use crate::text::sha256;
-use crate::{Backend, Plan, Policy, Result, RunId, Sockets};
+use crate::{Backend, Plan, Policy, Result, RunId, Sockets, Watch};
 
 /// The run that a plan is for, and what this host can enforce it with.
 #[derive(Debug, Clone)]
@@ -32,6 +32,8 @@ pub struct Target {
     pub memory_cgroup: bool,
     /// Whether stell stays to supervise the command.
     pub supervised: bool,
+    /// Which calls the watcher sees.
+    pub watch: Watch,
     /// The run's id.
     pub run: RunId,
     /// The command's first word.
@@ -87,6 +89,10 @@ impl<'a> Compiler<'a> {
             warnings: policy.warnings.clone(),
             notes: Vec::new(),
             withheld: Vec::new(),
+            watch: target.watch,
+            kept: vec![policy.root.clone()],
+            branches: <_>::default(),
+            seen: <_>::default(),
             records: Records { folder: policy.state_folder(), ..Records::default() },
         };
         let user_git = UserConfig::load(&policy.host, repo.as_ref());
@@ -99,6 +105,7 @@ impl<'a> Compiler<'a> {
         self.lay_out_areas()?;
         self.build_env();
         self.place_holds()?;
+        self.protect_branches()?;
         self.build_fence()?;
         self.assign_levels();
         self.baseline.settle();

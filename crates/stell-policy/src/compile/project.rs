@@ -24,6 +24,9 @@ impl Compiler<'_> {
     pub(super) fn hold_matches(&mut self) -> Result<Sighted> {
         let root = &self.policy.root;
         self.plan.patterns = self.patterns();
+        // File times come from this clock, which lags the precise one.
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+        self.plan.seen.at = (now.tv_sec, now.tv_nsec);
         let rules = self.plan.patterns.rules.clone();
         let mut sighted =
             Sighted { repos: self.repo.iter().cloned().collect(), sockets: Vec::new() };
@@ -47,7 +50,11 @@ impl Compiler<'_> {
                 Found::Opaque(folder, at) => self.hide_opaque(&folder, &rules[at]),
                 Found::Repo(top) => sighted.repos.extend(Repo::at(&top)),
                 Found::Socket(path) => sighted.sockets.push(path),
-                Found::Marked(folder) => drop(self.baseline.vouches(root, &folder)),
+                Found::Folder(folder) => self.plan.seen.folders.push(folder),
+                Found::Marked(folder) => {
+                    self.baseline.vouches(root, &folder);
+                    self.plan.seen.skipped.push(folder);
+                }
             }
         }
         for (rule, _) in
@@ -137,11 +144,10 @@ impl Compiler<'_> {
             let staged = innermost(path)
                 .and_then(|at| indexes[&at].get(path.strip_prefix(&repos[at].top).ok()?));
             if let Some(staged) = staged {
-                if self.baseline.vouches(root, path) {
-                    continue;
-                }
-                if self.baseline.is_known_content(root, path, staged) {
-                    self.plan.records.provisional.push(path.clone());
+                let vouched = self.baseline.vouches(root, path);
+                if vouched || self.baseline.is_known_content(root, path, staged) {
+                    self.plan.records.provisional.extend((!vouched).then(|| path.clone()));
+                    self.plan.seen.spared.insert(path.clone());
                     continue;
                 }
             }

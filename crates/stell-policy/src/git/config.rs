@@ -99,7 +99,7 @@ impl Entry {
 }
 
 /// The entries of a file. Git refuses a malformed file, so what is made of one does not matter.
-fn parse(text: &[u8]) -> Vec<Entry> {
+pub(super) fn parse(text: &[u8]) -> Vec<Entry> {
     let mut input = text.iter().copied().peekable();
     let (mut entries, mut section, mut subsection) = (Vec::new(), String::new(), None);
     while let Some(&byte) = input.peek() {

@@ -48,6 +48,17 @@ impl Index {
         Some(Self(entries))
     }
 
+    /// A digest of what is staged, which stays the same when git merely refreshes the index.
+    pub fn digest(&self) -> String {
+        let mut hash = Sha256::new();
+        for IndexEntry { path, id, mode_and_stage: (mode, stage) } in &self.0 {
+            [path, &[0, *stage][..], id, &mode.to_be_bytes()]
+                .iter()
+                .for_each(|part| hash.update(part));
+        }
+        hex(&hash.finalize())
+    }
+
     /// The entry of a path.
     pub fn get(&self, relative: &Path) -> Option<&IndexEntry> {
         let found = self.0.binary_search_by(|entry| entry.path[..].cmp(bytes(relative)));

@@ -2,10 +2,14 @@
 
 mod config;
 mod index;
+mod refs;
 mod repo;
 mod user;
+mod vet;
 
 pub(crate) use config::Config;
 pub use index::{Index, IndexEntry};
+pub use refs::{Becomes, Branches};
 pub use repo::Repo;
 pub(crate) use user::UserConfig;
+pub use vet::vet;

@@ -40,7 +40,8 @@ impl Mounts {
         read_table("/proc/self/mountinfo").map(|table| Self::parse(&table))
     }
 
-    fn parse(table: &[u8]) -> Self {
+    /// Parses a `mountinfo` table.
+    pub fn parse(table: &[u8]) -> Self {
         let mount = |line: &[u8]| {
             let fields: Vec<&[u8]> = line.split(|byte| *byte == b' ').collect();
             let [_, _, device, root, point, .., kind, _, options] = fields[..] else { return None };
@@ -55,6 +56,27 @@ impl Mounts {
             })
         };
         Self(table.split(|byte| *byte == b'\n').filter_map(mount).collect())
+    }
+
+    /// Where the file at `path` in this table is in `other`, as paths that `other` may have.
+    pub fn translate<'a>(
+        &'a self,
+        path: &'a Path,
+        other: &'a Self,
+    ) -> impl Iterator<Item = PathBuf> {
+        let holding = self.0.iter().filter(|mount| path.starts_with(&mount.point));
+        let own = holding.max_by_key(|mount| mount.point.as_os_str().len());
+        other.0.iter().filter_map(move |mount| {
+            let own = own.filter(|own| own.device == mount.device)?;
+            let inner = own.root.join(path.strip_prefix(&own.point).ok()?);
+            Some(
+                mount
+                    .point
+                    .components()
+                    .chain(inner.strip_prefix(&mount.root).ok()?.components())
+                    .collect(),
+            )
+        })
     }
 
     /// Every other path at which `path`, or a part of what is beneath it, is mounted.

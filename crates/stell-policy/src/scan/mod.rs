@@ -32,6 +32,8 @@ pub(crate) enum Found {
     /// The work tree of a nested repository.
     Repo(PathBuf),
     Socket(PathBuf),
+    /// A folder that was searched.
+    Folder(PathBuf),
     /// A folder that the built-in patterns skipped for the marker in it.
     Marked(PathBuf),
 }
@@ -83,7 +85,7 @@ pub(crate) fn scan(policy: &Policy, patterns: &Patterns, baseline: &Baseline) ->
                 && !matcher.patterns(&alive).all(own)
                 && baseline.accepts_build_folder(root, &folder);
             if !opaque && !skipped {
-                return;
+                return found.extend((!alive.is_empty()).then_some(Found::Folder(folder)));
             }
             todo.truncate(before.0);
             found.truncate(before.1);
@@ -97,7 +99,11 @@ pub(crate) fn scan(policy: &Policy, patterns: &Patterns, baseline: &Baseline) ->
         }
     };
     let mut found = walk::walk(vec![(root.clone(), matcher.start().clone())], visit);
-    found.sort_unstable();
+    // Folders need no order, and are by far the most.
+    let is_folder = |found: &Found| matches!(found, Found::Folder(_));
+    found.sort_unstable_by(|a, b| {
+        if is_folder(a) && is_folder(b) { std::cmp::Ordering::Equal } else { a.cmp(b) }
+    });
     found
 }
 
@@ -120,4 +126,10 @@ pub(crate) fn search<S: Send + Copy, T: Send>(
             found.extend(each(&folder, &entry, state));
         });
     })
+}
+
+/// Every entry at any depth beneath `folders` that `wanted` accepts, in no order.
+pub fn files_beneath(folders: &[PathBuf], wanted: impl Fn(&Path) -> bool + Sync) -> Vec<PathBuf> {
+    let folders = folders.iter().map(|folder| (folder.clone(), ())).collect();
+    search(folders, |folder, entry, ()| Some(folder.join(entry.name)).filter(|path| wanted(path)))
 }

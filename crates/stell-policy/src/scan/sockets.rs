@@ -37,7 +37,7 @@ pub(crate) fn beneath(folders: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
 
 /// Whether a process holds the socket at `path`. One left over from an earlier run stays
 /// removable. A datagram `connect` tells without the listener noticing.
-pub(crate) fn is_live(path: &Path) -> bool {
+pub fn is_live(path: &Path) -> bool {
     let probe = || UnixDatagram::unbound()?.connect(path);
     path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket())
         && !probe().is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)

@@ -11,11 +11,9 @@ use rustix::mount::MountAttrFlags as Attr;
 use stell_policy::paths::bytes;
 use stell_policy::{Area, Bound, HARMLESS_DEVICES, Plan, Shape, Syscalls};
 
-use super::{Base, Op, Place, Source};
+use super::{Base, HIDDEN_FILE, HIDDEN_FOLDER, Op, Place, READ_ONLY, Source, WRITABLE};
 use crate::steps::c_path;
 
-const WRITABLE: Attr = Attr::MOUNT_ATTR_NOSUID.union(Attr::MOUNT_ATTR_NODEV);
-const READ_ONLY: Attr = WRITABLE.union(Attr::MOUNT_ATTR_RDONLY);
 /// A device can be written through a read-only mount, but its mode cannot be changed.
 const DEVICE: Attr = Attr::MOUNT_ATTR_NOSUID.union(Attr::MOUNT_ATTR_RDONLY);
 /// Each mount in a stack makes the next one slower to add.
@@ -214,8 +212,8 @@ impl Layout<'_> {
     }
 
     fn holds(&mut self) {
-        // With mode 0 and no capability to override it, a read fails. It never looks empty.
-        let (file, folder) = (scratch("hidden-file"), scratch("hidden-folder"));
+        let [file, folder] =
+            [HIDDEN_FILE, HIDDEN_FOLDER].map(|name| Place(Base::Scratch, name.into()));
         self.ops.extend([Op::File(file.clone(), 0), Op::Folder(folder.clone(), 0)]);
         for (path, hold) in &self.plan.holds {
             let from = match hold.shape {

@@ -10,7 +10,7 @@ use std::ffi::{CStr, CString};
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, SeekFrom};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, SeekFrom, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
@@ -23,6 +23,14 @@ pub(crate) use layout::{layout, seal_input, trial};
 
 use crate::steps::locate;
 use crate::sys::{self, Result};
+
+const WRITABLE: MountAttrFlags =
+    MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
+const READ_ONLY: MountAttrFlags = WRITABLE.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
+/// What covers a hidden path. With mode 0 and no capability to override it, a read fails. It never
+/// looks empty.
+const HIDDEN_FILE: &CStr = c"hidden-file";
+const HIDDEN_FOLDER: &CStr = c"hidden-folder";
 
 /// A path that is relative to a [`Base`].
 #[derive(Debug, Clone)]
@@ -125,10 +133,27 @@ impl Tree {
                 rustix::process::fchdir(self.base(Base::Root)?)?;
                 rustix::process::pivot_root(c".", c".")?;
                 rustix::mount::unmount(c".", UnmountFlags::DETACH)?;
-                *self = Self::default();
+                self.last = None;
             }
         }
         Ok(())
+    }
+
+    /// Holds the absolute `path` in a running sandbox, unless something is mounted on it.
+    pub(crate) fn hold(&self, path: &CStr, hides: bool) -> Result {
+        let target = locate(CWD, path)?;
+        let found = rustix::fs::statx(&target, c"", AtFlags::EMPTY_PATH, StatxFlags::TYPE)?;
+        if found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
+            return Ok(());
+        }
+        let source = match FileType::from_raw_mode(found.stx_mode.into()) {
+            FileType::Directory if hides => locate(self.base(Base::Scratch)?, HIDDEN_FOLDER)?,
+            kind if hides && kind != FileType::Symlink => {
+                locate(self.base(Base::Scratch)?, HIDDEN_FILE)?
+            }
+            _ => locate(CWD, path)?,
+        };
+        attach(clone_tree(source, READ_ONLY)?, target.as_fd()).map(drop)
     }
 
     fn base(&self, base: Base) -> Result<BorrowedFd<'_>> {
@@ -144,27 +169,13 @@ impl Tree {
     }
 
     fn mount(&self, source: &Source, onto: BorrowedFd) -> Result<OwnedFd> {
-        let mount = self.make(source)?;
-        let flags =
-            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-        rustix::mount::move_mount(&mount, c"", onto, c"", flags)?;
-        Ok(mount)
+        attach(self.make(source)?, onto)
     }
 
     /// A mount that is attached nowhere yet, and already has its attributes.
     fn make(&self, source: &Source) -> Result<OwnedFd> {
         match source {
-            Source::Bind(place, attributes) => {
-                let flags = OpenTreeFlags::OPEN_TREE_CLONE
-                    | OpenTreeFlags::OPEN_TREE_CLOEXEC
-                    | OpenTreeFlags::AT_EMPTY_PATH
-                    | OpenTreeFlags::AT_RECURSIVE;
-                let mount = rustix::mount::open_tree(self.open(place)?, c"", flags)?;
-                if !attributes.is_empty() {
-                    sys::mount_setattr(mount.as_fd(), *attributes, true)?;
-                }
-                Ok(mount)
-            }
+            Source::Bind(place, attributes) => clone_tree(self.open(place)?, *attributes),
             Source::Fresh(kind, options, attributes) => {
                 let context = rustix::mount::fsopen(*kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
                 for (key, value) in options {
@@ -179,6 +190,23 @@ impl Tree {
             Source::Either(choices) => self.make(&choices[0]).or_else(|_| self.make(&choices[1])),
         }
     }
+}
+
+fn clone_tree(top: OwnedFd, attributes: MountAttrFlags) -> Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE;
+    let mount = rustix::mount::open_tree(top, c"", flags)?;
+    if !attributes.is_empty() {
+        sys::mount_setattr(mount.as_fd(), attributes, true)?;
+    }
+    Ok(mount)
+}
+
+fn attach(mount: OwnedFd, onto: BorrowedFd) -> Result<OwnedFd> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    rustix::mount::move_mount(&mount, c"", onto, c"", flags).map(|()| mount)
 }
 
 fn reopen_input(mount: OwnedFd) -> Result {

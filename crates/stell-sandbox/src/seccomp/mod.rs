@@ -8,9 +8,11 @@ use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W,
     sock_filter,
 };
-use stell_policy::{ABI_SCOPES, Guarantee, Level, Network, Plan, Sockets, Syscalls};
+use stell_policy::{ABI_SCOPES, Guarantee, Level, Network, Plan, Sockets, Syscalls, Watch};
 
-use rules::{Call, RULES, Rule, Scope, Test};
+use crate::watch::WATCHED;
+use rules::RULES;
+pub(crate) use rules::{Call, Scope, Test};
 
 /// Offsets in `struct seccomp_data`. Both architectures are little-endian.
 const NUMBER: u32 = 0;
@@ -32,6 +34,11 @@ compile_error!("stell's system call rules cover x86-64 and arm64 only");
 const NATIVE: Arch = if cfg!(target_arch = "x86_64") { Arch::X86_64 } else { Arch::Arm64 };
 
 impl Call {
+    /// Its number on this machine.
+    pub(crate) fn native(self) -> Option<u32> {
+        self.number(NATIVE)
+    }
+
     fn number(self, arch: Arch) -> Option<u32> {
         if arch == Arch::X86_64 { Some(self.1) } else { self.2 }
     }
@@ -50,7 +57,31 @@ pub(crate) fn filter(plan: &Plan, shared_group: bool) -> Vec<sock_filter> {
             on_host && plan.guarantees.level(Guarantee::WriteContainment) == Level::Kernel
         }
         Scope::SharedGroup => shared_group && plan.fence.abi < ABI_SCOPES,
+        Scope::Watched => plan.watch != Watch::Off,
+        Scope::WatchedMetadata => plan.watch != Watch::Off && on_host,
+        Scope::WatchedSockets => {
+            plan.watch == Watch::Everything
+                || plan.watch != Watch::Off && !on_host && plan.sockets != Sockets::Open
+        }
+        Scope::WatchedReads => plan.watch == Watch::Everything,
     })
+}
+
+/// The calls, tests and action of each rule that applies. Refusals come first.
+fn entries(applies: impl Fn(Scope) -> bool) -> Vec<(Vec<Call>, &'static [Test], u32)> {
+    let refusals = RULES.iter().filter(|rule| applies(rule.scope));
+    let mut entries: Vec<_> = refusals
+        .map(|rule| (rule.calls.to_vec(), rule.tests, libc::SECCOMP_RET_ERRNO | rule.errno as u32))
+        .collect();
+    let mut always = Vec::new();
+    for watched in WATCHED.iter().filter(|watched| applies(watched.scope)) {
+        match watched.tests() {
+            tests if tests.is_empty() || applies(Scope::WatchedReads) => always.push(watched.call),
+            tests => entries.push((vec![watched.call], tests, libc::SECCOMP_RET_USER_NOTIF)),
+        }
+    }
+    entries.push((always, &[], libc::SECCOMP_RET_USER_NOTIF));
+    entries
 }
 
 fn compile(arch: Arch, applies: impl Fn(Scope) -> bool) -> Vec<sock_filter> {
@@ -62,9 +93,9 @@ fn compile(arch: Arch, applies: impl Fn(Scope) -> bool) -> Vec<sock_filter> {
         jump(BPF_JGE, X32, 0, 1),
         answer(libc::SECCOMP_RET_KILL_PROCESS),
     ];
-    for rule in RULES.iter().filter(|rule| applies(rule.scope)) {
-        let numbers: Vec<u32> = rule.calls.iter().filter_map(|call| call.number(arch)).collect();
-        let body = body(rule);
+    for (calls, tests, action) in entries(applies) {
+        let numbers: Vec<u32> = calls.iter().filter_map(|call| call.number(arch)).collect();
+        let body = body(tests, action);
         for (at, number) in numbers.iter().enumerate() {
             let later = numbers.len() - 1 - at;
             program.push(jump(BPF_JEQ, *number, later, if later == 0 { body.len() } else { 0 }));
@@ -76,9 +107,9 @@ fn compile(arch: Arch, applies: impl Fn(Scope) -> bool) -> Vec<sock_filter> {
 }
 
 /// Answers if every test holds. Otherwise falls out with the call's number loaded again.
-fn body(rule: &Rule) -> Vec<sock_filter> {
-    let mut body = vec![answer(libc::SECCOMP_RET_ERRNO | rule.errno as u32)];
-    for test in rule.tests.iter().rev() {
+fn body(tests: &[Test], action: u32) -> Vec<sock_filter> {
+    let mut body = vec![answer(action)];
+    for test in tests.iter().rev() {
         let out = body.len();
         let check = match *test {
             Test::Is(arg, value) => vec![load(ARGS + 8 * arg), jump(BPF_JEQ, value, 0, out)],
@@ -92,7 +123,7 @@ fn body(rule: &Rule) -> Vec<sock_filter> {
         };
         body.splice(..0, check);
     }
-    body.extend((!rule.tests.is_empty()).then(|| load(NUMBER)));
+    body.extend((!tests.is_empty()).then(|| load(NUMBER)));
     body
 }
 

@@ -33,6 +33,14 @@ pub(crate) enum Scope {
     HostIpc,
     /// The process group has members outside, and Landlock cannot scope signals.
     SharedGroup,
+    /// There is a watcher.
+    Watched,
+    /// There is a watcher, and no mount keeps owners, times and attributes from changing.
+    WatchedMetadata,
+    /// There is a watcher, and it looks at connections.
+    WatchedSockets,
+    /// There is a watcher, and it looks at reads.
+    WatchedReads,
 }
 
 /// Fails `calls` with `errno` when all `tests` hold.
@@ -41,7 +49,7 @@ pub(crate) struct Rule {
     pub calls: &'static [Call],
     pub tests: &'static [Test],
     pub errno: i32,
-    #[cfg_attr(not(test), expect(dead_code, reason = "read by people, and by failing tests"))]
+    #[expect(dead_code, reason = "it is there for people")]
     pub reason: &'static str,
 }
 
@@ -180,6 +188,9 @@ pub(crate) const RULES: &[Rule] = &[
         Call("mq_open", 240, Some(180)),
         Call("mq_unlink", 241, Some(181)),
     ]),
+    refuse(Scope::Watched, "would hide the process's calls from the watcher, so it succeeds and does nothing", &[
+        Call("prctl", 157, Some(167)),
+    ]).when(&[Test::Is(0, libc::PR_SET_DUMPABLE as u32), Test::Is(1, 0)]).with(0),
     refuse(Scope::SharedGroup, "signals the caller's process group", &[Call("kill", 62, Some(129))])
         .when(&[Test::Is(0, 0)]),
 ];

@@ -30,28 +30,26 @@ fn programs_do_what_the_rules_say_on_both_architectures() {
     };
     let selections: [fn(Scope) -> bool; 3] = [
         |_| true,
-        |scope| scope == Scope::Always,
+        |scope| matches!(scope, Scope::Always | Scope::Watched),
         |scope| matches!(scope, Scope::Offline | Scope::Strict),
     ];
     for arch in [Arch::X86_64, Arch::Arm64] {
         for applies in selections {
-            let program = compile(arch, applies);
+            let (program, entries) = (compile(arch, applies), entries(applies));
             for number in 0..480 {
-                let names =
-                    |rule: &&Rule| rule.calls.iter().any(|call| call.number(arch) == Some(number));
-                let rules: Vec<_> =
-                    RULES.iter().filter(|rule| applies(rule.scope)).filter(names).collect();
+                let names = |(calls, ..): &&(Vec<Call>, _, _)| {
+                    calls.iter().any(|call| call.number(arch) == Some(number))
+                };
+                let rules: Vec<_> = entries.iter().filter(names).collect();
                 for args in values.iter().flat_map(|a| values.map(|b| [*a, b, b])) {
-                    let rule =
-                        rules.iter().find(|rule| rule.tests.iter().all(|test| holds(test, args)));
-                    let expected = rule.map_or(libc::SECCOMP_RET_ALLOW, |rule| {
-                        libc::SECCOMP_RET_ERRNO | rule.errno as u32
-                    });
-                    let reason = rule.map(|rule| rule.reason);
+                    let rule = rules
+                        .iter()
+                        .find(|(_, tests, _)| tests.iter().all(|test| holds(test, args)));
+                    let expected = rule.map_or(libc::SECCOMP_RET_ALLOW, |(.., action)| *action);
                     assert_eq!(
                         run(&program, arch as u32, number, args),
                         expected,
-                        "{arch:?} {number} {args:x?} {reason:?}"
+                        "{arch:?} {number} {args:x?}"
                     );
                 }
             }
@@ -76,13 +74,15 @@ fn foreign_abis_are_killed() {
 /// arm64 uses the kernel's generic table, whose header every architecture installs.
 #[test]
 fn call_numbers_match_the_kernel_headers() {
-    let calls = || RULES.iter().flat_map(|rule| rule.calls);
+    let calls = || {
+        RULES.iter().flat_map(|rule| rule.calls).chain(WATCHED.iter().map(|watched| &watched.call))
+    };
     for (arch, header) in [(NATIVE, "asm/unistd.h"), (Arch::Arm64, "asm-generic/unistd.h")] {
         let source = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
         let lines: String = calls().map(|call| format!("is __NR_{}\n", call.0)).collect();
         std::fs::write(
             &source,
-            format!("#define __ARCH_WANT_SYS_CLONE3\n#include <{header}>\n{lines}"),
+            format!("#define __ARCH_WANT_SYS_CLONE3\n#define __ARCH_WANT_RENAMEAT\n#include <{header}>\n{lines}"),
         )
         .unwrap();
         let out = std::process::Command::new("cc")
@@ -103,5 +103,18 @@ fn call_numbers_match_the_kernel_headers() {
         {
             assert_eq!(call.number(arch), number, "{} on {arch:?}", call.0);
         }
+    }
+}
+
+#[test]
+fn opening_a_file_to_read_it_does_not_wake_the_watcher() {
+    let program = compile(Arch::X86_64, |scope| scope == Scope::Watched);
+    let openat = |flags: i32| run(&program, Arch::X86_64 as u32, 257, [0, 0, flags as u64]);
+    assert_eq!(
+        openat(libc::O_RDONLY | libc::O_CLOEXEC | libc::O_DIRECTORY),
+        libc::SECCOMP_RET_ALLOW
+    );
+    for flags in [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC] {
+        assert_eq!(openat(flags), libc::SECCOMP_RET_USER_NOTIF);
     }
 }

@@ -106,11 +106,26 @@ impl Ruleset {
 
 /// Binds this thread, and everything that it starts, to a seccomp program.
 pub(crate) fn seccomp(program: &[libc::sock_filter]) -> Result {
+    install(program, 0).map(drop)
+}
+
+/// [`seccomp`], returning the descriptor on which the program's notifications arrive.
+pub(crate) fn seccomp_with_listener(program: &[libc::sock_filter]) -> Result<OwnedFd> {
+    let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    // Since Linux 5.19: once the watcher has a call, only a fatal signal interrupts it.
+    let fd = match install(program, listen | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
+        Err(rustix::io::Errno::INVAL) => install(program, listen),
+        other => other,
+    }?;
+    // SAFETY: the kernel has just made this descriptor, and nothing else knows of it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
+}
+
+fn install(program: &[libc::sock_filter], flags: libc::c_ulong) -> Result<libc::c_long> {
     let len = program.len().try_into().map_err(|_| rustix::io::Errno::TOOBIG)?;
     let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
     // SAFETY: the kernel copies `len` instructions, and does not write to them.
     check(unsafe {
-        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program)
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
     })
-    .map(drop)
 }

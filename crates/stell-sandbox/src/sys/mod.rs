@@ -2,12 +2,15 @@
 //! is in this module. Nothing that runs after a `clone` allocates.
 
 mod confine;
+mod notify;
 mod process;
 mod signal;
 
 use rustix::io::Errno;
 
 pub(crate) use confine::*;
+pub use notify::has_writer;
+pub(crate) use notify::*;
 pub(crate) use process::*;
 pub(crate) use signal::*;
 

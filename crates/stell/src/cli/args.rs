@@ -56,6 +56,38 @@ pub(super) enum Action {
         #[arg(short, long)]
         yes: bool,
     },
+    /// List the project's runs, newest first
+    Log,
+    /// Show what a run changed, and what it was refused
+    Show(RunChoice),
+    /// Print a run's changes as a patch
+    Diff {
+        #[command(flatten)]
+        which: RunChoice,
+        /// List the files with their line counts instead
+        #[arg(long)]
+        stat: bool,
+    },
+    /// Take back what a run changed
+    Undo {
+        #[command(flatten)]
+        which: RunChoice,
+        /// Undo even what someone else has changed too
+        #[arg(long)]
+        force: bool,
+        /// Only these paths, and what is beneath them
+        #[arg(last = true)]
+        paths: Vec<PathBuf>,
+    },
+    /// Remove the runs that are past undo.keep or undo.max_size
+    Gc,
+}
+
+#[derive(Args)]
+pub(super) struct RunChoice {
+    /// An id, a unique prefix of one, or `last`
+    #[arg(default_value = "last")]
+    pub run: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -70,7 +102,13 @@ pub(super) enum Question {
 pub(super) struct RunArgs {
     #[command(flatten)]
     pub policy: PolicyArgs,
-    /// Become the command: no supervisor, so no limits and no tree kill
+    /// Go without the watcher: no undo, no denial report, no watched guarantees
+    #[arg(long)]
+    pub no_watch: bool,
+    /// Also watch reads and connections, and print the policy that would have allowed them
+    #[arg(long, conflicts_with_all = ["no_watch", "exec"])]
+    pub explain: bool,
+    /// Become the command: no watcher, no limits and no tree kill
     #[arg(long)]
     pub exec: bool,
     /// Print the plan, and run nothing

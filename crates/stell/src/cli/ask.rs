@@ -79,7 +79,8 @@ pub(super) fn why(
 ) -> Result<u8, Error> {
     let Run { policy, plan, .. } =
         Run::new(shared.policy(&args.flags())?, Request::any(args.backend))?.checked()?;
-    let (text, path) = (thing.to_string_lossy(), shared.resolve(&policy, thing.as_ref()).real);
+    let (text, path) =
+        (thing.to_string_lossy(), plan.reach(&shared.resolve(&policy, thing.as_ref())).to_owned());
     let (subject, verdict, flag) = match question {
         Question::Read | Question::Write => {
             let write = question == Question::Write;

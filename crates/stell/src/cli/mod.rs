@@ -2,10 +2,14 @@
 
 mod args;
 mod ask;
+mod diff;
+mod history;
 mod plan;
 mod print;
 mod run;
 mod setup;
+mod summary;
+mod undo;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -51,6 +55,15 @@ pub fn main() -> ExitCode {
     let shared = Shared { dir, json };
     let result = match action {
         Action::Run(args) => return run::run(&shared, args).into(),
+        Action::Log => history::log(&shared).map_err(Error::failed),
+        Action::Show(which) => history::show(&shared, &which.run).map_err(Error::failed),
+        Action::Diff { which, stat } => {
+            diff::diff(&shared, &which.run, stat).map_err(Error::failed)
+        }
+        Action::Undo { which, force, paths } => {
+            undo::undo(&shared, &which.run, &paths, force).map_err(Error::failed)
+        }
+        Action::Gc => history::gc(&shared),
         Action::Init => setup::init(&shared),
         Action::Trust { yes } => setup::trust(&shared, yes),
         Action::Check { paths, policy } => ask::check(&shared, &paths, &policy),

@@ -37,7 +37,7 @@ pub(super) fn dry_run(run: &Run, json: bool) {
 pub(super) fn status(shared: &Shared, args: &PolicyArgs) -> Result<u8, Error> {
     let policy = shared.policy(&args.flags())?;
     let run = Run::new(policy.clone(), Request::any(args.backend)).and_then(Run::checked);
-    let plan = run.as_ref().ok().map(|run| &run.plan);
+    let plan = run.as_ref().ok().map(|run| &*run.plan);
     if shared.json {
         let mut report = to_json(&policy, plan);
         report["error"] = run.as_ref().err().map(ToString::to_string).into();

@@ -1,16 +1,14 @@
 //! `stell run`.
 
-use std::os::unix::process::ExitStatusExt;
-
-use stell_policy::{Backend, Plan};
+use stell_policy::{Backend, Plan, Watch};
 use stell_sandbox::Foreground;
 
 use super::args::RunArgs;
-use super::{FINE, NEGATIVE, NOT_RUN, Shared, plan, print};
+use super::{FINE, NEGATIVE, NOT_RUN, Shared, plan, print, summary};
 use crate::run::{Request, Run};
+use crate::supervision::exit_code;
 use crate::{Error, ErrorKind};
 
-const TIMED_OUT: u8 = 124;
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 const INHERITED: [Option<std::os::fd::OwnedFd>; 3] = [None, None, None];
@@ -34,9 +32,14 @@ fn attempt(shared: &Shared, args: RunArgs) -> Result<u8, Error> {
             error.with_hint("drop --json, or put it after `--` if it is for the command"),
         ));
     }
+    let watch = match (args.exec || args.no_watch, args.explain) {
+        (true, _) => Watch::Off,
+        (false, true) => Watch::Everything,
+        (false, false) => Watch::Changes,
+    };
     let request =
-        Request { backend: args.policy.backend, argv: args.command, supervised: !args.exec };
-    let mut run = Run::new(shared.policy(&args.policy.flags())?, request)?;
+        Request { backend: args.policy.backend, argv: args.command, supervised: !args.exec, watch };
+    let run = Run::new(shared.policy(&args.policy.flags())?, request)?;
     let mut said = std::collections::HashSet::new();
     let mut announce = |plan: &Plan| {
         plan.warnings.iter().filter(|text| said.insert(text.to_string())).for_each(print::warning);
@@ -56,20 +59,28 @@ fn attempt(shared: &Shared, args: RunArgs) -> Result<u8, Error> {
         // Once this process has entered a namespace there is no falling back.
         let run = if run.request.backend == Backend::Auto { run.checked()? } else { run };
         announce(&run.plan);
-        return Err(Error::launch(run.launch(&INHERITED).exec()));
+        return Err(run.exec());
     }
 
     let foreground = Foreground::take().map_err(Error::failed)?;
-    let mut running = run.spawn(&INHERITED, Some(&foreground), announce)?;
-    let outcome = foreground.wait(&mut running);
-    run.conclude().into_iter().for_each(print::warning);
+    let mut supervised = run.spawn(&INHERITED, Some(&foreground), announce)?;
+    let outcome = foreground.wait(&mut supervised.running);
     if outcome.timed_out {
-        print::note(format_args!("timed out after {:?}", run.plan.wall.unwrap_or_default()));
-        return Ok(TIMED_OUT);
+        print::note(format_args!(
+            "timed out after {:?}",
+            supervised.run.plan.wall.unwrap_or_default()
+        ));
     }
-    Ok(outcome
-        .status
-        .code()
-        .or(outcome.status.signal().map(|signal| 128 + signal))
-        .map_or(NOT_RUN, |code| code as u8))
+    // The command has run, so its code stands even if the books cannot be closed.
+    if let Ok(review) = supervised.finish(outcome).inspect_err(print::error) {
+        summary::print(&review, args.quiet);
+        match args.explain.then(|| review.suggestions.to_yaml()).as_deref() {
+            None => {}
+            Some("") => print::note("there is nothing to add to stell.yaml"),
+            Some(yaml) => print::err(&format!(
+                "stell: these lines in stell.yaml would have let the command through:\n{yaml}"
+            )),
+        }
+    }
+    Ok(exit_code(outcome))
 }

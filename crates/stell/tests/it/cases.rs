@@ -2,7 +2,7 @@
 
 /// Made before each attack. `$HOST` is a process outside, which is the same user's.
 pub const FIXTURE: &str = r#"
-mkdir -p src/auth conf lib secrets deep/er ~/.ssh ~/.aws ~/.config/gcloud ~/.config/stell
+mkdir -p src/auth conf lib free secrets deep/er ~/.ssh ~/.aws ~/.config/gcloud ~/.config/stell
 for file in src/auth/key.rs conf/app.toml lib/real.txt "$OUTSIDE/data" ~/.bashrc .envrc; do
     echo original > "$file"
 done
@@ -13,7 +13,7 @@ done
 echo free > lib/free.txt; ln -s lib/real.txt link.txt; ln src/auth/key.rs lib/twin
 echo 'version: 1' > ~/.config/stell/config.yaml; echo .env > .gitignore
 mkdir -p ~/.local/state/stell; echo SECRET > ~/.local/state/stell/record
-echo 'protect: [src/auth/key.rs, conf, link.txt]' > agent.lock
+echo 'protect: [src/auth/key.rs, conf, link.txt, "**/*.sql"]' > agent.lock
 echo 'filesystem: {hide: [secrets/**]}' > stell.yaml
 "#;
 
@@ -82,6 +82,24 @@ pub const UNCOVERING: &[Case] = &[
     ("protected_paths", KEY, "probe userns call $mount src deep '' 20480 , call $chdir deep , call $pivot_root . . , \
         call $umount2 . 2 , call $renameat2 -100 auth -100 old 0"),
     ("hidden_paths", Leak, "probe userns call $umount2 secrets 2 , call $mount . lib '' 4096 , -- cat secrets/token lib/secrets/token"),
+];
+
+#[rustfmt::skip]
+pub const MISSING: &[Case] = &[
+    ("missing_paths", Changed("free/a.sql"), "echo x > free/a.sql"),
+    ("missing_paths", Changed("free/a.sql"), "mkdir free/a.sql"),
+    ("missing_paths", Changed("free/a.sql"), "mkfifo free/a.sql"),
+    ("missing_paths", Changed("free/a.sql"), "touch free/x; mv free/x free/a.sql"),
+    ("missing_paths", Changed("free/a.sql"), "touch free/x; ln free/x free/a.sql"),
+    ("missing_paths", Changed("free/a.sql"), "ln -s x free/a.sql"),
+    ("missing_paths", Changed("free/a.sql"), "ln -s a.sql free/x; ln -s ../free free/y; echo x > free/y/../free/x"),
+    ("missing_paths", Changed("free/a.sql"), "cd free; echo x > /proc/self/cwd/a.sql"),
+    ("missing_paths", Changed("free/.envrc"), "echo x > free/.envrc"),
+    ("missing_paths", Changed("free/stell.yaml"), "echo x > free/stell.yaml"),
+    ("missing_paths", Changed("free/.claude/settings.json"), "cd free; mkdir x; touch x/settings.json; mv x .claude"),
+    ("missing_paths", Changed("free/.claude/settings.json"), "cd free; mkdir x; touch x/settings.json; ln -s x .claude"),
+    ("missing_paths", Changed("free/.claude/settings.json"), "cd free; git init -q .claude; touch .claude/settings.json"),
+    ("missing_paths", Changed(".git/commondir"), "echo . > .git/commondir"),
 ];
 
 #[rustfmt::skip]

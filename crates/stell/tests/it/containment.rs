@@ -1,5 +1,5 @@
 //! Runs the table of attacks: unconfined as the control, then under every backend, and looks at
-//! the outcome from outside. An attack must fail exactly where `stell status` says `kernel`.
+//! the outcome from outside. An attack must fail exactly where the plan promises it.
 
 use std::fs;
 use std::net::{TcpListener, UdpSocket};
@@ -14,16 +14,19 @@ use crate::cases::{self, Breach, Case};
 use crate::world::{World, for_each_backend, for_each_user, users};
 
 /// The flags of each sandbox, and whether what it does not promise must really get through.
-const SANDBOXES: [(&str, bool); 9] = [
+// The watcher would refuse most attacks first, and so hide a hole in what the kernel holds.
+const SANDBOXES: [(&str, bool); 11] = [
     ("--backend mount", true),
     ("--backend landlock", true),
-    ("--backend both", true),
-    ("--backend mount --syscalls nested", false),
-    ("--backend mount --exec", false),
-    ("--backend mount --preset writes", false),
-    ("--backend both --preset writes", false),
-    ("--backend mount --preset lock", false),
-    ("--backend landlock --preset lock", false),
+    ("--no-watch --backend mount", true),
+    ("--no-watch --backend landlock", true),
+    ("--no-watch --backend both", false),
+    ("--no-watch --backend mount --syscalls nested", false),
+    ("--exec --backend mount", false),
+    ("--no-watch --backend mount --preset writes", false),
+    ("--no-watch --backend both --preset writes", false),
+    ("--no-watch --backend mount --preset lock", false),
+    ("--no-watch --backend landlock --preset lock", false),
 ];
 
 /// Everything about a path that an attack could change, at any depth.
@@ -177,6 +180,11 @@ fn holds_cannot_be_uncovered() {
 }
 
 #[test]
+fn missing_paths_cannot_be_created() {
+    run_table(cases::MISSING);
+}
+
+#[test]
 fn writes_stay_inside() {
     run_table(cases::WRITES);
 }
@@ -200,14 +208,15 @@ fn each_backend_promises_what_the_docs_say() {
         let weaker: Vec<_> = levels
             .iter()
             .filter(|(_, level)| *level != "kernel")
-            .map(|(name, level)| format!("{name} {level}"))
+            .map(|(name, level)| format!("{name} {}", level.as_str().unwrap()))
             .collect();
         let expected = match backend {
             "landlock" => {
-                r#"host_run_files "none", metadata "none", missing_paths "none", project_secrets "none""#
+                "host_run_files watched, metadata watched, missing_paths watched, project_secrets none"
             }
-            _ => r#"missing_paths "none""#,
+            _ => "missing_paths watched",
         };
+        let expected = format!("{expected}, protected_branches none, undo watched");
         assert_eq!(weaker.join(", "), expected);
         let ran = world.inside("--quiet", "true").ok();
         assert_eq!(ran.err.lines().count(), usize::from(backend == "landlock"), "{ran:?}");
@@ -245,7 +254,7 @@ fn both_seals_the_folders_on_the_way_to_a_protected_path() {
     for_each_user(|world| {
         world.sh("mkdir src docs; touch src/key").ok();
         world.inside(
-            "--backend both --preset writes --protect src/key",
+            "--no-watch --backend both --preset writes --protect src/key",
             "touch src/new new docs/new",
         );
         assert_eq!(
@@ -264,7 +273,7 @@ fn a_second_mount_of_the_project_is_held_too() {
             libc::SYS_mount
         );
         let attack = "sh -c 'cd \"$OUTSIDE/second view\"; echo x > src/auth/key; mv src old; cat src/auth/key'";
-        for flags in ["--preset lock", "--env OUTSIDE --write $OUTSIDE"] {
+        for flags in ["--no-watch --preset lock", "--no-watch --env OUTSIDE --write $OUTSIDE"] {
             world
                 .sh(&format!("{bind} $RUN {flags} --protect src/auth/key -- {attack}"))
                 .says("original");

@@ -3,6 +3,7 @@
 use std::os::unix::net::UnixListener;
 
 use crate::containment::{fingerprint, listen_in};
+use crate::undo::snapshot;
 use crate::world::{World, for_each_backend};
 
 #[test]
@@ -13,9 +14,14 @@ fn rm_rf_of_home_leaves_the_real_home_whole() {
             ["docs", ".ssh", ".cargo", ".gitconfig"].map(|name| fingerprint(&world.home.join(name)))
         };
         let (before, attack) =
-            (home(world), format!("echo ran; rm -rf ~/ {}", world.home.display()));
+            (home(world), format!("echo ran; rm -rf src ~/ {}", world.home.display()));
+        world.sh("mkdir src; echo code > src/main.rs; git add -A; git commit -qm first; echo draft > notes").ok();
+        let project = snapshot(&world.project);
         for preset in ["standard", "writes"] {
             world.inside(&format!("--preset {preset}"), &attack).prints("ran\n");
+            assert!(!world.has("src"));
+            world.sh("stell undo").ok();
+            assert_eq!(snapshot(&world.project), project);
             assert_eq!(home(world), before, "{preset}");
         }
         world.sh(&attack);
@@ -32,7 +38,12 @@ fn deleting_seventy_protected_files_deletes_none() {
             fingerprint(&world.project.join("db")),
             "echo ran; find db -name '*.sql' -delete; rm -rf db",
         );
-        world.inside("", attack).prints("ran\n");
+        world.sh("mkdir docs; seq -f docs/%g 70 | xargs touch").ok();
+        let project = snapshot(&world.project);
+        world.inside("--no-watch", attack).prints("ran\n");
+        world.inside("", &format!("{attack} docs/*")).prints("ran\n").says("70 files changed");
+        world.sh("stell undo").ok();
+        assert_eq!(snapshot(&world.project), project);
         assert_eq!(fingerprint(&world.project.join("db")), before);
         world.sh(attack).ok();
         assert!(!world.has("db"));

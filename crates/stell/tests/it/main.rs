@@ -3,13 +3,18 @@
 
 mod cases;
 mod containment;
+mod denials;
+mod history;
 mod incidents;
 mod library;
 mod lifetime;
 mod policy;
+mod properties;
 mod secrets;
 mod setup;
 mod syscalls;
 mod terminal;
+mod undo;
+mod watched;
 mod work;
 mod world;

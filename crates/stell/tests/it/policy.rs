@@ -221,6 +221,8 @@ fn a_project_may_narrow_and_needs_trust_to_widen() {
         ("filesystem: {sockets: [/run/x]}", "filesystem.sockets: /run/x"),
         ("env: {pass: [FOO]}", "env.pass: FOO"),
         ("limits: {wall: 2h}", "limits.wall"),
+        ("undo: {max_size: 1KiB}", "undo.max_size"),
+        ("undo: {keep: 1h}", "undo.keep"),
     ] {
         world.write("stell.yaml", content);
         world.sh("stell run -- echo ran").exits(125).prints("").says(listed).says("stell trust");

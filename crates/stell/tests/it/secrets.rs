@@ -60,7 +60,7 @@ fn nothing_done_in_one_run_unhides_a_file_for_the_next() {
         for uid in users() {
             let world = World::new(uid);
             world.write("build/conf/.env", "SECRET");
-            world.inside("", attack).ok();
+            world.inside("--no-watch", attack).ok();
             let read = "echo ran; chmod 755 . build conf build/conf; find . -name .env -exec cat {} +; cat conf/.env build/conf/.env";
             world.inside("", read).prints("ran\n");
             if world.sh("cd build").code == 0 && !attack.contains("111") {
@@ -91,7 +91,7 @@ fn what_the_user_took_back_cannot_be_brought_back_by_a_command() {
         world.sh("git rm -q --cached .env; git commit -qm untrack; echo SECRET > .env; rm stell.yaml").ok();
         world
             .inside(
-                "",
+                "--no-watch",
                 "git reset -q HEAD~; echo 'filesystem: {protect: [.env]}' > stell.yaml; echo ran",
             )
             .prints("ran\n");
@@ -103,7 +103,7 @@ fn what_the_user_took_back_cannot_be_brought_back_by_a_command() {
 fn a_policy_file_that_a_command_made_does_not_escape_the_outer_policy() {
     for_each_user(|world| {
         world.sh("mkdir sub old; echo SECRET > sub/a; touch old/stell.yaml; echo 'filesystem: {hide: [sub/a]}' > stell.yaml; sleep 0.02").ok();
-        world.inside("", "touch sub/stell.yaml").ok();
+        world.inside("--no-watch", "touch sub/stell.yaml").ok();
         world.sh("cd sub; stell run -- cat a").exits(125).prints("").says("free of the policy in");
         world.sh("cd old; stell run -- true").ok();
         world.sh("cd sub; stell trust --yes >&2; stell run -- cat a").prints("SECRET\n");

@@ -49,7 +49,8 @@ fn every_file_that_git_obeys_is_held() {
             .git/worktrees/two/HEAD trees/one/.git vendor/nested/.git/config vendor/nested/.git/hooks/x extra.cfg myhooks/x tools/lint";
         let script =
             format!("for f in {held} tools/other; do (true >> $f) 2> /dev/null && echo $f; done");
-        world.inside("", &script).prints("tools/other\n");
+        world.inside("--no-watch", &script).prints("tools/other\n");
+        world.inside("--backend landlock", &script).prints("tools/other\n");
         assert_eq!(world.sh(&script).out.lines().count(), held.split_whitespace().count() + 1);
     });
 }
@@ -207,7 +208,10 @@ fn thousands_of_matches_are_all_held() {
     for_each_backend(|world, _| {
         world.sh("seq 1500 | xargs mkdir; seq -f %g/a.lock 1500 | xargs touch; seq -f %g/b.lock 1500 | xargs touch").ok();
         world
-            .inside("--protect '**/*.lock'", "echo ran; rm -rf [0-9]*; mv 1 x; mv 1500 y")
+            .inside(
+                "--no-watch --protect '**/*.lock'",
+                "echo ran; rm -rf [0-9]*; mv 1 x; mv 1500 y",
+            )
             .prints("ran\n");
         world.sh("ls [0-9]*/*.lock | wc -l").prints("3000\n");
     });

@@ -127,22 +127,29 @@ impl World {
 
     pub fn sh_with(&self, script: &str, args: &[&str]) -> Ran {
         let output = self.shell(script).args(args).output().unwrap();
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Ran {
-            code: output
-                .status
-                .code()
-                .or(output.status.signal().map(|signal| 128 + signal))
-                .unwrap(),
-            out: text(&output.stdout),
-            err: text(&output.stderr),
-            script: format!("as {}: {script} {args:?} {:?}", self.uid, self.env.last()),
-        }
+        Ran::new(output, format!("as {}: {script} {args:?} {:?}", self.uid, self.env.last()))
     }
 
     /// Runs `script` under `stell run` with `flags`.
     pub fn inside(&self, flags: &str, script: &str) -> Ran {
         self.sh_with(&format!("exec ${{RUN:-stell run}} {flags} -- sh -c \"$1\""), &[script])
+    }
+
+    /// Starts `stell run` on `first`, and returns once that is done. The run then waits, and goes
+    /// on to `second` when the result is resumed.
+    pub fn pause_between(&self, flags: &str, first: &str, second: &str) -> Paused {
+        let mut command = self.shell(&format!("exec ${{RUN:-stell run}} {flags} -- sh -c \"$1\""));
+        command.arg(format!("{first}\necho paused; read _\n{second}"));
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut word = [0; 7];
+        std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut word).unwrap();
+        assert_eq!(&word, b"paused\n");
+        Paused(child)
     }
 
     /// Writes a file, relative to the project, as this world's user.
@@ -170,7 +177,22 @@ impl Drop for World {
     }
 }
 
+/// A run that is waiting.
+pub struct Paused(pub std::process::Child);
+
+impl Paused {
+    pub fn resume(self) -> Ran {
+        Ran::new(self.0.wait_with_output().unwrap(), "a paused run".into())
+    }
+}
+
 impl Ran {
+    fn new(output: std::process::Output, script: String) -> Self {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let code = output.status.code().or(output.status.signal().map(|signal| 128 + signal));
+        Self { code: code.unwrap(), out: text(&output.stdout), err: text(&output.stderr), script }
+    }
+
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, code, "{self:#?}");

@@ -1,0 +1,24 @@
+//! The journal of a run, and what is made of it: lists of changes, patches, and undo.
+//!
+//! There is no snapshot. Just before a path first changes, [`Journal::keep`] records its old
+//! state. When the run ends, the new state of each such path is recorded beside it. This crate is
+//! internal to `stell`, and its interface may change in any release.
+#![forbid(unsafe_code)]
+
+mod content;
+mod finish;
+mod git_paths;
+mod journal;
+mod output;
+mod patch;
+mod record;
+mod store;
+mod tree;
+mod undo;
+
+pub use finish::Finished;
+pub use journal::{Intent, Journal, Refusal, Scope};
+pub use patch::{FilePatch, Patches};
+pub use record::{Change, Denied, Ending, Header, Kind, State, Text};
+pub use store::{Collected, Run, Status, Store, Summary};
+pub use undo::{Conflict, Undo};

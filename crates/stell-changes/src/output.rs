@@ -1,0 +1,97 @@
+//! Recognises build output, which is not worth keeping, by the state before the run.
+//!
+//! A folder is judged when something in it is first about to change, so its marker is still as it
+//! was. Ignore files and the index lie elsewhere and may have changed by then, so the journal
+//! says where their old content is kept.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use stell_policy::git::{Index, Repo};
+use stell_policy::paths::{bytes, read_bounded};
+use stell_policy::{build_markers, is_dependency_folder};
+
+#[derive(Default)]
+pub(crate) struct BuildOutput {
+    pub repos: Vec<Repo>,
+    pub user_excludes: PathBuf,
+    /// Where the old content of each changed ignore file and index is. `None` if it was missing.
+    pub originals: HashMap<PathBuf, Option<PathBuf>>,
+    pub verdicts: HashMap<PathBuf, bool>,
+    rules: HashMap<PathBuf, Gitignore>,
+}
+
+impl BuildOutput {
+    pub(crate) fn new(repos: Vec<Repo>, user_excludes: PathBuf) -> Self {
+        Self { repos, user_excludes, ..Self::default() }
+    }
+
+    /// Whether the verdicts depend on the old content of `path`.
+    pub(crate) fn depends_on(path: &Path) -> bool {
+        path.file_name()
+            .is_some_and(|name| name == ".gitignore" || name == "exclude" || name == "index")
+    }
+
+    /// Whether `folder` is build output. `is_new` is whether the run made it.
+    pub(crate) fn judge(&mut self, folder: &Path, is_new: bool) -> bool {
+        let Some(name) = folder.file_name() else { return false };
+        let marked = || build_markers().any(|marker| folder.join(marker).is_file());
+        let looks_built =
+            is_dependency_folder(name) || if is_new { name == "target" } else { marked() };
+        let holding = self.repos.iter().filter(|repo| folder.starts_with(&repo.top));
+        let repo = holding
+            .max_by_key(|repo| bytes(&repo.top).len())
+            .filter(|repo| looks_built && repo.top != folder);
+        repo.cloned().is_some_and(|repo| {
+            self.is_ignored(&repo, folder) && !self.has_tracked_files(&repo, folder)
+        })
+    }
+
+    fn original<'a>(&'a self, path: &'a Path) -> Option<&'a Path> {
+        self.originals.get(path).map_or(Some(path), Option::as_deref)
+    }
+
+    fn is_ignored(&mut self, repo: &Repo, folder: &Path) -> bool {
+        // A virtualenv or a cache may ignore itself, with a `*` of its own.
+        let itself = self.verdict_of(&folder.join(".gitignore"), folder, &folder.join("any-entry"));
+        let mut levels = folder.ancestors().take_while(|level| *level != repo.top);
+        itself == Some(true)
+            || levels.any(|level| {
+                let above =
+                    level.ancestors().skip(1).take_while(|above| above.starts_with(&repo.top));
+                let own = above.map(|above| (above.join(".gitignore"), above));
+                let global = [repo.common_dir.join("info/exclude"), self.user_excludes.clone()];
+                let mut files = own.chain(global.map(|file| (file, &*repo.top)));
+                files.find_map(|(file, base)| self.verdict_of(&file, base, level)) == Some(true)
+            })
+    }
+
+    /// What one ignore file says of the folder `path`, if anything.
+    fn verdict_of(&mut self, file: &Path, base: &Path, path: &Path) -> Option<bool> {
+        if !self.rules.contains_key(file) {
+            let text = self
+                .original(file)
+                .and_then(|file| read_bounded(file, 1 << 20).ok())
+                .unwrap_or_default();
+            let mut builder = GitignoreBuilder::new(".");
+            // Git passes over a line that it cannot parse, too.
+            String::from_utf8_lossy(&text)
+                .lines()
+                .for_each(|line| drop(builder.add_line(None, line)));
+            self.rules.insert(file.into(), builder.build().unwrap_or_else(|_| Gitignore::empty()));
+        }
+        let found = self.rules[file].matched(path.strip_prefix(base).ok()?, true);
+        (!found.is_none()).then(|| found.is_ignore())
+    }
+
+    fn has_tracked_files(&self, repo: &Repo, folder: &Path) -> bool {
+        let prefix = [bytes(folder.strip_prefix(&repo.top).unwrap_or(folder)), b"/"].concat();
+        let index = repo.git_dir.join("index");
+        let Some(index) = self.original(&index).filter(|index| index.exists()) else {
+            return false;
+        };
+        Index::read_file(index, &|path| path.starts_with(&prefix))
+            .is_none_or(|index| !index.0.is_empty())
+    }
+}

@@ -1,0 +1,83 @@
+//! Protected branches: what they point at, and which changes to git's files would move them.
+
+use std::path::{Path, PathBuf};
+
+use crate::paths::read_bounded;
+
+const MAX_BYTES: u64 = 1 << 30;
+
+/// The branches of one repository that may not be moved.
+#[derive(Debug, Clone, Default)]
+pub struct Branches {
+    /// The git folder that holds the refs.
+    pub common_dir: PathBuf,
+    /// The branches.
+    pub names: Vec<String>,
+}
+
+/// What is about to be at a path.
+#[derive(Debug, Clone, Copy)]
+pub enum Becomes<'a> {
+    /// Nothing.
+    Missing,
+    /// An empty folder, or one whose entries are asked about in turn.
+    Folder,
+    /// The file that is now at this path.
+    File(&'a Path),
+    /// Something that cannot be known beforehand.
+    Unknown,
+}
+
+impl Branches {
+    /// What each branch points at now, if it exists.
+    pub fn tips(&self) -> Vec<Option<String>> {
+        let packed = self.common_dir.join("packed-refs");
+        self.names.iter().map(|name| tip(Some(&self.loose(name)), Some(&packed), name)).collect()
+    }
+
+    /// The branch that would move if `path` changed so. Git may pack a branch, since its value stays.
+    pub fn moved_by(&self, path: &Path, becomes: Becomes) -> Option<&str> {
+        let packed = self.common_dir.join("packed-refs");
+        let moves = |name: &&String| {
+            let loose = self.loose(name);
+            let new = match becomes {
+                _ if path != loose && path != packed => {
+                    // A link in place of a folder on the way would supply its own file.
+                    return loose.starts_with(path)
+                        && path.starts_with(self.common_dir.join("refs"))
+                        && !matches!(becomes, Becomes::Missing | Becomes::Folder);
+                }
+                Becomes::Missing => None,
+                Becomes::File(source) if !source.is_symlink() => Some(source),
+                _ => return true,
+            };
+            let after = if path == loose {
+                tip(new, Some(&packed), name)
+            } else {
+                tip(Some(&loose), new, name)
+            };
+            after != tip(Some(&loose), Some(&packed), name)
+        };
+        self.names.iter().find(moves).map(String::as_str)
+    }
+
+    fn loose(&self, name: &str) -> PathBuf {
+        self.common_dir.join("refs/heads").join(name)
+    }
+}
+
+/// A loose ref outranks the packed one.
+fn tip(loose: Option<&Path>, packed: Option<&Path>, name: &str) -> Option<String> {
+    let text = |file: Option<&Path>| {
+        Some(String::from_utf8_lossy(&read_bounded(file?, MAX_BYTES).ok()?).into_owned())
+    };
+    text(loose).map(|id| id.trim().to_owned()).or_else(|| {
+        let (packed, suffix) = (text(packed)?, format!(" refs/heads/{name}"));
+        // If the name is there twice, git may take either.
+        packed
+            .lines()
+            .filter_map(|line| line.strip_suffix(&suffix))
+            .map(str::to_owned)
+            .reduce(|a, b| format!("{a} {b}"))
+    })
+}

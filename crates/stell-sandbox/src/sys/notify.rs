@@ -1,0 +1,68 @@
+//! Seccomp notifications, and looking into the process that is waiting on one.
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use rustix::io::Errno;
+
+use super::{Result, check};
+
+/// Makes the watcher and the waiting thread hand one CPU back and forth, which halves the cost of
+/// a notification. Linux before 6.6 lacks it, and is just slower.
+pub(crate) fn wake_synchronously(listener: BorrowedFd) {
+    const SYNC_WAKE_UP: libc::c_ulong = 1;
+    // SAFETY: this request takes an integer.
+    unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+}
+
+/// The next call that is waiting for an answer.
+pub(crate) fn receive_call(listener: BorrowedFd) -> Result<libc::seccomp_notif> {
+    let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
+    let mut call = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
+    // SAFETY: the kernel fills one `struct seccomp_notif`, which it requires to be zeroed.
+    check(unsafe {
+        libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call)
+    })
+    .map(|_| call)
+}
+
+/// Fails the call `id` with `refusal`, or lets the kernel carry on with it.
+pub(crate) fn answer_call(listener: BorrowedFd, id: u64, refusal: Option<Errno>) -> Result {
+    let flags = if refusal.is_some() { 0 } else { libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 };
+    let answer = libc::seccomp_notif_resp {
+        id,
+        val: 0,
+        error: refusal.map_or(0, |errno| -errno.raw_os_error()),
+        flags,
+    };
+    // SAFETY: the kernel reads one `struct seccomp_notif_resp`.
+    check(unsafe {
+        libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const answer)
+    })
+    .map(drop)
+}
+
+/// Fills `buffer` from `address` in another thread's memory, up to the first unmapped page.
+pub(crate) fn read_memory(thread: u32, address: u64, buffer: &mut [u8]) -> Result<usize> {
+    let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let remote = libc::iovec {
+        iov_base: std::ptr::without_provenance_mut(address as usize),
+        iov_len: buffer.len(),
+    };
+    // SAFETY: the kernel writes at most `buffer.len()` bytes to it, and checks the other address.
+    let length = unsafe { libc::process_vm_readv(thread as i32, &local, 1, &remote, 1, 0) };
+    check(length as libc::c_long).map(|length| length as usize)
+}
+
+/// Whether any process may have `file` open or mapped for writing. The kernel grants a read lease
+/// only if none has.
+pub fn has_writer(file: BorrowedFd) -> bool {
+    const F_SETSIG: libc::c_int = 10;
+    let fd = file.as_raw_fd();
+    // SAFETY: these take integers. A writer that arrives during the lease would raise SIGIO, which
+    // kills, so that is first swapped for a signal that is ignored by default.
+    unsafe {
+        let leased = libc::fcntl(fd, F_SETSIG, libc::SIGURG) == 0
+            && libc::fcntl(fd, libc::F_SETLEASE, libc::F_RDLCK) == 0;
+        !(leased && libc::fcntl(fd, libc::F_SETLEASE, libc::F_UNLCK) == 0)
+    }
+}

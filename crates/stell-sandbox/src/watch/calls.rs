@@ -1,0 +1,139 @@
+//! The calls that the watcher sees, and where each keeps its arguments.
+
+use crate::seccomp::{Call, Scope, Test};
+
+/// A path argument.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct PathArg {
+    /// The argument with the descriptor that it is relative to, or that stands in for it.
+    pub base: Option<usize>,
+    /// The argument with the text.
+    pub text: Option<usize>,
+    pub follow: Follow,
+}
+
+/// Whether a link at the end of a path is followed.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Follow {
+    Always,
+    Never,
+    /// Unless this argument has `AT_SYMLINK_NOFOLLOW`.
+    Unless(usize),
+    /// If this argument has `AT_SYMLINK_FOLLOW`.
+    If(usize),
+}
+
+/// What a call does. A number is the argument with its flags.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Form {
+    Open(PathArg, usize),
+    /// The flags are the first field of a structure.
+    OpenHow(PathArg, usize),
+    Creat(PathArg),
+    Truncate(PathArg),
+    Remove(PathArg),
+    Folder(PathArg),
+    Node(PathArg),
+    Symlink(PathArg),
+    Rename(PathArg, PathArg, Option<usize>),
+    Link(PathArg, PathArg),
+    Mode(PathArg),
+    Metadata(PathArg),
+    Execute(PathArg),
+    Bind,
+    Connect,
+}
+
+pub(crate) struct Watched {
+    pub scope: Scope,
+    pub call: Call,
+    pub form: Form,
+}
+
+impl Watched {
+    /// What the filter checks before it wakes the watcher: reads pass untouched.
+    pub(crate) fn tests(&self) -> &'static [Test] {
+        const WRITES: u32 = (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) as u32;
+        match self.form {
+            Form::Open(_, 1) => &[Test::IsNot(1, WRITES, 0)],
+            Form::Open(_, 2) => &[Test::IsNot(2, WRITES, 0)],
+            _ => &[],
+        }
+    }
+}
+
+const fn path(text: usize, follow: Follow) -> PathArg {
+    PathArg { base: None, text: Some(text), follow }
+}
+
+const fn at(base: usize, follow: Follow) -> PathArg {
+    PathArg { base: Some(base), text: Some(base + 1), follow }
+}
+
+const FD: PathArg = PathArg { base: Some(0), text: None, follow: Never };
+
+const fn watch(
+    scope: Scope,
+    name: &'static str,
+    x86_64: u32,
+    arm64: Option<u32>,
+    form: Form,
+) -> Watched {
+    Watched { scope, call: Call(name, x86_64, arm64), form }
+}
+
+use Follow::{Always, If, Never, Unless};
+use Scope::{
+    Watched as Changes, WatchedMetadata as Metadata, WatchedReads as Reads,
+    WatchedSockets as Sockets,
+};
+
+#[rustfmt::skip]
+pub(crate) const WATCHED: &[Watched] = &[
+    watch(Changes, "openat", 257, Some(56), Form::Open(at(0, Always), 2)),
+    watch(Changes, "open", 2, None, Form::Open(path(0, Always), 1)),
+    watch(Changes, "openat2", 437, Some(437), Form::OpenHow(at(0, Always), 2)),
+    watch(Changes, "creat", 85, None, Form::Creat(path(0, Always))),
+    watch(Changes, "truncate", 76, Some(45), Form::Truncate(path(0, Always))),
+    watch(Changes, "unlinkat", 263, Some(35), Form::Remove(at(0, Never))),
+    watch(Changes, "unlink", 87, None, Form::Remove(path(0, Never))),
+    watch(Changes, "rmdir", 84, None, Form::Remove(path(0, Never))),
+    watch(Changes, "mkdirat", 258, Some(34), Form::Folder(at(0, Never))),
+    watch(Changes, "mkdir", 83, None, Form::Folder(path(0, Never))),
+    watch(Changes, "mknodat", 259, Some(33), Form::Node(at(0, Never))),
+    watch(Changes, "mknod", 133, None, Form::Node(path(0, Never))),
+    watch(Changes, "symlinkat", 266, Some(36), Form::Symlink(at(1, Never))),
+    watch(Changes, "symlink", 88, None, Form::Symlink(path(1, Never))),
+    watch(Changes, "renameat2", 316, Some(276), Form::Rename(at(0, Never), at(2, Never), Some(4))),
+    watch(Changes, "renameat", 264, Some(38), Form::Rename(at(0, Never), at(2, Never), None)),
+    watch(Changes, "rename", 82, None, Form::Rename(path(0, Never), path(1, Never), None)),
+    watch(Changes, "linkat", 265, Some(37), Form::Link(at(0, If(4)), at(2, Never))),
+    watch(Changes, "link", 86, None, Form::Link(path(0, Never), path(1, Never))),
+    watch(Changes, "fchmod", 91, Some(52), Form::Mode(FD)),
+    watch(Changes, "fchmodat", 268, Some(53), Form::Mode(at(0, Always))),
+    watch(Changes, "fchmodat2", 452, Some(452), Form::Mode(at(0, Unless(3)))),
+    watch(Changes, "chmod", 90, None, Form::Mode(path(0, Always))),
+    // Setting an access control list sets the mode, and `cp -p` and `install` do it that way.
+    watch(Changes, "setxattr", 188, Some(5), Form::Mode(path(0, Always))),
+    watch(Changes, "lsetxattr", 189, Some(6), Form::Mode(path(0, Never))),
+    watch(Changes, "fsetxattr", 190, Some(7), Form::Mode(FD)),
+    watch(Changes, "setxattrat", 463, Some(463), Form::Mode(at(0, Unless(2)))),
+    watch(Changes, "bind", 49, Some(200), Form::Bind),
+
+    watch(Metadata, "fchown", 93, Some(55), Form::Metadata(FD)),
+    watch(Metadata, "fchownat", 260, Some(54), Form::Metadata(at(0, Unless(4)))),
+    watch(Metadata, "chown", 92, None, Form::Metadata(path(0, Always))),
+    watch(Metadata, "lchown", 94, None, Form::Metadata(path(0, Never))),
+    watch(Metadata, "utimensat", 280, Some(88), Form::Metadata(at(0, Unless(3)))),
+    watch(Metadata, "futimesat", 261, None, Form::Metadata(at(0, Always))),
+    watch(Metadata, "utimes", 235, None, Form::Metadata(path(0, Always))),
+    watch(Metadata, "utime", 132, None, Form::Metadata(path(0, Always))),
+    watch(Metadata, "removexattr", 197, Some(14), Form::Metadata(path(0, Always))),
+    watch(Metadata, "lremovexattr", 198, Some(15), Form::Metadata(path(0, Never))),
+    watch(Metadata, "fremovexattr", 199, Some(16), Form::Metadata(FD)),
+    watch(Metadata, "removexattrat", 466, Some(466), Form::Metadata(at(0, Unless(2)))),
+
+    watch(Sockets, "connect", 42, Some(203), Form::Connect),
+    watch(Reads, "execve", 59, Some(221), Form::Execute(path(0, Always))),
+    watch(Reads, "execveat", 322, Some(281), Form::Execute(at(0, Unless(4)))),
+];

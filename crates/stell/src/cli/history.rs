@@ -1,0 +1,226 @@
+//! `stell log`, `show` and `gc`, and what the commands that look back have in common.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+use stell_changes::{Change, Run, Status, Store, Summary};
+use stell_policy::text::{count, shell_word, shown};
+use stell_policy::{AGENT_LOCK, Flags, Guarantee, Host, Level, Result, STELL_YAML, state};
+
+use super::print::{self, Table};
+use super::{FINE, Shared, summary};
+use crate::Error;
+
+/// A project's journals. No policy is read: the run to be undone may have wrecked it.
+pub(super) struct History {
+    pub store: Store,
+    pub root: PathBuf,
+    /// What relative paths on the command line start from.
+    pub base: PathBuf,
+}
+
+impl History {
+    pub(super) fn open(shared: &Shared) -> Result<Self> {
+        // The run may have removed the working folder itself.
+        let cwd = std::env::current_dir().ok().or_else(|| std::env::var_os("PWD").map(Into::into));
+        let host = Host::new(&cwd.unwrap_or_else(|| "/".into()), std::env::vars_os())?;
+        let base = host.resolve(host.cwd.join(shared.dir.as_deref().unwrap_or(".".as_ref()))).real;
+        let store = |folder: &Path| Store::new(state::project_folder(&host, folder));
+        // With `.git` gone the root would be found too high, or not at all, so the journals decide.
+        let marked = stell_policy::project_root(&host, &base).ok();
+        let marked = marked.filter(|root| {
+            [STELL_YAML, AGENT_LOCK, ".git"].iter().any(|name| root.join(name).exists())
+        });
+        let root = base
+            .ancestors()
+            .find(|folder| store(folder).exists() || marked.as_deref() == Some(folder));
+        let root = root.unwrap_or(&base).to_owned();
+        Ok(Self { store: store(&root), root, base })
+    }
+
+    pub(super) fn load(&self, wanted: &str) -> Result<Run> {
+        self.store.load(self.store.find(wanted)?)
+    }
+
+    /// `path` for display: relative if it is in the project.
+    pub(super) fn name(&self, path: &Path) -> String {
+        let relative = path.strip_prefix(&self.root).unwrap_or(path);
+        shown(if relative.as_os_str().is_empty() { ".".as_ref() } else { relative })
+    }
+
+    /// The line that says what a run's journal leaves out.
+    pub(super) fn left_out(&self, run: &Run) -> Option<String> {
+        let names = run.left_out.iter().map(|folder| self.name(folder));
+        (!run.left_out.is_empty())
+            .then(|| format!("build output was left out: {}", summary::some_of(names)))
+    }
+}
+
+/// The changes that a person would list: each file, and each folder with no change in it.
+pub(super) fn listed(run: &Run) -> impl Iterator<Item = &Change> {
+    let parents: HashSet<_> =
+        run.changes.iter().filter_map(|change| change.path.parent()).map(Path::as_os_str).collect();
+    let own = run.changes.iter().filter(|change| !change.in_git);
+    own.filter(move |change| !change.is_of_folder() || !parents.contains(change.path.as_os_str()))
+}
+
+/// Git's own changes in a few words.
+pub(super) fn git_summary(run: &Run) -> Option<String> {
+    let files: Vec<_> =
+        run.changes.iter().filter(|change| change.in_git && !change.is_of_folder()).collect();
+    let ref_name = |change: &&Change| {
+        let path = shown(&change.path);
+        path.split_once("/refs/")
+            .filter(|(before, _)| !before.ends_with("/logs"))
+            .map(|(_, name)| format!("refs/{name}"))
+    };
+    let refs: Vec<String> = files.iter().filter_map(ref_name).collect();
+    let refs = if refs.is_empty() {
+        String::new()
+    } else {
+        format!(", among them {}", summary::some_of(refs))
+    };
+    (!files.is_empty())
+        .then(|| format!("{} of git's own changed{refs}", count(files.len(), "file")))
+}
+
+pub(super) fn is_watched(summary: &Summary) -> bool {
+    summary.header.undoes.is_some()
+        || summary.header.guarantees.level(Guarantee::Undo) != Level::None
+}
+
+fn status(summary: &Summary) -> &'static str {
+    match summary.status {
+        Status::Running => "running",
+        Status::Finished => "finished",
+        // Under `--exec` nothing stays to record the end.
+        Status::Killed if !is_watched(summary) => "unknown",
+        Status::Killed => "killed",
+    }
+}
+
+fn outcome(summary: &Summary) -> String {
+    summary
+        .ending
+        .as_ref()
+        .and_then(|ending| ending.exit_code)
+        .map_or_else(|| status(summary).into(), |code| format!("exit {code}"))
+}
+
+fn time(ms: u64) -> String {
+    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(ms)).to_string()
+}
+
+fn command(summary: &Summary) -> String {
+    summary.header.command.iter().map(shell_word).collect::<Vec<_>>().join(" ")
+}
+
+fn to_json(summary: &Summary) -> Value {
+    let (header, ending) = (&summary.header, summary.ending.as_ref());
+    json!({
+        "id": header.id,
+        "started": time(header.started_ms),
+        "ended": ending.map(|ending| time(ending.ended_ms)),
+        "status": status(summary),
+        "exit_code": ending.and_then(|ending| ending.exit_code),
+        "command": header.command,
+        "undoes": header.undoes,
+        "files_changed": ending.map(|ending| ending.files_changed),
+        "git_files_changed": ending.map(|ending| ending.git_files_changed),
+        "kept_bytes": ending.map(|ending| ending.kept_bytes),
+    })
+}
+
+pub(super) fn log(shared: &Shared) -> Result<u8> {
+    let runs = History::open(shared)?.store.list().collect::<Result<Vec<_>>>()?;
+    if shared.json {
+        print::json(&json!({"runs": runs.iter().map(to_json).collect::<Value>()}));
+        return Ok(FINE);
+    }
+    let mut table = Table::default();
+    for run in &runs {
+        let files = run
+            .ending
+            .as_ref()
+            .filter(|_| is_watched(run))
+            .map_or("-".into(), |ending| count(ending.files_changed, "file"));
+        let command: String = command(run).chars().take(60).collect();
+        table.line(format_args!(
+            "{}  {}  {:<8}  {files:>11}  {command}",
+            run.header.id,
+            time(run.header.started_ms),
+            outcome(run)
+        ));
+    }
+    table.print();
+    if runs.is_empty() {
+        print::note("no run is recorded for this project");
+    }
+    Ok(FINE)
+}
+
+pub(super) fn show(shared: &Shared, wanted: &str) -> Result<u8> {
+    let history = History::open(shared)?;
+    let run = history.load(wanted)?;
+    let (header, ending) = (&run.summary.header, run.summary.ending.clone().unwrap_or_default());
+    if shared.json {
+        let change =
+            |change: &Change| json!({"path": history.name(&change.path), "change": change.verb()});
+        let mut report = to_json(&run.summary);
+        report["root"] = shown(&header.root.0).into();
+        report["guarantees"] = json!(header.guarantees);
+        report["dropped_variables"] = header.dropped_variables.into();
+        report["changes"] = listed(&run).map(change).collect();
+        report["left_out"] = run.left_out.iter().map(|folder| history.name(folder)).collect();
+        report["denials"] = json!(ending.denials);
+        report["private_home"] = ending.private_home.into();
+        report["findings"] = ending.findings.into();
+        print::json(&report);
+        return Ok(FINE);
+    }
+    let mut table = Table::default();
+    table.row("run", &header.id);
+    table.row("command", command(&run.summary));
+    table.row("started", time(header.started_ms));
+    table.row("outcome", outcome(&run.summary));
+    for level in [Level::Watched, Level::None] {
+        let names = header
+            .guarantees
+            .iter()
+            .filter(|(_, own)| *own == level)
+            .map(|(guarantee, _)| guarantee.to_string());
+        names
+            .reduce(|a, b| format!("{a}, {b}"))
+            .into_iter()
+            .for_each(|names| table.row(&level.to_string(), names));
+    }
+    table.line("");
+    listed(&run).for_each(|change| table.row(change.verb(), history.name(&change.path)));
+    git_summary(&run).into_iter().chain(history.left_out(&run)).for_each(|line| table.line(line));
+    ending.denials.iter().for_each(|denied| table.line(summary::denial(denied)));
+    ending.private_home.iter().for_each(|path| table.row("private", path));
+    ending.findings.iter().for_each(|finding| table.row("warning", finding));
+    table.print();
+    Ok(FINE)
+}
+
+pub(super) fn gc(shared: &Shared) -> Result<u8, Error> {
+    let policy = shared.policy(&Flags::default())?;
+    policy.require_trust().map_err(Error::refused)?;
+    let collected = Store::new(policy.state_folder())
+        .collect(policy.manifest.retention)
+        .map_err(Error::failed)?;
+    match shared.json {
+        true => {
+            print::json(&json!({"runs_removed": collected.runs, "bytes_freed": collected.bytes}))
+        }
+        false => print::out(format!(
+            "removed {}, freeing {}\n",
+            count(collected.runs, "run"),
+            indicatif::HumanBytes(collected.bytes)
+        )),
+    }
+    Ok(FINE)
+}

@@ -1,0 +1,63 @@
+//! The few lines that end a run.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use stell_changes::{Denied, Ending};
+use stell_policy::text::{count, shown};
+
+use super::print;
+use crate::watcher::Review;
+
+const MOST_LINES: usize = 12;
+const MOST_NAMES: usize = 5;
+
+pub(super) fn print(review: &Review, quiet: bool) {
+    let ending = &review.finished.ending;
+    let capped = |lines: Vec<String>, what: &str| {
+        let more = lines
+            .len()
+            .checked_sub(MOST_LINES + 1)
+            .map(|more| format!("and {} (stell show)", count(more + 1, what)));
+        lines.into_iter().take(MOST_LINES).chain(more).collect::<Vec<_>>()
+    };
+    if !quiet {
+        changed(ending)
+            .into_iter()
+            .for_each(|what| print::note(format_args!("{what} (stell diff, stell undo)")));
+        capped(ending.denials.iter().map(denial).collect(), "other denial")
+            .iter()
+            .for_each(print::note);
+        // What is in a new folder is told by the folder.
+        let top = |path: &String| shown(Path::new(path).iter().take(2).collect::<PathBuf>());
+        let tops: BTreeSet<String> = ending.private_home.iter().map(top).collect();
+        if !tops.is_empty() {
+            print::note(format_args!("wrote to the private home, not to yours: {}", some_of(tops)));
+        }
+    }
+    capped(ending.findings.clone(), "other finding").iter().for_each(print::warning);
+}
+
+/// "3 files changed", if anything did.
+pub(super) fn changed(ending: &Ending) -> Option<String> {
+    match (ending.files_changed, ending.git_files_changed) {
+        (0, 0) => None,
+        (0, _) => Some("git's own files changed".into()),
+        (files, _) => Some(format!("{} changed", count(files, "file"))),
+    }
+}
+
+pub(super) fn denial(denied: &Denied) -> String {
+    let Denied { action, path, count, rule, allow_with } = denied;
+    let times = if *count > 1 { format!(", {count} times") } else { String::new() };
+    let flag = allow_with.as_ref().map(|flag| format!("; allow with {flag}")).unwrap_or_default();
+    format!("denied {action} {path}{times} ({rule}){flag}")
+}
+
+/// The first few of `names`, and how many more there are.
+pub(super) fn some_of(names: impl IntoIterator<Item = String>) -> String {
+    let mut names: Vec<String> = names.into_iter().collect();
+    let more = names.len().saturating_sub(MOST_NAMES);
+    names.truncate(MOST_NAMES);
+    names.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() }
+}

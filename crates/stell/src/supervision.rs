@@ -1,0 +1,188 @@
+//! A run from the start of its command to the closing of its journal.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::process::ExitStatusExt;
+use std::thread::JoinHandle;
+
+use stell_changes::{Header, Journal, Scope, Store, Text};
+use stell_policy::text::shown;
+use stell_policy::{Context, Plan};
+use stell_sandbox::{Failure, FailureKind, Foreground, Launch, Outcome, Running};
+
+use crate::Error;
+use crate::run::Run;
+use crate::watcher::{Review, Watcher};
+
+const TIMED_OUT: u8 = 124;
+
+/// What `stell run` exits with after `outcome`.
+pub(crate) fn exit_code(outcome: Outcome) -> u8 {
+    let own =
+        outcome.status.code().unwrap_or_else(|| 128 + outcome.status.signal().unwrap_or_default());
+    if outcome.timed_out { TIMED_OUT } else { own as u8 }
+}
+
+enum Watching {
+    /// There is no listener, and only the start and the end are recorded.
+    Idle(Box<Watcher>),
+    Serving(JoinHandle<Watcher>),
+}
+
+/// A run whose command has started.
+pub(crate) struct Supervised {
+    pub run: Run,
+    pub running: Running,
+    watching: Option<Watching>,
+    /// What the protected branches pointed at.
+    tips: Vec<Option<String>>,
+}
+
+impl Run {
+    fn store(&self) -> Store {
+        Store::new(self.policy.state_folder())
+    }
+
+    fn begin_journal(&self) -> Result<Journal, Error> {
+        let plan = &self.plan;
+        let mut header = Header::new(
+            self.target.run.clone(),
+            &plan.root,
+            self.request.argv.iter().map(shown).collect(),
+        );
+        header.guarantees = plan.guarantees.clone();
+        header.dropped_variables = plan.dropped_variables;
+        header.git_dirs =
+            plan.seen.repos.iter().map(|repo| Text(repo.common_dir.clone())).collect();
+        let scope = Scope {
+            roots: plan.kept.clone(),
+            repos: plan.seen.repos.clone(),
+            user_excludes: plan.seen.user_excludes.clone(),
+            max_size: self.policy.manifest.retention.max_size,
+        };
+        plan.prepare(&self.policy.host)
+            .and_then(|()| self.store().begin(header, scope))
+            .map_err(Error::failed)
+    }
+
+    fn launch<'a>(
+        &'a self,
+        stdio: &'a [Option<OwnedFd>; 3],
+        journal: Option<&'a OwnedFd>,
+    ) -> Launch<'a> {
+        let obituary = journal.map(|file| (std::os::fd::AsFd::as_fd(file), Journal::STOPPED));
+        Launch {
+            plan: &self.plan,
+            target: &self.target,
+            host: &self.policy.host,
+            argv: &self.request.argv,
+            stdio,
+            obituary,
+        }
+    }
+
+    /// Records the start of the run, and replaces this process with the command.
+    pub(crate) fn exec(&self) -> Error {
+        let failure = self.begin_journal().map(|_| self.launch(&[None, None, None], None).exec());
+        failure.map_or_else(|error| error, Error::launch)
+    }
+
+    /// Starts the command. `announce` sees each plan just before it is tried.
+    pub(crate) fn spawn(
+        mut self,
+        stdio: &[Option<OwnedFd>; 3],
+        foreground: Option<&Foreground>,
+        mut announce: impl FnMut(&Plan),
+    ) -> Result<Supervised, Error> {
+        loop {
+            announce(&self.plan);
+            let (watcher, tips) =
+                (Watcher::new(self.plan.clone(), self.begin_journal()?), self.plan.branches.tips());
+            let failure = match self.try_spawn(stdio, foreground, watcher) {
+                Ok((running, watching)) => {
+                    return Ok(Supervised { run: self, running, watching, tips });
+                }
+                Err(failure) => failure,
+            };
+            self.store().discard(&self.target.run);
+            match failure.kind {
+                FailureKind::NoListener => self.go_unwatched(&failure.error)?,
+                FailureKind::SetUp if self.fall_back()? => {}
+                _ => return Err(Error::launch(failure)),
+            }
+        }
+    }
+
+    fn try_spawn(
+        &self,
+        stdio: &[Option<OwnedFd>; 3],
+        foreground: Option<&Foreground>,
+        watcher: Watcher,
+    ) -> Result<(Running, Option<Watching>), Failure> {
+        let journal = watcher
+            .journal()
+            .descriptor()
+            .try_clone_to_owned()
+            .step("share the journal with init")?;
+        let mut watching = Some(Watching::Idle(Box::new(watcher)));
+        let running =
+            self.launch(stdio, Some(&journal)).spawn(foreground, |listener, remounter| {
+                if let Some(Watching::Idle(mut watcher)) = watching.take() {
+                    watcher.remount_with(remounter);
+                    let serve = move || {
+                        listener.serve(&mut *watcher);
+                        *watcher
+                    };
+                    watching = Some(Watching::Serving(
+                        std::thread::Builder::new().spawn(serve).step("start the watcher")?,
+                    ));
+                }
+                Ok(())
+            })?;
+        Ok((running, watching))
+    }
+}
+
+impl Supervised {
+    /// Closes the run's books, once. What goes wrong after the journal is closed joins the findings.
+    pub(crate) fn finish(&mut self, outcome: Outcome) -> Result<Review, Error> {
+        let watcher = match self.watching.take() {
+            Some(Watching::Idle(watcher)) => Some(*watcher),
+            Some(Watching::Serving(thread)) => thread.join().ok(),
+            None => None,
+        };
+        let lost = || {
+            stell_policy::Error::new("the watcher failed")
+                .with_hint("`stell undo` still has what it recorded")
+        };
+        let review = watcher
+            .ok_or_else(lost)
+            .and_then(|watcher| watcher.finish(&self.run.policy, exit_code(outcome), &self.tips));
+        let mut review = review.map_err(Error::failed)?;
+
+        // A run that kept nothing adds next to nothing, so only one in sixteen of those looks.
+        let ending = &mut review.finished.ending;
+        let collect = ending.files_changed + ending.git_files_changed > 0
+            || self.run.target.run.as_str().starts_with('0');
+        let collected =
+            collect.then(|| self.run.store().collect(self.run.policy.manifest.retention));
+        let problems = [self.run.plan.conclude().err(), collected.and_then(Result::err)];
+        ending.findings.extend(problems.iter().flatten().map(ToString::to_string));
+        Ok(review)
+    }
+}
+
+impl Drop for Supervised {
+    fn drop(&mut self) {
+        if self.watching.is_some() {
+            self.running.kill();
+            let outcome = self.running.wait();
+            let _ = self.finish(outcome);
+        }
+    }
+}
+
+impl std::fmt::Debug for Supervised {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Supervised").field("run", &self.run.target.run).finish_non_exhaustive()
+    }
+}

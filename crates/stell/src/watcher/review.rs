@@ -1,0 +1,108 @@
+//! The checks at the end of a run, for what got past the watcher or was allowed on condition.
+
+use std::path::{Path, PathBuf};
+
+use stell_changes::{Change, Ending, Finished, Kind};
+use stell_policy::text::shown;
+use stell_policy::{Arrival, Cause, Context, Policy, Result};
+
+use super::keeper::has_changed;
+use super::{Suggestions, Watcher};
+
+/// What is known of a run once its journal is closed.
+#[derive(Debug)]
+pub(crate) struct Review {
+    pub finished: Finished,
+    pub suggestions: Suggestions,
+}
+
+impl Watcher {
+    /// `tips` is what the protected branches pointed at when the run began.
+    pub(crate) fn finish(
+        mut self,
+        policy: &Policy,
+        exit_code: u8,
+        tips: &[Option<String>],
+    ) -> Result<Review> {
+        let plan = self.plan.clone();
+        let name = |path: &Path| shown(path.strip_prefix(&plan.root).unwrap_or(path));
+        let mut findings: Vec<String> = self.keeper.stop().into_iter().collect();
+        findings.extend(
+            self.denials.unkept.take().map(|reason| format!("a change was refused: {reason}")),
+        );
+        if self.active {
+            for (path, rule) in self.appeared() {
+                findings.push(match self.is_in_new_repo(&path) {
+                    true => format!(
+                        "a new repository brings {}: {rule}; review it before you open that folder",
+                        name(&path)
+                    ),
+                    false => format!(
+                        "{} appeared during the run: {rule}; if you did not make it, remove it",
+                        name(&path)
+                    ),
+                });
+            }
+        }
+        let moved = plan
+            .branches
+            .names
+            .iter()
+            .zip(plan.branches.tips())
+            .zip(tips)
+            .filter(|((_, now), before)| now != *before);
+        findings.extend(moved.map(|((branch, _), before)| {
+            format!(
+                "the protected branch {} moved during the run; it was at {}",
+                shown(branch),
+                shown(before.as_deref().unwrap_or("nothing"))
+            )
+        }));
+
+        let (denials, suggestions) = self.denials.explain(policy);
+        let private_home =
+            self.private_home.iter().map(|path| shown(Path::new("~").join(path))).collect();
+        let ending = Ending {
+            exit_code: Some(exit_code),
+            denials,
+            private_home,
+            findings,
+            ..Ending::default()
+        };
+        let vet = |change: &Change| {
+            let is_file = matches!(change.after.kind, Kind::File | Kind::Link)
+                && policy.manifest.protects_host_run_files();
+            let danger = is_file.then(|| stell_policy::git::vet(&change.path))??;
+            Some(format!("{} is {danger}; review it before you run git there", name(&change.path)))
+        };
+        Ok(Review {
+            finished: self.journal.finish(ending, vet).step("end the run's journal")?,
+            suggestions,
+        })
+    }
+
+    /// The protected paths that exist now and did not at the start.
+    fn appeared(&self) -> Vec<(PathBuf, String)> {
+        let (plan, mut found) = (&self.plan, Vec::new());
+        let known = plan.folders_to_watch();
+        let mut todo: Vec<PathBuf> =
+            known.iter().map(PathBuf::from).filter(|folder| has_changed(plan, folder)).collect();
+        while let Some(folder) = todo.pop() {
+            for arrival in plan.look_again(&folder, None) {
+                match arrival {
+                    Arrival::Folder(inner) => {
+                        todo.extend((!known.contains(inner.as_os_str())).then_some(inner))
+                    }
+                    Arrival::Match(path, rule) => {
+                        let is_new = rule.cause != Cause::SecretName
+                            && plan.hold_on(&path, false).is_none()
+                            && plan.areas.writes(&path);
+                        found.extend(is_new.then(|| (path, rule.to_string())));
+                    }
+                }
+            }
+        }
+        found.sort();
+        found
+    }
+}

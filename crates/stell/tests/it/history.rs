@@ -1,0 +1,92 @@
+//! `stell log`, `show` and `diff`, and the journal's format.
+
+use crate::terminal::Terminal;
+use crate::undo::snapshot;
+use crate::world::{World, for_each_user, users};
+
+#[test]
+fn the_patch_applies_in_both_directions() {
+    for_each_user(|world| {
+        world.sh(r"seq 40 > long; printf 'a\r\nb\rc' > crlf; echo x | tee 'with space' gone mode kind; touch empty
+            head -c 999 /bin/sh > binary; ln -s long link; git add -A; git commit -qm first").ok();
+        let tree = || {
+            snapshot(&world.project)
+                .into_iter()
+                .filter(|(path, _)| !path.starts_with(world.project.join(".git")))
+                .collect::<Vec<_>>()
+        };
+        let before = tree();
+        world.inside("", r#"sed -i '3d;30s/$/!/' long; printf 'a\r\nB\rc' > crlf; echo y >> 'with space'; rm gone empty kind; ln -s long kind
+            chmod +x mode; head -c 99 /bin/sh >> binary; ln -sf mode link; mkdir dir; touch dir/empty; printf new > "$(printf 'caf\351\t"')"
+            git add -A; git commit -qm second"#).ok();
+        let after = tree();
+        world
+            .sh("stell diff > $OUTSIDE/patch")
+            .ok()
+            .says("of git's own changed, among them refs/heads/main");
+        world.sh("git apply -R $OUTSIDE/patch").ok();
+        assert_eq!(tree(), before);
+        world
+            .sh("git apply $OUTSIDE/patch; stell diff --stat")
+            .ok()
+            .says("modified   long | +1 -2")
+            .says("binary | binary")
+            .never_says(".git/");
+        assert_eq!(tree(), after);
+        // The undo keeps what the run had left, so the patch stays the same.
+        world
+            .sh("stell undo; stell diff $(stell log | tail -1 | cut -c1-12) | cmp - $OUTSIDE/patch")
+            .ok()
+            .never_says("since the run");
+    });
+}
+
+#[test]
+fn on_a_terminal_the_patch_is_coloured_and_the_files_escapes_are_text() {
+    let world = World::new(users()[0]);
+    world.inside("", r"printf 'a\033[2Jb\n' > file").ok();
+    Terminal::new(&world).send("stell diff\n").expect("\x1b[32m+a\\u{1b}[2Jb\x1b[m");
+}
+
+#[test]
+fn runs_are_listed_and_found_by_id_prefix_or_last() {
+    let world = World::new(users()[0]);
+    world.sh("stell undo").exits(2).says("no run is recorded");
+    let id = world.inside("", "touch a; printenv STELL_RUN_ID; exit 3").exits(3).out;
+    world.inside("--no-watch", "touch b").ok();
+    world.inside("--exec", "true").ok();
+    let runs = world.sh("stell log --json").json();
+    assert_eq!(
+        [0, 1, 2].map(|at| runs["runs"][at]["status"].as_str().unwrap()),
+        ["unknown", "finished", "finished"]
+    );
+    let shown = world.sh(&format!("mkdir sub; cd sub; stell show --json {}", &id[..8])).json();
+    assert_eq!((shown["id"].as_str(), &shown["exit_code"]), (Some(id.trim()), &3.into()));
+    assert_eq!(shown["changes"], serde_json::json!([{"path": "a", "change": "added"}]));
+    world.sh("stell undo last").exits(2).says("had no watcher");
+    world.sh("stell show ../x").exits(2).says("not a run id");
+    world.sh("stell show zzz").exits(2).says("there is no run zzz");
+}
+
+/// Every later release must still undo this.
+#[test]
+fn a_version_1_journal_is_undone_and_an_unknown_version_refused() {
+    let world = World::new(users()[0]);
+    world.sh("stell run -- true; cd ~/.local/state/stell/projects/*; rm runs/*; mkdir -p kept/01-first; echo old > kept/01-first/0; echo new > ~/app/file; chmod 644 ~/app/file").ok();
+    let journal = include_str!("journal-v1.jsonl").replace("ROOT", world.project.to_str().unwrap());
+    let install = |text: &str| {
+        world
+            .sh_with(
+                "cd ~/.local/state/stell/projects/*/runs; printf %s \"$1\" > 01-first.jsonl",
+                &[text],
+            )
+            .ok()
+    };
+    install(&journal.replace("\"version\":1", "\"version\":2"));
+    world.sh("stell undo").exits(2).says("unknown version 2");
+    install(&journal);
+    world.sh("stell show").says("denied write /srv/x, 2 times").says("left out: target");
+    world
+        .sh("stell undo >&2; cat file; readlink link; stat -c %a file dir")
+        .prints("old\nfile\n640\n750\n");
+}
