@@ -1,8 +1,9 @@
 //! The old content of files, kept as cheaply as is safe.
 //!
-//! A file that is about to be removed, moved or given another mode is kept as a hard link, which
-//! costs no copy. That link shares the live file's content for as long as the file has a name, so
-//! it is swapped for a copy before anything writes to the file, and when the run ends.
+//! A file that is about to be removed is kept as a hard link, which costs no copy. One that lives
+//! on is copied, unless it is large or has other names. A link shares the live file's content for
+//! as long as the file has a name, so it is swapped for a copy before the run writes to the file,
+//! and when the run ends.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -16,6 +17,9 @@ use stell_policy::state::make_private;
 
 use crate::tree::{Tree, open_file};
 use crate::{Intent, Refusal, State};
+
+/// A larger file that is only moved or given another mode does not hold up the command for a copy.
+const LARGEST_COPIED: u64 = 16 << 20;
 
 /// One inode's old content.
 #[derive(Clone, Copy)]
@@ -90,8 +94,11 @@ impl Contents {
         let link = |folder: &_, name: &OsStr| {
             Ok(rustix::fs::linkat(folder, name, CWD, &target, AtFlags::empty())?)
         };
+        let is_cheap = state.size <= LARGEST_COPIED && self.used + state.size <= self.max_size / 2;
+        let copies =
+            intent == Intent::Write || intent == Intent::Keep && state.inode.links == 1 && is_cheap;
         // A link fails across file systems, and for another user's file.
-        let linked = intent != Intent::Write && tree.within(path, link).is_ok();
+        let linked = !copies && tree.within(path, link).is_ok();
         if linked {
             self.shared.insert(
                 state.inode.id,

@@ -91,8 +91,14 @@ impl Journal {
             for mut change in compare_all(&batch, &self.header, self.contents.folder()) {
                 let is_later =
                     |died| change.after.kind != Kind::Folder && change.after.inode.changed > died;
-                let foreign =
-                    self.is_foreign(&change.path, &change.after) || died.is_some_and(is_later);
+                let seen_changing = self.is_foreign(&change.path, &change.after);
+                if seen_changing
+                    && change.before.mode == change.after.mode
+                    && self.was_left_alone(&change.path, &change.before)
+                {
+                    continue;
+                }
+                let foreign = seen_changing || died.is_some_and(is_later);
                 tally.add(&change);
                 ending.findings.extend(vet(&change));
                 needed.extend(
@@ -110,6 +116,7 @@ impl Journal {
             self.append_text(&text)?;
         }
         drop(befores);
+        tally.parents.extend(left_out.iter().map(|folder| bytes(folder).to_vec()));
         ending.files_changed = tally.files + tally.folders.difference(&tally.parents).count();
         ending.git_files_changed = tally.git_files;
         ending.kept_bytes = self.contents.settle(&needed);

@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
+use stell_policy::paths::read_bounded;
+
 use crate::Header;
 
 impl Header {
     /// The git folder that `path` is in or is, and the rest of the path.
     fn split_git<'a>(&self, path: &'a Path) -> Option<(&'a Path, &'a Path)> {
-        let is_git_dir = |folder: &&Path| {
+        let is_known = |folder: &&Path| {
             folder.ends_with(".git") || self.git_dirs.iter().any(|dir| dir.0 == *folder)
         };
         // This runs for every changed path, and most have no ".git" in them at all.
@@ -15,7 +17,7 @@ impl Header {
         if !text.windows(4).any(|part| part == b".git") && path.starts_with(&self.root.0) {
             return None;
         }
-        let folder = path.ancestors().filter(is_git_dir).last()?;
+        let folder = path.ancestors().filter(is_known).last()?;
         Some((folder, path.strip_prefix(folder).ok()?))
     }
 
@@ -30,12 +32,33 @@ impl Header {
 
     /// The `objects` folder that `path` lies beneath.
     pub(crate) fn object_store<'a>(&self, path: &'a Path) -> Option<&'a Path> {
-        let (folder, _) = self.split_git(path).filter(|(_, rest)| !names_a_ref(rest))?;
-        path.ancestors()
-            .skip(1)
-            .take_while(|above| *above != folder)
-            .find(|above| above.ends_with("objects"))
+        let is_store = |folder: &&Path| {
+            folder.ends_with("objects")
+                && (self.split_git(folder).is_some_and(|(_, rest)| !names_a_ref(rest))
+                    || folder.parent().is_some_and(is_git_dir))
+        };
+        path.ancestors().skip(1).find(is_store)
     }
+
+    /// What `packed-refs` says of the ref whose own file would be at `path`, as that file would say it.
+    pub(crate) fn packed_value(&self, path: &Path) -> Option<String> {
+        let refs = path
+            .ancestors()
+            .filter(|above| above.ends_with("refs") && self.is_in_git(above))
+            .last()?;
+        let name = format!(" {}", path.strip_prefix(refs.parent()?).ok()?.to_str()?);
+        let packed = read_bounded(&refs.with_file_name("packed-refs"), 1 << 30).ok()?;
+        String::from_utf8_lossy(&packed)
+            .lines()
+            .find_map(|line| line.strip_suffix(&name))
+            .map(|id| format!("{id}\n"))
+    }
+}
+
+/// Whether `folder` is a git folder now, under any name.
+pub(crate) fn is_git_dir(folder: &Path) -> bool {
+    folder.join("HEAD").is_file()
+        && (folder.join("objects").is_dir() || folder.join("commondir").is_file())
 }
 
 /// A branch may be called `index` or `objects/x`.

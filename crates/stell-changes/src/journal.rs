@@ -11,13 +11,14 @@ use std::path::{Path, PathBuf};
 use stell_policy::git::Repo;
 use stell_policy::paths::bytes;
 
-use crate::content::{Contents, path_of};
+use crate::content::{self, Contents, path_of};
 use crate::output::BuildOutput;
 use crate::record::Line;
-use crate::tree::Tree;
+use crate::tree::{Tree, meaning_of};
 use crate::{Header, Kind, State, Text};
 
-/// Larger files are not compared during the run, which would hold up the command.
+/// During the run, larger files are told apart by inode and size alone: reading them would hold up
+/// the command.
 const LARGEST_SETTLED: u64 = 1 << 20;
 
 /// What is about to happen to a path.
@@ -225,7 +226,7 @@ impl Journal {
         match self.touched.get(&key).copied() {
             Some(Touched { settled: None, .. }) => {}
             Some(touched) => {
-                if self.has_changed(touched, &tree.read(path, &self.header)?) {
+                if self.has_changed(touched, &self.glance(tree, path)?) {
                     self.append(&Line::Foreign(Text(path.into())))?;
                 }
                 self.touched.insert(key, Touched { settled: None, ..touched });
@@ -267,7 +268,32 @@ impl Journal {
     }
 
     fn fingerprint(&self, state: &State) -> Option<std::num::NonZeroU64> {
-        (self.hashers[0].hash_one((state.kind, &state.target.0, &state.digest)) | 1).try_into().ok()
+        let content = if state.size > LARGEST_SETTLED {
+            Err((state.inode.id, state.size))
+        } else {
+            Ok(&state.digest)
+        };
+        (self.hashers[0].hash_one((state.kind, &state.target.0, content)) | 1).try_into().ok()
+    }
+
+    /// What [`Journal::fingerprint`] needs of `path`.
+    fn glance(&self, tree: &mut Tree, path: &Path) -> io::Result<State> {
+        tree.look(path).and_then(|found| {
+            if found.size > LARGEST_SETTLED { Ok(found) } else { tree.read(path, &self.header) }
+        })
+    }
+
+    /// Whether the run left `path` as it found it, as when it only touched it or refreshed it.
+    pub(crate) fn was_left_alone(&self, path: &Path, before: &State) -> bool {
+        let read = |number| {
+            meaning_of(
+                content::open(self.contents.folder(), number).ok()?,
+                self.header.is_index(path),
+            )
+            .ok()
+        };
+        let before = State { digest: before.content.and_then(read), ..before.clone() };
+        before.size <= LARGEST_SETTLED && !self.is_foreign(path, &before)
     }
 
     fn has_changed(&self, touched: Touched, now: &State) -> bool {
@@ -285,9 +311,7 @@ impl Journal {
         let tree = &mut Tree::default();
         let Ok(found) = tree.look(path) else { return true };
         // With several names, it can change through another.
-        if found.kind == Kind::File
-            && (found.size > LARGEST_SETTLED || self.contents.names(&found) > 1)
-        {
+        if found.kind == Kind::File && self.contents.names(&found) > 1 {
             return true;
         }
         if found.kind == Kind::File
@@ -297,10 +321,8 @@ impl Journal {
         {
             return false;
         }
-        let (key, settled) = (
-            self.key(path),
-            tree.read(path, &self.header).ok().and_then(|now| self.fingerprint(&now)),
-        );
+        let (key, settled) =
+            (self.key(path), self.glance(tree, path).ok().and_then(|now| self.fingerprint(&now)));
         self.touched.entry(key).and_modify(|touched| touched.settled = touched.settled.or(settled));
         true
     }

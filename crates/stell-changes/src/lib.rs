@@ -12,6 +12,7 @@ mod journal;
 mod output;
 mod patch;
 mod record;
+mod restore;
 mod store;
 mod tree;
 mod undo;

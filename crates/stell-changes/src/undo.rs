@@ -1,20 +1,19 @@
-//! Puts back what a run changed, through a journal of its own.
+//! Works out what undoing a run takes, and what stands in the way.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
+use std::collections::BTreeMap;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Timespec, Timestamps};
-use stell_policy::text::shown;
+use rustix::fs::OFlags;
+use stell_policy::text::sha256;
 use stell_policy::{Context, Error, Result};
 
 use crate::content::{self, path_of};
-use crate::tree::{Tree, digest_of, meaning_of, set_mode};
-use crate::{
-    Change, Ending, Finished, Header, Intent, Journal, Kind, Refusal, Run, Scope, State, Status,
-    Store, Summary,
-};
+use crate::git_paths::is_git_dir;
+use crate::restore::{Restorer, Step};
+use crate::tree::{Tree, digest_of, meaning_of};
+use crate::{Change, Ending, Finished, Header, Kind, Run, Scope, State, Status, Store, Summary};
 
 /// A path that undo would take someone else's work from.
 #[derive(Debug, Clone)]
@@ -23,12 +22,6 @@ pub struct Conflict {
     pub path: PathBuf,
     /// What is wrong with it.
     pub reason: &'static str,
-}
-
-/// One path to put back.
-struct Step {
-    wanted: State,
-    now: State,
 }
 
 /// An undo that has been worked out, and has not yet changed anything.
@@ -40,6 +33,8 @@ pub struct Undo<'a> {
     steps: BTreeMap<PathBuf, Step>,
     /// What stands in the way. Carrying the undo out overrides these.
     pub conflicts: Vec<Conflict>,
+    /// New folders that stay, since someone else has put something in them.
+    pub spared: Vec<PathBuf>,
 }
 
 impl<'a> Undo<'a> {
@@ -60,8 +55,14 @@ impl<'a> Undo<'a> {
             .filter(|other| other.ending.is_none())
             .map(|other| store.load(other))
             .transpose()?;
-        let mut undo =
-            Self { store, run, interrupted, steps: BTreeMap::new(), conflicts: Vec::new() };
+        let mut undo = Self {
+            store,
+            run,
+            interrupted,
+            steps: BTreeMap::new(),
+            conflicts: Vec::new(),
+            spared: Vec::new(),
+        };
 
         let tree = &mut Tree::default();
         let chosen = |change: &&Change| {
@@ -116,6 +117,24 @@ impl<'a> Undo<'a> {
                 return Ok(());
             }
         }
+        // Git may since have packed a ref that the run moved, which leaves it meaning the same.
+        let packed = (now.kind == Kind::Missing).then(|| header.packed_value(path)).flatten();
+        let packed = packed.is_some_and(|value| Some(sha256(value)) == change.after.digest);
+        if packed
+            && wanted.kind == Kind::Missing
+            && !self.run.changes.iter().any(|other| other.path.ends_with("packed-refs"))
+        {
+            self.conflicts.push(Conflict {
+                path: path.clone(),
+                reason: "git has packed this ref since; move it back with git",
+            });
+        }
+        if self.was_edited_through_a_link(&wanted)? {
+            self.conflicts.push(Conflict {
+                path: path.clone(),
+                reason: "its old content has since been edited under another name",
+            });
+        }
         if let Some(number) = wanted.content.filter(|_| now.kind == Kind::File) {
             wanted.digest =
                 Some(meaning_of(content::open(&self.run.kept, number)?, header.is_index(path))?);
@@ -127,7 +146,7 @@ impl<'a> Undo<'a> {
         if now.is_same(&wanted) && !relink {
             return Ok(());
         }
-        if !resumed && (change.foreign || !now.is_same(&change.after)) {
+        if !resumed && (change.foreign || !now.is_same(&change.after) && !packed) {
             let reason = if change.foreign && now.is_same(&change.after) {
                 "someone else changed it too"
             } else {
@@ -137,6 +156,17 @@ impl<'a> Undo<'a> {
         }
         self.steps.insert(path.clone(), Step { wanted, now });
         Ok(())
+    }
+
+    /// Old content that is kept as a hard link is only as safe as the live file.
+    fn was_edited_through_a_link(&self, wanted: &State) -> io::Result<bool> {
+        let Some(number) = wanted.content else { return Ok(false) };
+        let kept = path_of(&self.run.kept, number).symlink_metadata()?;
+        let is_link = (kept.dev(), kept.ino()) == wanted.inode.id;
+        // A file that had other names may have been restored, with a new time, through one of them.
+        let retimed =
+            wanted.inode.links == 1 && (kept.mtime(), kept.mtime_nsec()) != wanted.inode.modified;
+        Ok(kept.len() != wanted.size || is_link && retimed)
     }
 
     fn is_start_of(&self, tree: &mut Tree, path: &Path, wanted: &State) -> io::Result<bool> {
@@ -178,9 +208,22 @@ impl<'a> Undo<'a> {
                 // A new repository that someone has since used, by tagging say, stays whole.
                 let repo = stranger
                     .ancestors()
-                    .find(|above| above.ends_with(".git") && above.starts_with(&top));
-                if let Some(repo) = repo.filter(|repo| self.steps.contains_key(*repo)) {
-                    self.steps.retain(|path, _| !path.starts_with(repo));
+                    .take_while(|above| above.starts_with(&top))
+                    .find(|above| is_git_dir(above));
+                let whole = repo.map(|repo| {
+                    repo.parent()
+                        .filter(|tree| repo.ends_with(".git") && tree.starts_with(&top))
+                        .unwrap_or(repo)
+                });
+                if let Some(whole) = whole.filter(|whole| self.steps.contains_key(*whole)) {
+                    self.steps.retain(|path, _| !path.starts_with(whole));
+                }
+                let is_ours = |path: &Path| {
+                    self.run.left_out.iter().any(|folder| path.starts_with(folder))
+                        || whole.is_none() && self.run.summary.header.is_in_git(path)
+                };
+                if !is_ours(&stranger) && self.spared.last() != Some(&top) {
+                    self.spared.push(top.clone());
                 }
                 for above in stranger.ancestors().take_while(|above| above.starts_with(&top)) {
                     self.steps.remove(above);
@@ -245,8 +288,7 @@ impl<'a> Undo<'a> {
             .flat_map(|earlier| &earlier.touched)
             .for_each(|path| journal.adopt(path));
 
-        let mut restorer =
-            Restorer { tree: Tree::default(), kept: &self.run.kept, restored: HashMap::new() };
+        let mut restorer = Restorer::new(&self.run.kept);
         let done = restorer.all(&mut journal, &self.steps, progress);
         drop(restorer);
         // On failure the journal stays open-ended, so that the next attempt continues it.
@@ -256,179 +298,5 @@ impl<'a> Undo<'a> {
         let header = journal.header.clone();
         let ending = Ending { exit_code: Some(0), ..Ending::default() };
         Ok((header, journal.finish(ending, |_| None).step("end the undo's journal")?))
-    }
-}
-
-struct Restorer<'a> {
-    tree: Tree,
-    kept: &'a Path,
-    /// The first restored name of each file that had several.
-    restored: HashMap<(u64, u64), PathBuf>,
-}
-
-impl Step {
-    /// A file with other names is mended in place, which mends them too.
-    fn in_place(&self) -> bool {
-        let (now, wanted) = (&self.now, &self.wanted);
-        now.kind == wanted.kind
-            && (now.kind == Kind::Folder
-                || now.kind == Kind::File
-                    && wanted.inode.links > 1
-                    && now.inode.id == wanted.inode.id)
-    }
-}
-
-impl Restorer<'_> {
-    fn all(
-        &mut self,
-        journal: &mut Journal,
-        steps: &BTreeMap<PathBuf, Step>,
-        mut progress: impl FnMut(),
-    ) -> Result<()> {
-        // Every old state is on record before the first change.
-        for (path, step) in steps {
-            let intent = match step.now.kind {
-                Kind::Missing => Intent::Create,
-                _ if step.in_place() => Intent::Write,
-                _ => Intent::Remove,
-            };
-            journal.record(&mut self.tree, path, intent).map_err(|refusal| match refusal {
-                Refusal::Failed(error) => {
-                    Error::new(format!("cannot keep the present state of {}: {error}", shown(path)))
-                }
-                Refusal::Full => Error::new("there is no room to keep the present state"),
-            })?;
-            if step.in_place() && step.now.kind == Kind::File {
-                self.restored.insert(step.wanted.inode.id, path.clone());
-            }
-        }
-        for (path, step) in steps
-            .iter()
-            .rev()
-            .filter(|(_, step)| step.now.kind != Kind::Missing && !step.in_place())
-        {
-            let flags =
-                if step.now.kind == Kind::Folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-            self.tree
-                .within(path, |folder, name| Ok(rustix::fs::unlinkat(folder, name, flags)?))
-                .on("remove", path)?;
-            if step.now.kind == Kind::Folder {
-                self.tree.forget(path);
-            }
-        }
-        for (path, step) in steps {
-            self.restore(path, step).on("restore", path)?;
-            progress();
-        }
-        let mut folders = steps.iter().rev().filter(|(_, step)| step.wanted.kind == Kind::Folder);
-        folders.try_for_each(|(path, step)| {
-            self.tree.set_folder_mode(path, step.wanted.mode).on("restore the mode of", path)
-        })
-    }
-
-    fn restore(&mut self, path: &Path, step: &Step) -> io::Result<()> {
-        let (wanted, tree) = (&step.wanted, &mut self.tree);
-        let node = |kind| {
-            move |folder: &_, name: &_| {
-                Ok(rustix::fs::mknodat(folder, name, kind, Mode::empty(), 0)?)
-            }
-        };
-        match wanted.kind {
-            Kind::Missing => return Ok(()),
-            Kind::File => return self.restore_file(path, step),
-            Kind::Folder if step.in_place() => return Ok(()),
-            Kind::Folder => tree
-                .within(path, |folder, name| Ok(rustix::fs::mkdirat(folder, name, Mode::RWXU)?))?,
-            Kind::Link => tree.within(path, |folder, name| {
-                Ok(rustix::fs::symlinkat(&wanted.target.0, folder, name)?)
-            })?,
-            Kind::Pipe => tree.within(path, node(FileType::Fifo))?,
-            Kind::Socket => tree.within(path, node(FileType::Socket))?,
-        }
-        let made = tree.within(path, |folder, name| {
-            Ok(rustix::fs::openat(
-                folder,
-                name,
-                OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-                Mode::empty(),
-            )?)
-        })?;
-        give_back(&made, wanted);
-        if matches!(wanted.kind, Kind::Pipe | Kind::Socket) {
-            set_mode(made, wanted.mode)
-        } else {
-            Ok(())
-        }
-    }
-
-    fn restore_file(&mut self, path: &Path, step: &Step) -> io::Result<()> {
-        let wanted = &step.wanted;
-        let number =
-            wanted.content.ok_or_else(|| io::Error::other("its old content is not on record"))?;
-        if wanted.inode.links > 1 && !step.in_place() && self.relink(path, wanted, number)? {
-            return Ok(());
-        }
-        let mut source = content::open(self.kept, number)?;
-        let mut file = if step.in_place() {
-            // The kept content may itself be a link to this very file, whose mode alone changed.
-            if step.now.digest == wanted.digest {
-                return set_mode(self.tree.open(path, OFlags::RDONLY)?, wanted.mode);
-            }
-            self.tree.open(path, OFlags::WRONLY | OFlags::TRUNC)?
-        } else {
-            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            File::from(self.tree.within(path, |folder, name| {
-                Ok(rustix::fs::openat(folder, name, flags, Mode::RUSR)?)
-            })?)
-        };
-        io::copy(&mut source, &mut file)?;
-        give_back(&file, wanted);
-        // A file that the run edited gets a new time, or build tools would keep what they made of the edit.
-        if step.now.kind == Kind::Missing {
-            let time =
-                Timespec { tv_sec: wanted.inode.modified.0, tv_nsec: wanted.inode.modified.1 };
-            rustix::fs::futimens(
-                &file,
-                &Timestamps { last_access: time, last_modification: time },
-            )?;
-        }
-        Ok(rustix::fs::fchmod(&file, Mode::from(wanted.mode))?)
-    }
-
-    /// Makes `path` one more name of the file that it was a name of, if that is still to be had.
-    fn relink(&mut self, path: &Path, wanted: &State, number: u32) -> io::Result<bool> {
-        let kept = path_of(self.kept, number);
-        let linked = match self.restored.get(&wanted.inode.id) {
-            Some(first) => {
-                let (from, name) = self.tree.parent(first)?;
-                self.tree.within(path, |folder, to| {
-                    Ok(rustix::fs::linkat(&from, name, folder, to, AtFlags::empty())?)
-                })
-            }
-            None if self
-                .tree
-                .look(&kept)
-                .is_ok_and(|it| it.inode.id == wanted.inode.id && it.inode.links > 1) =>
-            {
-                self.tree.within(path, |folder, to| {
-                    Ok(rustix::fs::linkat(CWD, &kept, folder, to, AtFlags::empty())?)
-                })
-            }
-            None => Err(io::ErrorKind::NotFound.into()),
-        };
-        self.restored.entry(wanted.inode.id).or_insert_with(|| path.into());
-        if linked.is_ok() {
-            set_mode(self.tree.open(path, OFlags::RDONLY)?, wanted.mode)?;
-        }
-        Ok(linked.is_ok())
-    }
-}
-
-/// Gives a restored entry its owner and group, as far as this user may.
-fn give_back(made: impl rustix::fd::AsFd, wanted: &State) {
-    use rustix::process::{Gid, Uid, getegid, geteuid};
-    let (owner, group) = (Uid::from_raw(wanted.inode.owner.0), Gid::from_raw(wanted.inode.owner.1));
-    if wanted.inode != <_>::default() && (owner, group) != (geteuid(), getegid()) {
-        let _ = rustix::fs::chownat(made, "", Some(owner), Some(group), AtFlags::EMPTY_PATH);
     }
 }

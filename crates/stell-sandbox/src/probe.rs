@@ -1,9 +1,7 @@
 //! Finds out what this host can enforce.
 
-use std::os::fd::AsFd;
 use std::path::PathBuf;
 
-use rustix::process::{WaitId, WaitIdOptions};
 use stell_policy::{Backend, Context, Error, Policy, Result, RunId, Target, Watch};
 
 use crate::channel::{Channel, Message};
@@ -57,9 +55,7 @@ pub fn probe_namespaces() -> Result<()> {
     drop(theirs);
     let child = child.step("make a user namespace")?;
     let answer = ours.receive();
-    let _ = rustix::io::retry_on_intr(|| {
-        rustix::process::waitid(WaitId::PidFd(child.pidfd.as_fd()), WaitIdOptions::EXITED)
-    });
+    child.reap();
     match answer {
         Some(Message::Started) => Ok(()),
         Some(Message::StepFailed(at, errno)) => Err(errno).step(&steps[at].to_string()),

@@ -1,14 +1,12 @@
 //! The supervisor's hold on a running sandbox.
 
-use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::io::retry_on_intr;
-use rustix::process::{Signal, WaitId, WaitIdOptions};
+use rustix::process::Signal;
 
 use crate::cgroup::Cgroups;
 use crate::channel::{Channel, Message};
@@ -86,15 +84,15 @@ impl Running {
     pub(crate) fn step(&mut self) -> Option<Signal> {
         let (status, timed_out) = match self.channel.receive() {
             Some(Message::Stopped(signal)) => return Some(signal),
+            // Init says this once the tree is dead, and its own exit need not be waited for yet.
             Some(Message::Ended(status, timed_out)) => (status, timed_out),
             Some(_) => return None,
-            // Init was killed, and the command with it.
-            None => (Signal::KILL.as_raw(), false),
+            // Init was killed. The kernel empties a PID namespace before its first process is reaped.
+            None => {
+                self.init.reap();
+                (Signal::KILL.as_raw(), false)
+            }
         };
-        // Init ends last: the kernel empties a PID namespace before its first process is reaped.
-        let _ = retry_on_intr(|| {
-            rustix::process::waitid(WaitId::PidFd(self.init.pidfd.as_fd()), WaitIdOptions::EXITED)
-        });
         self.leftovers = None;
         self.outcome = Some(Outcome { status: ExitStatus::from_raw(status), timed_out });
         None
@@ -107,6 +105,7 @@ impl Drop for Running {
             self.kill();
             self.wait();
         }
+        self.init.reap();
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::convert::Infallible;
 use std::ffi::{CStr, CString, c_char, c_int};
-use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rustix::io::Errno;
-use rustix::process::Pid;
+use rustix::process::{Pid, WaitId, WaitIdOptions};
 
 use super::{Result, check, last_error};
 
@@ -15,6 +15,15 @@ use super::{Result, check, last_error};
 pub(crate) struct Process {
     pub pid: Pid,
     pub pidfd: OwnedFd,
+}
+
+impl Process {
+    /// Waits for it to exit. It may have been reaped already.
+    pub(crate) fn reap(&self) {
+        let _ = rustix::io::retry_on_intr(|| {
+            rustix::process::waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED)
+        });
+    }
 }
 
 /// Runs `child` in a copy of this process, made with the namespace flags in `flags`, and exits

@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use stell_policy::paths::from_bytes;
 
 use super::calls::{Follow, Form, PathArg};
-use super::view::{View, path_of};
+use super::view::View;
 use super::{Action, Place};
 use crate::sys::{self, Result};
 
@@ -58,6 +58,12 @@ impl Waiting<'_> {
                     None => Action::Make(to, FileType::RegularFile),
                 })
             }
+            // The watcher saw this descriptor opened, and has dealt with its file already.
+            Form::Mode(PathArg { text: None, .. }) | Form::Metadata(PathArg { text: None, .. })
+                if self.view.proc.is_writable(self.thread, self.args[0] as i32)? =>
+            {
+                None
+            }
             Form::Mode(path) => self.place(path)?.map(Action::Mode),
             Form::Metadata(path) => self.place(path)?.map(Action::Metadata),
             Form::Execute(path) => self.place(path)?.map(Action::Execute),
@@ -105,9 +111,9 @@ impl Waiting<'_> {
         let by_descriptor = text.as_os_str().is_empty();
         let base = match base {
             _ if text.is_absolute() => Some(PathBuf::new()),
-            Some(fd) => path_of(self.thread, &format!("fd/{fd}"))?,
+            Some(fd) => self.view.proc.path_of(self.thread, &format!("fd/{fd}"))?,
             None if by_descriptor => None,
-            None => path_of(self.thread, "cwd")?,
+            None => self.view.proc.path_of(self.thread, "cwd")?,
         };
         let Some(base) = base else { return Ok(None) };
         let place = self.view.resolve(self.thread, &base.join(text), follow && !by_descriptor)?;

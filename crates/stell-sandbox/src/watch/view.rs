@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags};
@@ -17,21 +18,54 @@ const MAX_LINKS: usize = 40;
 const REFERENCE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 pub(super) struct View {
+    pub proc: ProcFolder,
     /// The sandbox's root. It is the same for every thread, unless they can make mounts.
     root: Option<OwnedFd>,
     /// If they can: the folders whose changes are kept, which may then appear anywhere.
     movable: Option<Vec<PathBuf>>,
 }
 
-/// The path that `name` in a thread's `/proc` folder stands for. `None` if it is no file's.
-pub(super) fn path_of(thread: u32, name: &str) -> Result<Option<PathBuf>> {
-    let text = rustix::fs::readlink(format!("/proc/{thread}/{name}"), Vec::new())?;
-    Ok(Some(from_bytes(text.as_bytes()).to_owned()).filter(|path| path.is_absolute()))
+/// The `/proc` folder of the last thread that called, kept open since the next call is usually its too.
+#[derive(Default)]
+pub(super) struct ProcFolder(Option<(u32, OwnedFd)>);
+
+impl ProcFolder {
+    fn with<T>(&mut self, thread: u32, act: impl Fn(&OwnedFd) -> Result<T>) -> Result<T> {
+        // If that thread has gone and another has its id, the old folder just fails.
+        if let Some(Ok(done)) =
+            self.0.as_ref().filter(|(last, _)| *last == thread).map(|(_, folder)| act(folder))
+        {
+            return Ok(done);
+        }
+        let folder = rustix::fs::open(format!("/proc/{thread}"), REFERENCE, Mode::empty())?;
+        act(&self.0.insert((thread, folder)).1)
+    }
+
+    /// The path that the link `name` stands for. `None` if it is no file's.
+    pub(super) fn path_of(&mut self, thread: u32, name: &str) -> Result<Option<PathBuf>> {
+        let text = self.with(thread, |folder| rustix::fs::readlinkat(folder, name, Vec::new()))?;
+        Ok(Some(PathBuf::from(OsString::from_vec(text.into_bytes())))
+            .filter(|path| path.is_absolute()))
+    }
+
+    /// Whether `fd` is open for writing, which its link shows in its own mode.
+    pub(super) fn is_writable(&mut self, thread: u32, fd: i32) -> Result<bool> {
+        let name = format!("fd/{fd}");
+        Ok(self
+            .with(thread, |folder| rustix::fs::statat(folder, &name, AtFlags::SYMLINK_NOFOLLOW))?
+            .st_mode
+            & 0o200
+            != 0)
+    }
 }
 
 impl View {
     pub(super) fn new(plan: &Plan) -> Self {
-        Self { root: None, movable: (plan.syscalls == Syscalls::Nested).then(|| plan.kept.clone()) }
+        Self {
+            proc: ProcFolder::default(),
+            root: None,
+            movable: (plan.syscalls == Syscalls::Nested).then(|| plan.kept.clone()),
+        }
     }
 
     /// Where the absolute `path` leads. `None` if it is to a pipe or the like.
@@ -72,7 +106,7 @@ fn resolve_plain(root: &OwnedFd, path: &Path, follow: bool) -> Result<Option<Pla
         match name {
             b"" | b"." => {}
             b".." => return Ok(None),
-            _ => clean.extend([&b"/"[..], name].into_iter().flatten()),
+            _ => [b"/", name].iter().for_each(|part| clean.extend_from_slice(part)),
         }
     }
     let path = from_bytes(if clean.is_empty() { b"/" } else { &clean });
@@ -120,7 +154,9 @@ fn resolve_links(root: &OwnedFd, thread: u32, path: &Path, follow: bool) -> Resu
                 _ => return Ok(None),
             };
             place.by_descriptor = rest.is_empty();
-            let Some(target) = path_of(thread, &own)? else { return Ok(None) };
+            let Some(target) = ProcFolder::default().path_of(thread, &own)? else {
+                return Ok(None);
+            };
             target
         } else {
             place.kind = match rustix::fs::statat(root, relative, AtFlags::SYMLINK_NOFOLLOW) {

@@ -24,6 +24,7 @@ pub(super) struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub(super) enum Action {
     /// Run a command in the sandbox
     Run(RunArgs),

@@ -60,8 +60,13 @@ impl History {
 
 /// The changes that a person would list: each file, and each folder with no change in it.
 pub(super) fn listed(run: &Run) -> impl Iterator<Item = &Change> {
-    let parents: HashSet<_> =
-        run.changes.iter().filter_map(|change| change.path.parent()).map(Path::as_os_str).collect();
+    let parents: HashSet<_> = run
+        .changes
+        .iter()
+        .filter_map(|change| change.path.parent())
+        .chain(run.left_out.iter().map(PathBuf::as_path))
+        .map(Path::as_os_str)
+        .collect();
     let own = run.changes.iter().filter(|change| !change.in_git);
     own.filter(move |change| !change.is_of_folder() || !parents.contains(change.path.as_os_str()))
 }
@@ -217,9 +222,9 @@ pub(super) fn gc(shared: &Shared) -> Result<u8, Error> {
             print::json(&json!({"runs_removed": collected.runs, "bytes_freed": collected.bytes}))
         }
         false => print::out(format!(
-            "removed {}, freeing {}\n",
+            "removed {}, freeing {} KiB\n",
             count(collected.runs, "run"),
-            indicatif::HumanBytes(collected.bytes)
+            collected.bytes.div_ceil(1024)
         )),
     }
     Ok(FINE)

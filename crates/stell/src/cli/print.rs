@@ -1,7 +1,7 @@
 //! All output goes through here, so that a closed pipe is never an error.
 
 use std::fmt::{Display, Write as _};
-use std::io::Write as _;
+use std::io::{IsTerminal, Write as _};
 
 use crate::Error;
 
@@ -47,4 +47,36 @@ pub(super) fn warning(text: impl Display) {
 pub(super) fn error(error: &Error) {
     let hint = error.hint().map(|hint| format!("hint: {hint}\n"));
     err(&format!("error: {error}\n{}", hint.unwrap_or_default()));
+}
+
+/// A progress bar on stderr, if that is a terminal. Dropping it clears the line. It is drawn by
+/// hand because the usual crate brings in libm, whose loading slows every `stell run` by 4%.
+pub(super) struct Progress {
+    label: &'static str,
+    done: usize,
+    total: usize,
+}
+
+impl Progress {
+    /// With a `total` of 0 nothing is drawn.
+    pub(super) fn new(label: &'static str, total: usize) -> Self {
+        Self { label, done: 0, total: if std::io::stderr().is_terminal() { total } else { 0 } }
+    }
+
+    pub(super) fn advance(&mut self) {
+        const WIDTH: usize = 30;
+        if self.total > 0 && self.done.is_multiple_of(self.total.div_ceil(100)) {
+            let bar = "#".repeat(WIDTH * self.done / self.total);
+            err(&format!("\r{} [{bar:<WIDTH$}] {}/{}", self.label, self.done, self.total));
+        }
+        self.done += 1;
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.total > 0 {
+            err("\r\x1b[K");
+        }
+    }
 }

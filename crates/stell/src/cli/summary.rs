@@ -25,9 +25,7 @@ pub(super) fn print(review: &Review, quiet: bool) {
         changed(ending)
             .into_iter()
             .for_each(|what| print::note(format_args!("{what} (stell diff, stell undo)")));
-        capped(ending.denials.iter().map(denial).collect(), "other denial")
-            .iter()
-            .for_each(print::note);
+        capped(denial_lines(&ending.denials), "other line").iter().for_each(print::note);
         // What is in a new folder is told by the folder.
         let top = |path: &String| shown(Path::new(path).iter().take(2).collect::<PathBuf>());
         let tops: BTreeSet<String> = ending.private_home.iter().map(top).collect();
@@ -36,6 +34,26 @@ pub(super) fn print(review: &Review, quiet: bool) {
         }
     }
     capped(ending.findings.clone(), "other finding").iter().for_each(print::warning);
+}
+
+/// One line each, or if that is too many, one for those that share a folder and a rule.
+fn denial_lines(denials: &[Denied]) -> Vec<String> {
+    fn kind(denied: &Denied) -> (&str, Option<&Path>, &str) {
+        (&denied.action, Path::new(&denied.path).parent(), &denied.rule)
+    }
+    let line = |group: &[Denied]| {
+        let folder = kind(&group[0]).1.unwrap_or("".as_ref()).display();
+        let (path, count) = (
+            format!("{} paths in {folder}", group.len()),
+            group.iter().map(|denied| denied.count).sum(),
+        );
+        denial(&if group.len() > 1 {
+            Denied { path, count, allow_with: None, ..group[0].clone() }
+        } else {
+            group[0].clone()
+        })
+    };
+    denials.chunk_by(|a, b| denials.len() > MOST_LINES && kind(a) == kind(b)).map(line).collect()
 }
 
 /// "3 files changed", if anything did.

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use stell_changes::{Header, Run, Status, Undo};
 use stell_policy::paths::{lexical, resolve};
@@ -10,6 +9,7 @@ use stell_policy::text::{count, shown};
 use stell_policy::{Error, Result};
 
 use super::history::{History, is_watched};
+use super::print::Progress;
 use super::{FINE, NEGATIVE, Shared, print, summary};
 
 /// Fewer paths than this are back before a bar could be read.
@@ -25,23 +25,16 @@ pub(super) fn undo(shared: &Shared, wanted: &str, paths: &[PathBuf], force: bool
     let conflicts =
         undo.conflicts.iter().map(|conflict| (history.name(&conflict.path), conflict.reason));
     let conflicts: Vec<_> = conflicts.collect();
+    let spared: Vec<String> = undo.spared.iter().map(|path| history.name(path)).collect();
     let blocked = !conflicts.is_empty() && !force;
     let done = (!blocked && !undo.is_empty()).then(|| {
-        let bar = if undo.len() < LONG {
-            ProgressBar::hidden()
-        } else {
-            ProgressBar::new(undo.len() as u64)
-        };
-        bar.set_style(
-            ProgressStyle::with_template("undoing {wide_bar} {pos}/{len}")
-                .expect("the template is sound"),
-        );
+        let mut bar = Progress::new("undoing", if undo.len() < LONG { 0 } else { undo.len() });
         let header = Header::new(
             crate::run::new_id()?,
             &history.root,
             vec!["stell".into(), "undo".into(), id.to_string()],
         );
-        undo.carry_out(header, || bar.inc(1)).inspect(|_| bar.finish_and_clear())
+        undo.carry_out(header, || bar.advance())
     });
     let done = done.transpose()?;
 
@@ -51,6 +44,7 @@ pub(super) fn undo(shared: &Shared, wanted: &str, paths: &[PathBuf], force: bool
             "id": done.as_ref().map(|(header, _)| &header.id),
             "files_changed": done.as_ref().map_or(0, |(_, finished)| finished.ending.files_changed),
             "conflicts": conflicts.iter().map(|(path, reason)| json!({"path": path, "reason": reason})).collect::<Value>(),
+            "spared": spared,
             "left_out": run.left_out.iter().map(|folder| history.name(folder)).collect::<Value>(),
         }));
     } else if blocked {
@@ -74,9 +68,13 @@ pub(super) fn undo(shared: &Shared, wanted: &str, paths: &[PathBuf], force: bool
         let said = said.unwrap_or_else(|| {
             format!("nothing to undo in run {id} (`stell log` lists the others)")
         });
+        let spared = (!spared.is_empty()).then(|| {
+            format!("kept, as someone else has used it since: {}", summary::some_of(spared))
+        });
         print::out(
             [said]
                 .into_iter()
+                .chain(spared)
                 .chain(history.left_out(&run))
                 .map(|line| line + "\n")
                 .collect::<String>(),

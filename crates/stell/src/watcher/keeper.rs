@@ -24,7 +24,7 @@ use stell_sandbox::Remounter;
 /// Most commands are over by then, and pay nothing.
 const DELAY: Duration = Duration::from_millis(10);
 /// Lets a burst of the command's own files arrive as one batch.
-const BREATH: Duration = Duration::from_millis(1);
+const BREATH: Duration = Duration::from_millis(5);
 
 /// The paths with a held name that the run itself has made.
 type Own = Arc<Mutex<HashSet<PathBuf>>>;
@@ -148,7 +148,7 @@ impl Listening<'_> {
                     }
                 }
             }
-            std::thread::sleep(BREATH);
+            std::thread::sleep(if arrivals.len() > 4 { BREATH } else { BREATH / 10 });
         }
     }
 

@@ -203,6 +203,7 @@ impl Watcher {
     ) -> Answer {
         let kept = self.journal.keep_move(&from.path, &to.path, entries, replaced);
         if kept.map_err(|refusal| self.refuse_unkept(&to.path, refusal))? {
+            entries.iter().for_each(|entry| self.unsettled.add(&to.path.join(entry)));
             [from, to].iter().for_each(|side| self.unsettled.add(&side.path));
         }
         self.own_sockets.extend(self.own_sockets.contains(&from.path).then(|| to.path.clone()));

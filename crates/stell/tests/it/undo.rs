@@ -130,6 +130,80 @@ fn someone_elses_change_during_the_run_is_a_conflict_too() {
 }
 
 #[test]
+fn an_edit_during_the_run_is_noticed_in_large_moved_and_busy_files() {
+    let busy = "python3 -c \"import time; print(file=open('a', 'a'))\nwhile time.process_time() < 5: pass\" & sleep 1";
+    for (script, edited) in [("echo >> big", "big"), ("mv src lib", "lib/b"), (busy, "a")] {
+        let world = World::new(users()[0]);
+        world.sh("mkdir src; echo old | tee a src/b; head -c 2M /dev/zero > big").ok();
+        let before = snapshot(&world.project);
+        let run = world.pause_between("", &format!("{script}; sleep 0.5"), "");
+        world.sh(&format!("echo you >> {edited}")).ok();
+        run.resume().ok();
+        world
+            .sh("stell undo")
+            .exits(1)
+            .prints(&format!("conflict   {edited} (someone else changed it too)\n"));
+        world.sh("stell undo --force").ok();
+        assert_eq!(snapshot(&world.project), before);
+    }
+}
+
+#[test]
+fn what_the_run_only_touched_stays_as_someone_else_left_it() {
+    for_each_user(|world| {
+        world.sh(&format!("{PROJECT}; touch -d 2001-01-01 src/a")).ok();
+        let run = world.pause_between("", "git status > /dev/null; touch notes new; sleep 0.5", "");
+        world.sh("echo you > notes; git add notes").ok();
+        run.resume().says("1 file changed");
+        world
+            .sh("stell undo >&2; cat notes; git status --porcelain -uno")
+            .prints("you\nA  notes\n");
+    });
+}
+
+#[test]
+fn a_ref_that_git_has_packed_since_is_put_back_or_named() {
+    for_each_user(|world| {
+        world.sh(PROJECT).ok();
+        let commit =
+            "stell run -- git commit -qm work --allow-empty; git pack-refs --all; stell undo";
+        world.sh(&format!("{commit} >&2; git log --format=%s")).prints("first\n");
+        world
+            .sh(&format!("git pack-refs --all; {commit}"))
+            .exits(1)
+            .says("refs/heads/main (git has packed this ref since");
+    });
+}
+
+#[test]
+fn objects_stay_in_a_bare_repository_too() {
+    for_each_user(|world| {
+        world.sh(&format!("{PROJECT}; git init -q --bare $OUTSIDE")).ok();
+        world
+            .inside(
+                "--env OUTSIDE --write $OUTSIDE",
+                "git push -q $OUTSIDE main; git clone -q --bare . new.git",
+            )
+            .ok();
+        let (tag, show) = ("git -C $r tag mine main", "git -C $r show mine:src/a");
+        world.sh(&format!("for r in $OUTSIDE new.git; do {tag}; done; stell undo >&2; for r in $OUTSIDE new.git; do {show}; done"))
+            .prints("a\na\n").says("kept, as someone else has used it since: new.git");
+    });
+}
+
+#[test]
+fn old_content_that_could_only_be_linked_is_never_passed_off_as_whole() {
+    for_each_user(|world| {
+        world.write("../.config/stell/config.yaml", "undo: {max_size: 1KiB}");
+        world.sh("head -c 9K /dev/zero > a; stell run -- mv a b; echo new > b").ok();
+        world
+            .sh("stell undo")
+            .exits(1)
+            .says("a (its old content has since been edited under another name)");
+    });
+}
+
+#[test]
 fn a_commit_is_undone_and_its_objects_stay() {
     for_each_backend(|world, _| {
         world.sh(&format!("{PROJECT}; git worktree add -q ~/tree")).ok();
@@ -148,7 +222,7 @@ fn a_repository_that_the_run_made_goes_unless_it_has_been_used() {
         world.sh(PROJECT).ok();
         world.inside("", "git clone -q . one; git clone -q . two").ok();
         world.sh("git -C two tag mine; stell undo >&2; git -C two show mine:src/a").prints("a\n");
-        assert!(!world.has("one"));
+        assert!(!world.has("one") && world.has("two/src/a"));
     });
 }
 

@@ -139,7 +139,7 @@ impl World {
     /// on to `second` when the result is resumed.
     pub fn pause_between(&self, flags: &str, first: &str, second: &str) -> Paused {
         let mut command = self.shell(&format!("exec ${{RUN:-stell run}} {flags} -- sh -c \"$1\""));
-        command.arg(format!("{first}\necho paused; read _\n{second}"));
+        command.arg(format!("{first}\necho paused; read _ || true\n{second}"));
         let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
