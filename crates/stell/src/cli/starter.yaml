@@ -11,4 +11,5 @@ filesystem:
   write: []     # such as [../build-cache]
 
 # env: {pass: [RUST_LOG], set: {CI: "1"}}
+# git: {protected_branches: [main]}
 # limits: {wall: 30m, processes: 512, memory: 4GiB}
