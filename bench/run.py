@@ -101,7 +101,9 @@ def scan(scratch: Scratch) -> Iterator[Row]:
     yield ratio("the same with 2,000 matches in 2,000 folders", times[2], times[0], None)
 
 
-def beyond_start(scratch: Scratch, folder: Path, work: str, runs: int, prepare: str = "") -> list[float]:
+def beyond_start(
+    scratch: Scratch, folder: Path, work: str, runs: int, prepare: str = ""
+) -> list[float]:
     """The time of `work` confined, less stell's start-up in that project, and unconfined."""
     commands = [work, f"{STELL} run -q -- {work}"]
     theirs, ours = scratch.time(folder, commands, runs, prepare)
@@ -122,7 +124,9 @@ def reads(scratch: Scratch) -> Iterator[Row]:
     for work in ("git status", "grep -rq no-such-text src"):
         command = work if work == "git status" else f"sh -c '! {work}'"
         ours, theirs = beyond_start(scratch, folder, command, runs=5)
-        yield ratio(f"{' '.join(work.split()[:2])}, 100,000 files", ours, theirs, 1.05)
+        yield ratio(
+            f"{' '.join(work.split()[:2])}, 100,000 files, beyond start-up", ours, theirs, 1.05
+        )
 
 
 def build(scratch: Scratch) -> Iterator[Row]:

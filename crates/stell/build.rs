@@ -1,5 +1,5 @@
 //! Links the unwinder into the `stell` program, where the toolchain has it as an archive. Loading
-//! it as one more shared library would cost every run 3% of its start-up.
+//! it as one more shared library would slow the start of every run.
 
 use std::path::Path;
 use std::process::Command;

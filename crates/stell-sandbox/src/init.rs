@@ -33,7 +33,7 @@ pub(crate) fn main(script: &mut Script, channel: &Channel, keep: &[RawFd]) -> u8
     let _ = script.obituary.map(|(file, text)| rustix::io::write(file, text));
     let (Ok(ending) | Err(ending)) = ending;
     channel.send(ending);
-    // Unmounting everything takes a twentieth of a short run, and nobody needs to wait for it.
+    // Unmounting everything is slow next to a short run, and nobody needs to wait for it.
     if getpid().is_init() {
         let mounts =
             rustix::fs::open(c"/proc/self/ns/mnt", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());

@@ -4,7 +4,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::Compiler;
-use crate::paths::{Resolved, lexical, read_bounded};
+use crate::paths::{Resolved, lexical};
 use crate::preset::CATALOG;
 use crate::text::{shell_word, shown};
 use crate::{Area, Areas, Error, Result, Sockets};
@@ -85,6 +85,29 @@ impl Compiler<'_> {
         let mut writable: Vec<PathBuf> =
             manifest.write.keys().map(|path| host.resolve(path).real).collect();
         writable.push(policy.root.clone());
+        self.grant_named(&mut grants, &writable, &temp)?;
+        for (path, area) in self.implied() {
+            if let Some(place) = host.find(path)
+                && self.is_harmless(&place.real, &temp)
+                && grants.planted(&writable, &place).is_none()
+            {
+                let area = self.without_tokens(&place).unwrap_or(area);
+                grants.add(place, area);
+            }
+        }
+        self.plan.areas = grants.settle();
+        self.show_working_folder();
+        Ok(())
+    }
+
+    /// What the policy's `write`, `read` and `sockets` name.
+    fn grant_named(
+        &mut self,
+        grants: &mut Grants,
+        writable: &[PathBuf],
+        temp: &[PathBuf],
+    ) -> Result<()> {
+        let (host, manifest) = (&self.policy.host, &self.policy.manifest);
         let mut sockets = Vec::new();
         for (verb, list) in
             [("write", &manifest.write), ("read", &manifest.read), ("socket", &manifest.sockets)]
@@ -99,11 +122,11 @@ impl Compiler<'_> {
                     .with_hint(hint)
                 };
                 let checked = match verb {
-                    "write" => self.check_writable(path, &place, &temp),
-                    _ => self.check_readable(&place.real, &temp),
+                    "write" => self.check_writable(path, &place, temp),
+                    _ => self.check_readable(&place.real, temp),
                 };
                 checked.map_err(|cause| refuse(cause, "name a narrower path".into()))?;
-                if let Some(link) = grants.planted(&writable, &place) {
+                if let Some(link) = grants.planted(writable, &place) {
                     return Err(refuse(
                         &format!(
                             "reached through the link {}, which a command can change",
@@ -147,18 +170,6 @@ impl Compiler<'_> {
         if manifest.switches.confine_sockets && manifest.contains_writes() {
             self.plan.sockets = Sockets::Listed(sockets);
         }
-
-        for (path, area) in self.implied() {
-            if let Some(place) = host.find(path)
-                && self.is_harmless(&place.real, &temp)
-                && grants.planted(&writable, &place).is_none()
-            {
-                let area = self.without_tokens(&place).unwrap_or(area);
-                grants.add(place, area);
-            }
-        }
-        self.plan.areas = grants.settle();
-        self.show_working_folder();
         Ok(())
     }
 
@@ -250,66 +261,7 @@ impl Compiler<'_> {
         }
     }
 
-    /// What ordinary work needs to read though nobody named it: toolchains, the folders on
-    /// `PATH`, the files that the user's git config names, and the program itself.
-    fn implied(&self) -> Vec<(PathBuf, Area)> {
-        let host = &self.policy.host;
-        let program = self.target.program.iter().filter(|path| path.components().count() > 1);
-        let mut readable: Vec<PathBuf> =
-            program.map(|path| host.cwd.join(path)).filter(|path| path.is_file()).collect();
-        let mut implied = Vec::new();
-        if self.has_private_home() {
-            for toolchain in &CATALOG.toolchains {
-                let named = toolchain.env.and_then(|name| host.path_var(name));
-                let base = named.map(Path::to_owned).or_else(|| Some(host.expand(toolchain.at?)));
-                let Some(base) = base.filter(|base| base.exists()) else { continue };
-                readable.extend(toolchain.read.iter().map(|part| base.join(part)));
-                let cache = if self.plan.mounts() { Area::Cache } else { Area::Read };
-                implied.extend(toolchain.cache.iter().map(|part| (base.join(part), cache.clone())));
-            }
-            let path: Vec<_> =
-                std::env::split_paths(host.var("PATH").unwrap_or_default()).collect();
-            let bare = self.target.program.iter().filter(|path| path.components().count() == 1);
-            readable.extend(bare.filter_map(|name| {
-                path.iter().map(|dir| dir.join(name)).find(|file| file.is_file())
-            }));
-            // The links in an npm prefix's `bin` lead here.
-            let prefixes =
-                path.iter().filter(|dir| dir.starts_with(&host.home.real) && dir.ends_with("bin"));
-            readable.extend(prefixes.map(|dir| dir.with_file_name("lib/node_modules")));
-            readable.extend(path);
-            readable.extend(self.user_git.referenced(host));
-        }
-        implied.extend(
-            readable.into_iter().filter(|path| path.is_absolute()).map(|path| (path, Area::Read)),
-        );
-        implied
-    }
-
-    /// Cargo's config may hold registry tokens, in which case the command gets a copy without them.
-    fn without_tokens(&mut self, place: &Resolved) -> Option<Area> {
-        let named = place.links.last().map_or(&place.real, |(link, _)| link);
-        let is_config = named.ends_with("config.toml") || named.ends_with("config");
-        let text = read_bounded(is_config.then_some(&place.real)?, 1 << 20).ok()?;
-        let text = String::from_utf8_lossy(&text);
-        let has_token = |line: &&str| {
-            line.match_indices("token").any(|(at, _)| line[at + 5..].trim_start().starts_with('='))
-        };
-        text.lines().find(has_token)?;
-        let kept: String = text.split_inclusive('\n').filter(|line| !has_token(line)).collect();
-        Some(Area::Generated(self.generate(kept.into())))
-    }
-
-    /// Whether `real` may be shown without the user having named it.
-    fn is_harmless(&self, real: &Path, temp: &[PathBuf]) -> bool {
-        let host = &self.policy.host;
-        self.check_readable(real, temp).is_ok()
-            && !host.home.real.starts_with(real)
-            && !real.starts_with("/dev")
-            && !CATALOG.is_secret_path(&host.home.real, real)
-    }
-
-    fn check_readable(&self, real: &Path, temp: &[PathBuf]) -> Result<(), &'static str> {
+    pub(super) fn check_readable(&self, real: &Path, temp: &[PathBuf]) -> Result<(), &'static str> {
         // `$TMPDIR` may be a folder that the user set aside within the project.
         let own_temp = real != Path::new("/tmp")
             && real.parent().is_some_and(|up| up.starts_with(&self.policy.root));

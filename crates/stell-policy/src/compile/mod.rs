@@ -4,6 +4,7 @@ mod areas;
 mod env;
 mod fence;
 mod holds;
+mod implied;
 mod levels;
 mod project;
 mod spread;

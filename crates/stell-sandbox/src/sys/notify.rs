@@ -6,8 +6,8 @@ use rustix::io::Errno;
 
 use super::{Result, check};
 
-/// Makes the watcher and the waiting thread hand one CPU back and forth, which halves the cost of
-/// a notification. Linux before 6.6 lacks it, and is just slower.
+/// Makes the watcher and the waiting thread hand one CPU back and forth, which makes
+/// a notification cheaper. Linux before 6.6 lacks it, and is just slower.
 pub(crate) fn wake_synchronously(listener: BorrowedFd) {
     const SYNC_WAKE_UP: libc::c_ulong = 1;
     // SAFETY: this request takes an integer.

@@ -50,7 +50,7 @@ pub(super) fn error(error: &Error) {
 }
 
 /// A progress bar on stderr, if that is a terminal. Dropping it clears the line. It is drawn by
-/// hand because the usual crate brings in libm, whose loading slows every `stell run` by 4%.
+/// hand because the usual crate brings in libm, whose loading slows the start of every run.
 pub(super) struct Progress {
     label: &'static str,
     done: usize,

@@ -1,5 +1,6 @@
 //! Every denial gets a count, a rule, and the flag that would allow it.
 
+use crate::containment::listen_in;
 use crate::terminal::Terminal;
 use crate::world::{for_each_backend, for_each_user};
 
@@ -62,6 +63,19 @@ fn nothing_is_printed_until_the_command_has_ended() {
         terminal.send("stell run -- sh -c 'touch /usr/x 2> /dev/null; sleep 0.2; echo la''st'\n");
         assert!(!terminal.read_until("last").contains("denied"));
         terminal.expect("denied write /usr/x");
+    });
+}
+
+#[test]
+fn explain_suggests_the_socket_that_was_out_of_reach() {
+    for_each_user(|world| {
+        let _listener =
+            listen_in(&world.outside, "db.sock", std::os::unix::net::UnixListener::bind);
+        let suggested =
+            format!("filesystem:\n  sockets:\n    - \"{}/db.sock\"\n", world.outside.display());
+        world
+            .sh("cd $OUTSIDE; stell -C ~/app run --explain -- probe unix db.sock")
+            .says(&suggested);
     });
 }
 
