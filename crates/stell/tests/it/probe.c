@@ -1,7 +1,7 @@
 // Makes raw system calls for the tests. Words are read left to right:
 //
 //   call NR ARG... ,     make a call and print its errno (0 for success); an ARG is a number or a string
-//   session              start a session, with standard input as its terminal if it is one
+//   session              start afresh as a login would, with standard input as the terminal if it is one
 //   userns               enter new user and mount namespaces as their root, if that is allowed
 //   fail NR ERRNO        make a call fail from here on, in this process and its children
 //   tcp PORT | udp PORT | unix PATH | dgram PATH | abstract NAME     send a byte there
@@ -14,12 +14,14 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
+#include <signal.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -64,6 +66,8 @@ int main(int count, char **words) {
             if (getpid() != caller) _exit(0);
             printf("%d\n", result < 0 ? errno : 0);
         } else if (!strcmp(word, "session")) {
+            umask(022);
+            for (int number = 1; number < 32; number++) signal(number, SIG_DFL);
             if (setsid() < 0 || (isatty(0) && ioctl(0, TIOCSCTTY, 0))) return 99;
         } else if (!strcmp(word, "userns")) {
             int uid = geteuid(), gid = getegid();
