@@ -39,9 +39,9 @@ impl Step {
 }
 
 impl<'a> Restorer<'a> {
-    /// `kept` is the folder with the run's old content.
-    pub(crate) fn new(kept: &'a Path) -> Self {
-        Self { tree: Tree::default(), kept, restored: HashMap::new() }
+    /// `kept` is the folder with the run's old content, and `restored` the names to link to.
+    pub(crate) fn new(kept: &'a Path, restored: HashMap<(u64, u64), PathBuf>) -> Self {
+        Self { tree: Tree::default(), kept, restored }
     }
 
     pub(crate) fn all(

@@ -1,6 +1,6 @@
 //! A project's journals on disk: finding, reading, recovering and removing them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
@@ -60,6 +60,8 @@ pub struct Run {
     pub left_out: Vec<PathBuf>,
     /// Every path that it was about to change.
     pub(crate) touched: BTreeSet<PathBuf>,
+    /// By inode, a name of each file with several that it touched and left as it was.
+    pub(crate) unchanged_names: HashMap<(u64, u64), PathBuf>,
     pub(crate) kept: PathBuf,
 }
 
@@ -255,7 +257,18 @@ impl Store {
         let mut changes: Vec<Change> =
             after.into_iter().filter(|_| !unfinished).filter_map(change).collect();
         changes.sort_by(|a, b| a.path.cmp(&b.path));
-        Ok(Run { kept: self.kept_path(&summary.name), summary, changes, left_out, touched })
+        let linked = before
+            .into_iter()
+            .filter(|(_, state)| state.content.is_some() && state.inode.links > 1);
+        let unchanged_names = linked.map(|(path, state)| (state.inode.id, path.into())).collect();
+        Ok(Run {
+            unchanged_names,
+            kept: self.kept_path(&summary.name),
+            summary,
+            changes,
+            left_out,
+            touched,
+        })
     }
 
     /// Takes over the journal of a run that was killed. `None` if someone else has ended it.

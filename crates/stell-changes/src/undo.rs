@@ -1,6 +1,6 @@
 //! Works out what undoing a run takes, and what stands in the way.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -264,6 +264,20 @@ impl<'a> Undo<'a> {
         Ok(())
     }
 
+    /// For each file that is to get a name back, another name that it still has, with its old content.
+    fn surviving_names(&self) -> HashMap<(u64, u64), PathBuf> {
+        let tree = &mut Tree::default();
+        let surviving = |step: &Step| {
+            let (wanted, name) =
+                (&step.wanted, self.run.unchanged_names.get(&step.wanted.inode.id)?);
+            let now = tree.read(name, &self.run.summary.header).ok()?;
+            let old = digest_of(content::open(&self.run.kept, wanted.content?).ok()?).ok();
+            ((now.inode.id, now.mode, now.digest) == (wanted.inode.id, wanted.mode, old))
+                .then(|| (wanted.inode.id, name.clone()))
+        };
+        self.steps.values().filter_map(surviving).collect()
+    }
+
     /// Carries it out as the run in `header`. `progress` is called once for each path.
     pub fn carry_out(
         self,
@@ -288,7 +302,7 @@ impl<'a> Undo<'a> {
             .flat_map(|earlier| &earlier.touched)
             .for_each(|path| journal.adopt(path));
 
-        let mut restorer = Restorer::new(&self.run.kept);
+        let mut restorer = Restorer::new(&self.run.kept, self.surviving_names());
         let done = restorer.all(&mut journal, &self.steps, progress);
         drop(restorer);
         // On failure the journal stays open-ended, so that the next attempt continues it.

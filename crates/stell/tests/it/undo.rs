@@ -249,6 +249,15 @@ fn build_output_is_left_out_by_the_state_before_the_run() {
 }
 
 #[test]
+fn a_removed_name_is_linked_again_though_the_file_was_opened_for_writing() {
+    for_each_user(|world| {
+        world.sh("echo old > a; ln a b").ok();
+        world.inside("", "rm b; true >> a").ok();
+        world.sh("stell undo && test a -ef b").ok();
+    });
+}
+
+#[test]
 fn a_moved_file_can_be_edited_afterwards_without_losing_the_original() {
     for_each_user(|world| {
         world.sh("echo old > a").ok();
