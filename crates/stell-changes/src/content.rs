@@ -21,14 +21,12 @@ use crate::{Intent, Refusal, State};
 /// A larger file that is only moved or given another mode does not hold up the command for a copy.
 const LARGEST_COPIED: u64 = 16 << 20;
 
-/// One inode's old content.
+/// Old content that is still a hard link to its file.
 #[derive(Clone, Copy)]
 struct Shared {
     number: u32,
     /// How many names it had before the run.
     names: u64,
-    /// Whether it is still a hard link to the live file.
-    linked: bool,
     /// Whether it counts towards the cap. A link to a file that still has a name takes no space.
     counted: bool,
 }
@@ -38,7 +36,7 @@ pub(crate) struct Contents {
     next: u32,
     used: u64,
     max_size: u64,
-    /// The inodes that another name may still reach.
+    /// By inode. The link keeps that number from being given to another file.
     shared: HashMap<(u64, u64), Shared>,
 }
 
@@ -83,8 +81,7 @@ impl Contents {
         state: &State,
         intent: Intent,
     ) -> Result<u32, Refusal> {
-        // A copied inode that has lost its last name may have been given to another file since.
-        if let Some(shared) = self.shared.get(&state.inode.id).filter(|shared| shared.linked) {
+        if let Some(shared) = self.shared.get(&state.inode.id) {
             return Ok(shared.number);
         }
         if self.next == 0 {
@@ -102,7 +99,7 @@ impl Contents {
         if linked {
             self.shared.insert(
                 state.inode.id,
-                Shared { number, names: state.inode.links, linked, counted: false },
+                Shared { number, names: state.inode.links, counted: false },
             );
         } else {
             self.charge(state.size, || copy(tree.open(path, OFlags::RDONLY)?, &target))?;
@@ -113,35 +110,31 @@ impl Contents {
 
     /// Makes sure that doing `intent` to the file in `state` cannot cost its kept content.
     pub(crate) fn protect(&mut self, state: &State, intent: Intent) -> Result<(), Refusal> {
-        let Some(mut shared) =
-            self.shared.get(&state.inode.id).copied().filter(|shared| shared.linked)
-        else {
-            return Ok(());
-        };
-        if intent == Intent::Keep {
-            return Ok(());
-        }
+        let id = state.inode.id;
+        let Some(shared) = self.shared.get(&id).copied() else { return Ok(()) };
         let (folder, size) = (self.folder.clone(), if shared.counted { 0 } else { state.size });
-        self.charge(size, || {
-            if intent == Intent::Write { detach(&folder, shared.number) } else { Ok(()) }
-        })?;
-        (shared.linked, shared.counted) = (intent != Intent::Write, true);
-        self.shared.insert(state.inode.id, shared);
+        match intent {
+            Intent::Keep => {}
+            Intent::Write => {
+                self.charge(size, || detach(&folder, shared.number))?;
+                self.shared.remove(&id);
+            }
+            Intent::Remove | Intent::Create => {
+                self.charge(size, || Ok(()))?;
+                self.shared.insert(id, Shared { counted: true, ..shared });
+            }
+        }
         Ok(())
     }
 
     /// How many names the file in `state` has besides ours.
     pub(crate) fn names(&self, state: &State) -> u64 {
-        state.inode.links
-            - u64::from(self.shared.get(&state.inode.id).is_some_and(|shared| shared.linked))
+        state.inode.links - u64::from(self.shared.contains_key(&state.inode.id))
     }
 
     /// How many names it had before the run took or gave any.
     pub(crate) fn first_names(&self, state: &State) -> u64 {
-        self.shared
-            .get(&state.inode.id)
-            .filter(|shared| shared.linked)
-            .map_or(state.inode.links, |shared| shared.names)
+        self.shared.get(&state.inode.id).map_or(state.inode.links, |shared| shared.names)
     }
 
     pub(crate) fn has_links(&self) -> bool {

@@ -81,15 +81,11 @@ impl<'a> Patches<'a> {
     }
 
     fn kept_later<'b>(&'b mut self, path: &'b Path) -> impl Iterator<Item = Vec<u8>> + 'b {
-        let (store, id) = (self.store, &self.run.summary.header.id);
+        let (store, run) = (self.store, self.run);
         let later = self.later.get_or_insert_with(|| {
-            let later = store.list().flatten().take_while(|other| other.header.id != *id);
-            later.filter_map(|other| store.load(other).ok()).collect()
+            store.since(run).filter_map(|other| store.load(other).ok()).collect()
         });
-        later.iter().rev().filter_map(move |run| {
-            let at = run.changes.binary_search_by(|change| change.path.as_path().cmp(path)).ok()?;
-            kept(run, &run.changes[at].before).ok()
-        })
+        later.iter().rev().filter_map(move |run| kept(run, &run.change(path)?.before).ok())
     }
 }
 

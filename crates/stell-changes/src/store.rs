@@ -65,6 +65,14 @@ pub struct Run {
     pub(crate) kept: PathBuf,
 }
 
+impl Run {
+    /// How the run changed `path`, if it did.
+    pub(crate) fn change(&self, path: &Path) -> Option<&Change> {
+        let found = self.changes.binary_search_by(|change| change.path.as_path().cmp(path));
+        found.ok().map(|at| &self.changes[at])
+    }
+}
+
 /// What [`Store::collect`] removed.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Collected {
@@ -151,6 +159,11 @@ impl Store {
     /// Every run, newest first.
     pub fn list(&self) -> impl Iterator<Item = Result<Summary>> {
         self.names().into_iter().rev().filter_map(|name| self.summary(&name).transpose())
+    }
+
+    /// The runs that started after `run`, newest first.
+    pub(crate) fn since<'a>(&'a self, run: &'a Run) -> impl Iterator<Item = Summary> + 'a {
+        self.list().flatten().take_while(|other| other.header.id != run.summary.header.id)
     }
 
     /// `None` for a run that was killed before its first line, or has just been removed.

@@ -41,12 +41,14 @@ impl<'a> Undo<'a> {
     /// Works out how to undo `run`, at and beneath the paths in `only` if there are any.
     pub fn plan(store: &'a Store, run: &'a Run, only: &[PathBuf]) -> Result<Self> {
         let header = &run.summary.header;
-        let mut later = store.list().flatten().take_while(|other| other.header.id != header.id);
         let is_interrupted = |other: &Summary| {
             other.header.undoes.as_ref() == Some(&header.id) && other.ending.is_none()
         };
-        let interrupted =
-            later.find(is_interrupted).map(|other| store.await_end(other)).transpose()?;
+        let interrupted = store
+            .since(run)
+            .find(is_interrupted)
+            .map(|other| store.await_end(other))
+            .transpose()?;
         if interrupted.as_ref().is_some_and(|other| other.status == Status::Running) {
             return Err(Error::new(format!("run {} is being undone right now", header.id))
                 .with_hint("wait for that to end"));
@@ -87,14 +89,6 @@ impl<'a> Undo<'a> {
         self.steps.is_empty() && self.interrupted.is_none()
     }
 
-    fn change(&self, path: &Path) -> Option<&'a Change> {
-        let changes = &self.run.changes;
-        changes
-            .binary_search_by(|change| change.path.as_path().cmp(path))
-            .ok()
-            .map(|at| &changes[at])
-    }
-
     fn consider(&mut self, tree: &mut Tree, change: &Change) -> io::Result<()> {
         let (header, path) = (&self.run.summary.header, &change.path);
         let (now, mut wanted) = (tree.read(path, header)?, change.before.clone());
@@ -107,7 +101,7 @@ impl<'a> Undo<'a> {
         if let Some(objects) = header.object_store(path) {
             // Objects never change, and the user may have tagged a commit that the run made.
             let is_new_repo =
-                self.change(objects).is_some_and(|store| store.before.kind == Kind::Missing);
+                self.run.change(objects).is_some_and(|store| store.before.kind == Kind::Missing);
             let needless = if wanted.kind == Kind::Missing {
                 !is_new_repo
             } else {
@@ -247,7 +241,8 @@ impl<'a> Undo<'a> {
             if now.kind == Kind::Folder {
                 continue;
             }
-            let change = self.change(&folder).filter(|change| change.before.kind == Kind::Folder);
+            let change =
+                self.run.change(&folder).filter(|change| change.before.kind == Kind::Folder);
             if !change.is_some_and(|change| now.is_same(&change.after)) {
                 self.conflicts.push(Conflict {
                     path: folder.clone(),

@@ -165,6 +165,14 @@ impl Areas {
         matches!(self.covering(path), Some((_, Area::Write)))
     }
 
+    /// Where the private home appears and where it is kept, if there is one.
+    pub fn home(&self) -> Option<(&Path, &Path)> {
+        self.0.iter().find_map(|(path, area)| match area {
+            Area::Home(kept) => Some((&**path, &**kept)),
+            _ => None,
+        })
+    }
+
     /// The paths of the areas of one kind.
     pub fn of<'a>(&'a self, kind: &'a Area) -> impl Iterator<Item = &'a Path> {
         self.0.iter().filter(move |(_, area)| *area == kind).map(|(path, _)| &**path)

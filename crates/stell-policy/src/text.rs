@@ -25,7 +25,7 @@ pub fn shown(name: impl AsRef<OsStr>) -> String {
 }
 
 /// Whether a terminal would obey `c` instead of drawing it.
-pub fn acts_on_terminal(c: char) -> bool {
+fn acts_on_terminal(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

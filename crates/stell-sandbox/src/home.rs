@@ -23,11 +23,7 @@ enum Wanted<'a> {
 
 /// `state` is stell's state folder, in which the `landlock` backend has its temp folder.
 pub(crate) fn prepare(plan: &Plan, state: &Path) -> Result<()> {
-    let home = plan.areas.0.iter().find_map(|(path, area)| match area {
-        Area::Home(kept) => Some((path, kept)),
-        _ => None,
-    });
-    let Some((home, kept)) = home else { return Ok(()) };
+    let Some((home, kept)) = plan.areas.home() else { return Ok(()) };
     state::make_private(kept)?;
     let top = ensure(CWD, kept.as_os_str(), Wanted::Folder).on("open", kept)?;
     for (path, area) in &plan.areas.0 {

@@ -64,8 +64,7 @@ impl Mounts {
         path: &'a Path,
         other: &'a Self,
     ) -> impl Iterator<Item = PathBuf> {
-        let holding = self.0.iter().filter(|mount| path.starts_with(&mount.point));
-        let own = holding.max_by_key(|mount| mount.point.as_os_str().len());
+        let own = self.holding(path);
         other.0.iter().filter_map(move |mount| {
             let own = own.filter(|own| own.device == mount.device)?;
             let inner = own.root.join(path.strip_prefix(&own.point).ok()?);
@@ -90,12 +89,15 @@ impl Mounts {
         pairs.filter(|(own, alias)| same(own, alias)).map(|(_, alias)| alias).collect()
     }
 
+    /// The mount that `path` is on.
+    fn holding(&self, path: &Path) -> Option<&Mount> {
+        let above = self.0.iter().filter(|mount| path.starts_with(&mount.point));
+        above.max_by_key(|mount| mount.point.as_os_str().len())
+    }
+
     fn candidates(&self, path: &Path) -> Vec<(PathBuf, PathBuf)> {
         let join = |base: &Path, rest: &Path| base.components().chain(rest.components()).collect();
-        let holding = self.0.iter().filter(|mount| path.starts_with(&mount.point));
-        let Some(own) = holding.max_by_key(|mount| mount.point.as_os_str().len()) else {
-            return Vec::new();
-        };
+        let Some(own) = self.holding(path) else { return Vec::new() };
         let others =
             self.0.iter().filter(|other| other.device == own.device && other.point != own.point);
         let candidate = |other: &Mount| {

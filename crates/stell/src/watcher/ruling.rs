@@ -207,10 +207,11 @@ impl Watcher {
     }
 
     fn note_private(&mut self, path: &Path) {
-        let home = self.plan.areas.0.iter().find_map(|(inside, area)| match area {
-            Area::Home(kept) => Some(if self.plan.mounts() { inside } else { kept }),
-            _ => None,
-        });
+        let home = self
+            .plan
+            .areas
+            .home()
+            .map(|(inside, kept)| if self.plan.mounts() { inside } else { kept });
         let in_cache = self.plan.mounts()
             && !matches!(self.plan.areas.covering(path), Some((_, Area::Home(_))));
         if !in_cache && self.private_home.len() < MOST_PRIVATE_PATHS {
