@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
 
+use crate::net::{HostRule, RouteKeys, parse_port};
 use crate::pattern::Pattern;
 use crate::text::shown;
 use crate::values::{parse_duration, parse_size};
@@ -31,6 +32,16 @@ pub struct Flags {
     pub hide: Vec<String>,
     /// `--net`.
     pub network: Option<Network>,
+    /// `--allow-host`.
+    pub allow_hosts: Vec<String>,
+    /// `--publish`.
+    pub publish: Vec<u16>,
+    /// `--host-port`.
+    pub host_ports: Vec<u16>,
+    /// `--agent`.
+    pub agent: Option<String>,
+    /// The command's first word, which picks a profile if none is named.
+    pub program: Option<PathBuf>,
     /// `--env`: a name to pass from the host, or a name and its value.
     pub env: Vec<(String, Option<OsString>)>,
     /// `--syscalls`.
@@ -45,6 +56,9 @@ pub struct Flags {
 pub(crate) struct Layer {
     version: Option<Version>,
     pub preset: Option<Preset>,
+    pub agent: Option<String>,
+    #[serde(deserialize_with = "or_empty")]
+    pub credentials: Vec<RouteKeys>,
     #[serde(deserialize_with = "or_empty")]
     pub filesystem: Filesystem,
     #[serde(deserialize_with = "or_empty")]
@@ -82,6 +96,14 @@ pub(crate) struct Filesystem {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct NetworkKeys {
     pub mode: Option<Network>,
+    #[serde(deserialize_with = "or_empty")]
+    pub allow: Vec<HostRule>,
+    #[serde(deserialize_with = "or_empty")]
+    pub deny: Vec<HostRule>,
+    #[serde(deserialize_with = "or_empty")]
+    pub publish: Vec<Port>,
+    #[serde(deserialize_with = "or_empty")]
+    pub host_ports: Vec<Port>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -125,7 +147,9 @@ struct AgentLock {
 }
 
 #[derive(Debug, Clone)]
-struct Version;
+pub(crate) struct Version;
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Port(pub u16);
 #[derive(Debug, Clone)]
 pub(crate) struct Branch(pub String);
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -144,17 +168,20 @@ pub(crate) struct Size(pub u64);
 /// Reads a scalar as text and checks it, so that quoting never changes its meaning.
 macro_rules! scalar {
     ($($name:ty: $parse:expr;)+) => {$(
-        impl<'de> Deserialize<'de> for $name {
-            fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                let parse: fn(&str) -> Result<Self> = $parse;
-                parse(&String::deserialize(from)?).map_err(yaml::reject)
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                let parse: fn(&str) -> $crate::Result<Self> = $parse;
+                parse(&<String as serde::Deserialize>::deserialize(from)?).map_err($crate::yaml::reject)
             }
         }
     )+};
 }
+pub(crate) use scalar;
 
 scalar! {
     Pattern: str::parse;
+    HostRule: str::parse;
+    Port: |text| parse_port(text.trim()).map(Port);
     Place: |text| Place::new(text.trim().into());
     Variable: Variable::new;
     Branch: |text| Branch::new(text.trim());
@@ -174,7 +201,7 @@ scalar! {
 }
 
 /// Reads `key:` with no value, as when its entries are commented out, as empty.
-fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+pub(crate) fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     from: D,
 ) -> Result<T, D::Error> {
     Option::deserialize(from).map(Option::unwrap_or_default)
@@ -263,6 +290,9 @@ impl Layer {
             |paths: &[PathBuf]| paths.iter().cloned().map(Place::new).collect::<Result<_>>();
         let patterns =
             |texts: &[String]| texts.iter().map(|text| text.parse()).collect::<Result<_>>();
+        let ports = |ports: &[u16]| {
+            ports.iter().map(|port| parse_port(&port.to_string()).map(Port)).collect::<Result<_>>()
+        };
         let mut env = Env::default();
         for (name, value) in &flags.env {
             match value {
@@ -281,7 +311,14 @@ impl Layer {
                 protect: patterns(&flags.protect)?,
                 hide: patterns(&flags.hide)?,
             },
-            network: NetworkKeys { mode: flags.network },
+            agent: flags.agent.clone(),
+            network: NetworkKeys {
+                mode: flags.network,
+                allow: flags.allow_hosts.iter().map(|host| host.parse()).collect::<Result<_>>()?,
+                deny: Vec::new(),
+                publish: ports(&flags.publish)?,
+                host_ports: ports(&flags.host_ports)?,
+            },
             env,
             syscalls: flags.syscalls,
             limits: LimitKeys {

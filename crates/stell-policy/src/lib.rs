@@ -8,6 +8,7 @@
 //! interface may change in any release.
 #![forbid(unsafe_code)]
 
+mod agent;
 mod baseline;
 mod compile;
 mod error;
@@ -17,6 +18,7 @@ mod guard;
 mod host;
 mod layer;
 mod manifest;
+pub mod net;
 pub mod paths;
 mod pattern;
 mod plan;
@@ -30,6 +32,7 @@ mod values;
 mod why;
 mod yaml;
 
+pub use agent::{Agent, AgentFiles, Carried, KeyPath};
 pub use compile::{ABI_SCOPES, HARMLESS_DEVICES, Target, compile};
 pub use error::{Context, Error, Result};
 pub use guarantee::{Guarantee, Guarantees, Level};

@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::layer::{Layer, Place};
+use crate::net::{Egress, HostRule, Route};
 use crate::pattern::Pattern;
 use crate::preset::{CATALOG, Switches};
 use crate::text::{sha256, shown};
-use crate::{Host, Limits, Network, Preset, RUN_ID_VARIABLE, Retention, Syscalls};
+use crate::{Agent, Host, Limits, Network, Preset, RUN_ID_VARIABLE, Retention, Syscalls};
 
 /// Where a rule was written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,6 +22,8 @@ pub enum Origin {
     BuiltIn,
     /// In the user's config.
     Config,
+    /// In the agent's profile.
+    Agent,
     /// In the project file of this name.
     Project(&'static str),
     /// On the command line.
@@ -32,6 +35,7 @@ impl fmt::Display for Origin {
         f.write_str(match self {
             Self::BuiltIn => "built in",
             Self::Config => "config.yaml",
+            Self::Agent => "the agent's profile",
             Self::Project(name) => name,
             Self::Flag => "a flag",
         })
@@ -51,6 +55,14 @@ pub struct Manifest {
     pub limits: Limits,
     /// What is kept for undo.
     pub retention: Retention,
+    /// Whether the user's config says `contain_writes: false` for this project.
+    pub containment_is_off: bool,
+    /// The agent's profile.
+    pub agent: Option<Agent>,
+    /// The credential routes, one for each variable.
+    pub routes: Vec<Route>,
+    pub(crate) egress: Egress,
+    pub(crate) publish: BTreeSet<u16>,
     pub(crate) branches: BTreeSet<String>,
     pub(crate) switches: Switches,
     pub(crate) read: BTreeMap<PathBuf, Origin>,
@@ -79,6 +91,11 @@ impl Manifest {
             syscalls: Syscalls::Strict,
             limits: Limits::default(),
             retention: Retention::default(),
+            containment_is_off: false,
+            agent: None,
+            routes: Vec::new(),
+            egress: Egress::default(),
+            publish: BTreeSet::new(),
             branches: BTreeSet::new(),
             switches,
             read: BTreeMap::new(),
@@ -88,7 +105,10 @@ impl Manifest {
             hide: Vec::new(),
             env: BTreeMap::new(),
         };
+        let mut mode_is_set = false;
         for (origin, layer) in layers {
+            manifest.add_network(*origin, layer, mode_is_set, warnings);
+            mode_is_set |= layer.network.mode.is_some();
             let base = if *origin == Origin::Flag { &host.cwd } else { root };
             manifest.add_files(*origin, layer, |place| base.join(host.expand(&place.0)));
             manifest.add_env(*origin, layer, warnings);
@@ -110,6 +130,52 @@ impl Manifest {
         }
         self.protect.extend(files.protect.iter().map(|pattern| (pattern.clone(), origin)));
         self.hide.extend(files.hide.iter().map(|pattern| (pattern.clone(), origin)));
+    }
+
+    fn add_network(
+        &mut self,
+        origin: Origin,
+        layer: &Layer,
+        mode_is_set: bool,
+        warnings: &mut Vec<String>,
+    ) {
+        let keys = &layer.network;
+        if keys.mode == Some(Network::None) {
+            // It shuts the ways that earlier layers opened, too.
+            let asked = self.routes.iter().any(|route| route.origin != Origin::Agent);
+            if asked || !self.publish.is_empty() || !self.egress.host_ports.is_empty() {
+                warnings.push(format!("network mode none from {origin} shuts the ports and credential routes set before it"));
+            }
+            (self.routes, self.publish, self.egress.host_ports) = Default::default();
+        }
+        // A profile only fills in for the preset's want of a network.
+        let fills_in = self.network == Network::None && !mode_is_set;
+        let implies = !keys.allow.is_empty() && (origin != Origin::Agent || fills_in);
+        self.network = keys.mode.or(implies.then_some(Network::Allowlist)).unwrap_or(self.network);
+        self.egress.allow.extend(keys.allow.iter().map(|rule| (rule.clone(), origin)));
+        self.egress.deny.extend(keys.deny.iter().map(|rule| (rule.clone(), origin)));
+        self.egress.host_ports.extend(keys.host_ports.iter().map(|port| port.0));
+        self.publish.extend(keys.publish.iter().map(|port| port.0));
+
+        let shut = origin == Origin::Agent && self.network == Network::None && mode_is_set;
+        for mut route in layer.credentials.iter().filter(|_| !shut).map(|keys| keys.route(origin)) {
+            let Some(old) = self.routes.iter_mut().find(|old| old.env == route.env) else {
+                self.routes.push(route);
+                continue;
+            };
+            if old.origin == origin {
+                warnings
+                    .push(format!("{origin} has two routes for {}; the last is used", route.env));
+            } else if origin == Origin::Agent {
+                // The user's route stands, whichever came first.
+                std::mem::swap(old, &mut route);
+            }
+            if old.origin == Origin::Agent {
+                route.args.append(&mut old.args);
+                route.also_env.append(&mut old.also_env);
+            }
+            *old = route;
+        }
     }
 
     fn add_env(&mut self, origin: Origin, layer: &Layer, warnings: &mut Vec<String>) {
@@ -135,7 +201,6 @@ impl Manifest {
     }
 
     fn add_settings(&mut self, layer: &Layer, warnings: &mut Vec<String>) {
-        self.network = layer.network.mode.unwrap_or(self.network);
         self.syscalls = layer.syscalls.unwrap_or(self.syscalls);
         let (new, old) = (&layer.limits, self.limits);
         self.limits = Limits {
@@ -157,6 +222,7 @@ impl Manifest {
                 ));
             }
             self.switches.contain_writes = setting.unwrap_or(true);
+            self.containment_is_off = setting == Some(false);
         }
     }
 
@@ -184,6 +250,22 @@ impl Manifest {
         let patterns = |rules: &[(Pattern, Origin)]| {
             sorted(rules.iter().map(|(pattern, _)| pattern.as_str().to_owned()).collect())
         };
+        let hosts = |rules: &[(HostRule, Origin)]| {
+            sorted(rules.iter().map(|(rule, _)| rule.to_string()).collect())
+        };
+        let route = |route: &Route| {
+            json!({
+                "env": route.env,
+                "also_env": route.also_env,
+                "upstream": route.upstream.to_string(),
+                "base_url_env": route.base_url_env,
+                "args": route.args,
+                "header": route.header,
+                "format": route.format,
+                "max_request": route.max_request,
+            })
+        };
+        let routes: BTreeMap<_, _> = self.routes.iter().map(|it| (&it.env, route(it))).collect();
         let pass = self.env.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| name);
         let set = self.env.iter().filter_map(|(name, value)| {
             Some((name, format!("sha256:{}", sha256(nfc(&shown(value.as_ref()?))))))
@@ -199,7 +281,15 @@ impl Manifest {
                 "protect": patterns(&self.protect),
                 "hide": patterns(&self.hide),
             },
-            "network": {"mode": self.network},
+            "agent": self.agent.as_ref().map(|agent| json!({"name": agent.name, "digest": agent.digest})),
+            "network": {
+                "mode": self.network,
+                "allow": hosts(&self.egress.allow),
+                "deny": hosts(&self.egress.deny),
+                "publish": self.publish,
+                "host_ports": self.egress.host_ports,
+            },
+            "credentials": routes.into_values().collect::<Vec<_>>(),
             "env": {"pass": pass.collect::<Vec<_>>(), "set": set.collect::<BTreeMap<_, _>>()},
             "syscalls": self.syscalls,
             "git": {"protected_branches": sorted(self.branches.iter().cloned().collect())},

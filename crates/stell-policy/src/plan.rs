@@ -3,16 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fmt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::baseline::Baseline;
 use crate::git::{Branches, Repo};
+use crate::net::Gateway;
 use crate::pattern::Matcher;
 pub use crate::scan::aliases::{Mount, Mounts};
 use crate::text::shown;
-use crate::{Backend, Guarantees, Host, Level, Network, Origin, Result, Syscalls, state};
+use crate::{
+    AgentFiles, Backend, Context, Guarantees, Host, Level, Network, Origin, Result, Syscalls, state,
+};
 
 /// What a backend executes, and what `--dry-run`, `check` and `why` explain.
 #[derive(Debug, Clone)]
@@ -37,6 +41,12 @@ pub struct Plan {
     pub fence: Fence,
     /// What the command can reach.
     pub network: Network,
+    /// What the supervisor serves of it.
+    pub gateway: Gateway,
+    /// What becomes of the agent's own files.
+    pub agent: AgentFiles,
+    /// If the command is the agent itself, the arguments that go before its own.
+    pub first_args: Option<Vec<OsString>>,
     /// Which Unix sockets of the host it can reach.
     pub sockets: Sockets,
     /// Which calls are refused.
@@ -123,6 +133,8 @@ pub enum Area {
     Device,
     /// The private home, which is kept in this folder.
     Home(PathBuf),
+    /// A folder or file of the agent's, which is private and kept at this path.
+    Private(PathBuf),
     /// A file that stell wrote, which is kept at this path.
     Generated(PathBuf),
     /// An empty, writable folder that ends with the run.
@@ -223,6 +235,8 @@ pub enum Cause {
     PolicyFile,
     /// A file that the host runs unasked.
     HostRun,
+    /// A setting that the agent obeys when it runs outside the sandbox.
+    AgentSetting,
     /// A file that git runs or obeys.
     Git,
     /// A file in the project with a secret's name.
@@ -258,6 +272,7 @@ impl fmt::Display for Rule {
             Cause::PolicyFile => f.write_str("a policy file"),
             Cause::HostRun => write!(f, "matches `{pattern}`, which the host obeys unasked"),
             Cause::Git => f.write_str("git runs or obeys it"),
+            Cause::AgentSetting => f.write_str("the agent obeys it outside the sandbox too"),
             Cause::SecretName => write!(f, "matches the secret name `{pattern}`"),
             Cause::SecretPath => f.write_str("a place for credentials"),
             Cause::Own => f.write_str("stell's own state or config"),
@@ -326,6 +341,11 @@ impl Plan {
         self.backend != Backend::Landlock
     }
 
+    /// The command that is executed for `argv`.
+    pub fn command<'a>(&'a self, argv: &'a [OsString]) -> impl Iterator<Item = &'a OsString> {
+        argv.iter().take(1).chain(self.first_args.iter().flatten()).chain(argv.iter().skip(1))
+    }
+
     /// Writes what the run needs into the state folder. Nothing else here writes anything.
     pub fn prepare(&self, host: &Host) -> Result<()> {
         let Records { folder, generated, baseline, .. } = &self.records;
@@ -333,6 +353,18 @@ impl Plan {
         // A config folder that did not exist could be made by the command.
         if self.holds.contains_key(&host.config.real) && host.config.metadata.is_none() {
             state::make_private(&host.config.real)?;
+        }
+        self.agent.mount_points.iter().try_for_each(|folder| state::make_private(folder))?;
+        for (path, is_folder) in self.agent.shared.iter().filter(|(path, _)| !path.exists()) {
+            state::make_private(if *is_folder { path } else { path.parent().unwrap_or(path) })?;
+            if !is_folder {
+                std::fs::File::options()
+                    .append(true)
+                    .create(true)
+                    .mode(0o600)
+                    .open(path)
+                    .on("create", path)?;
+            }
         }
         for (path, content) in generated.iter().filter(|(path, _)| !path.exists()) {
             state::make_private(path.parent().unwrap_or(folder))?;

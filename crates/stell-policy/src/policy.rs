@@ -9,7 +9,9 @@ use crate::compile::fresh_baseline;
 use crate::layer::Layer;
 use crate::paths::resolve;
 use crate::text::{sha256, shown};
-use crate::{Error, Flags, Host, Manifest, Origin, Result, Target, manifest, state, trust, yaml};
+use crate::{
+    Agent, Error, Flags, Host, Manifest, Origin, Result, Target, manifest, state, trust, yaml,
+};
 
 /// The project's full policy file.
 pub const STELL_YAML: &str = "stell.yaml";
@@ -56,6 +58,7 @@ impl Policy {
     pub fn load(host: Host, start: &Path, flags: &Flags) -> Result<Self> {
         let root = project_root(&host, start)?;
         let mut layers = user_layers(&host, &root)?;
+        let (program, after_config) = (flags.program.as_deref(), layers.len());
         let flags = (Origin::Flag, Layer::from_flags(flags)?);
         let (mut files, mut grants, mut file_digest) = (Vec::new(), Vec::new(), String::new());
 
@@ -76,7 +79,13 @@ impl Policy {
         grants.extend(trust::escape(&host, &root, &files));
 
         let mut warnings = Vec::new();
-        let manifest = Manifest::merge(&layers, &host, &root, &mut warnings);
+        let asked = layers.iter().rev().find_map(|(_, layer)| layer.agent.as_deref());
+        let agent = Agent::choose(&host, asked, program)?;
+        layers.splice(
+            after_config..after_config,
+            agent.iter().map(|it| (Origin::Agent, it.layer(&host))),
+        );
+        let manifest = Manifest { agent, ..Manifest::merge(&layers, &host, &root, &mut warnings) };
         let folder = state::project_folder(&host, &root);
         let trusted = grants.is_empty() || trust::is_trusted(&folder, &file_digest)?;
         Ok(Self { host, root, files, manifest, grants, trusted, warnings, file_digest })

@@ -64,6 +64,7 @@ pub(crate) struct Catalog {
     pub build_folders: Names,
     pub build_markers: Names,
     pub daemon_sockets: Words,
+    pub resolver_sockets: Words,
     pub env_pass: Names,
     env_sensitive: Names,
 }
@@ -96,6 +97,7 @@ pub(crate) static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
         build_folders: names("build_folders"),
         build_markers: names("build_markers"),
         daemon_sockets: words(file, "daemon_sockets"),
+        resolver_sockets: words(file, "resolver_sockets"),
         env_pass: names("env_pass"),
         env_sensitive: names("env_sensitive"),
     }

@@ -45,6 +45,15 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
+/// The first few of `names`, and how many more there are.
+pub fn some_of(names: impl IntoIterator<Item = String>) -> String {
+    const MOST: usize = 5;
+    let mut names: Vec<String> = names.into_iter().collect();
+    let more = names.len().saturating_sub(MOST);
+    names.truncate(MOST);
+    names.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() }
+}
+
 /// Lower-case hexadecimal.
 pub fn hex(bytes: &[u8]) -> String {
     let digit = |nibble: u8| char::from(b"0123456789abcdef"[usize::from(nibble)]);
@@ -54,6 +63,34 @@ pub fn hex(bytes: &[u8]) -> String {
 /// The SHA-256 of `bytes`, in hexadecimal.
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex(&Sha256::digest(bytes))
+}
+
+/// How the keys of well-known services start, longer ones first.
+const KEY_PREFIXES: [&str; 19] = [
+    "sk-ant-api03-",
+    "sk-ant-",
+    "sk-proj-",
+    "sk-or-",
+    "sk-",
+    "sk_live_",
+    "github_pat_",
+    "ghp_",
+    "gho_",
+    "ghu_",
+    "ghs_",
+    "glpat-",
+    "AIza",
+    "AKIA",
+    "xoxb-",
+    "xoxp-",
+    "npm_",
+    "pypi-",
+    "hf_",
+];
+
+/// The start of `key` that only says whose it is, or nothing.
+pub(crate) fn key_prefix(key: &str) -> &'static str {
+    KEY_PREFIXES.iter().find(|prefix| key.starts_with(**prefix)).unwrap_or(&"")
 }
 
 /// Points to the closest of `known`, or lists them all.

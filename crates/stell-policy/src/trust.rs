@@ -8,10 +8,11 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use crate::layer::{Layer, Place};
+use crate::net::HostRule;
 use crate::paths::resolve;
 use crate::preset::CATALOG;
-use crate::text::shown;
-use crate::{AGENT_LOCK, Host, Manifest, Origin, Result, STELL_YAML, state};
+use crate::text::{shell_word, shown};
+use crate::{AGENT_LOCK, Host, Manifest, Network, Origin, Result, STELL_YAML, state};
 
 #[derive(Serialize, Deserialize)]
 struct Record {
@@ -37,6 +38,8 @@ pub(crate) fn grants(project: &Layer, own: &Manifest, host: &Host, root: &Path) 
     grants.extend(looser("preset", project.preset, own.preset));
     grants.extend(looser("network.mode", project.network.mode, own.network));
     grants.extend(looser("syscalls", project.syscalls, own.syscalls));
+    grants.extend(project.agent.iter().map(|name| format!("agent: {}", shown(name))));
+    grants.extend(network_grants(project, own));
 
     let beyond = |key: &str, places: &[Place], given: &dyn Fn(&Path) -> bool| -> Vec<String> {
         let real = |place: &Place| resolve(root, host.expand(&place.0)).real;
@@ -86,6 +89,34 @@ pub(crate) fn grants(project: &Layer, own: &Manifest, host: &Host, root: &Path) 
     grants.extend(raised("wall", asked.wall.map(|time| time.0), own.wall));
     grants.extend(raised("processes", asked.processes.map(|count| count.0), own.processes));
     grants.extend(raised("memory", asked.memory.map(|size| size.0), own.memory));
+    grants
+}
+
+fn network_grants(project: &Layer, own: &Manifest) -> Vec<String> {
+    let (keys, mut grants) = (&project.network, Vec::new());
+    // On an open network, a list of hosts or ports narrows.
+    if own.network != Network::Open {
+        let listed = |rule: &&HostRule| {
+            own.network == Network::Allowlist
+                && own.egress.allow.iter().any(|(own, _)| own == *rule)
+        };
+        let hosts = keys.allow.iter().filter(|rule| !listed(rule));
+        grants.extend(hosts.map(|rule| format!("network.allow: {rule}")));
+        for (key, ports, given) in [
+            ("publish", &keys.publish, &own.publish),
+            ("host_ports", &keys.host_ports, &own.egress.host_ports),
+        ] {
+            let new = ports.iter().filter(|port| !given.contains(&port.0));
+            grants.extend(new.map(|port| format!("network.{key}: {}", port.0)));
+        }
+    }
+    grants.extend(project.credentials.iter().map(|keys| {
+        let route = keys.route(Origin::BuiltIn);
+        let names = [&[route.env][..], &route.also_env].concat().join(" or ");
+        let args: String = route.args.iter().map(|arg| format!(" {}", shell_word(arg))).collect();
+        let args = if args.is_empty() { args } else { format!(", and the agent is given{args}") };
+        format!("credentials: your {names} is sent to {}{args}", route.upstream)
+    }));
     grants
 }
 

@@ -76,6 +76,8 @@ keywords! {
     Network, "network mode" {
         /// The host's network.
         Open = "open",
+        /// The allowed hosts, through the supervisor.
+        Allowlist = "allowlist",
         /// Nothing beyond the sandbox.
         None = "none",
     }

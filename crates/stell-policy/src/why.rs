@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::git::Becomes;
 use crate::guard::is_secret_name;
+use crate::net::{Endpoint, Pass, Refusal};
 use crate::paths::Resolved;
 use crate::preset::CATALOG;
 use crate::text::{shell_word, shown};
@@ -36,6 +37,8 @@ pub enum Denial {
     Branch(String),
     /// The path is outside every area that allows it.
     Outside,
+    /// The network policy refuses it, for this reason.
+    Host(String),
     /// Anything else.
     Other(&'static str),
 }
@@ -66,6 +69,7 @@ impl fmt::Display for Verdict {
                 f.write_str("outside the project and the declared paths")
             }
             Self::Denied(Denial::Other(reason)) => f.write_str(reason),
+            Self::Denied(Denial::Host(reason)) => f.write_str(reason),
         }
     }
 }
@@ -118,6 +122,10 @@ impl Plan {
     pub fn may_write(&self, path: &Path) -> Verdict {
         let verdict = self.by_area(path, true);
         if !verdict.allowed() || self.is_private(path) {
+            let is_setting = || path.ancestors().any(|above| self.agent.settings.contains(above));
+            if !self.agent.settings.is_empty() && is_setting() {
+                return Verdict::Denied(Denial::Held(Rule::built_in(Cause::AgentSetting, false)));
+            }
             return verdict;
         }
         if let Some(rule) = self.rule_on(path) {
@@ -174,7 +182,7 @@ impl Plan {
             Area::Home(_) if self.mounts() => {
                 Verdict::Private("home is private; the host's is out of view".into())
             }
-            Area::Temp | Area::Proc if self.mounts() => {
+            Area::Temp | Area::Proc | Area::Private(_) if self.mounts() => {
                 Verdict::Private(beneath("the sandbox has its own"))
             }
             Area::Dev => {
@@ -205,12 +213,9 @@ impl Plan {
         }
     }
 
-    /// Whether a host on the network can be reached.
-    pub fn may_connect(&self) -> Verdict {
-        match self.network {
-            Network::Open => Verdict::Allowed("the network is open".into()),
-            Network::None => Verdict::Denied(Denial::Other("there is no network")),
-        }
+    /// Whether `to` can be reached, as far as its spelling tells. `None` if the network is open.
+    pub fn may_connect(&self, to: &Endpoint) -> Option<Result<Pass, Refusal>> {
+        (self.network != Network::Open).then(|| self.gateway.egress.may_connect(to))
     }
 }
 
@@ -220,6 +225,11 @@ impl Policy {
         match self.manifest.env.get(name) {
             _ if name == RUN_ID_VARIABLE => {
                 Verdict::Private("stell sets it anew for each run".into())
+            }
+            None | Some(None) if self.manifest.routes.iter().any(|route| route.env == name) => {
+                Verdict::Denied(Denial::Other(
+                    "it has a credential route, so the command gets a stand-in",
+                ))
             }
             Some(Some(_)) => Verdict::Private("the policy sets its value".into()),
             Some(None) => Verdict::Allowed("the policy passes it".into()),

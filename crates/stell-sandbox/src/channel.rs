@@ -37,6 +37,10 @@ pub(crate) enum Message {
     Listener,
     /// To init, followed by a path: mount on it again, and if the flag is set hide it.
     Hold(bool),
+    /// From the command, with the socket of the plan's door at this index.
+    Door(usize),
+    /// To init: make a TCP socket, for IPv6 if the flag is set. From init: here it is.
+    Socket(bool),
 }
 
 impl Message {
@@ -53,6 +57,8 @@ impl Message {
             Self::Noted => [8, 0, 0],
             Self::Listener => [9, 0, 0],
             Self::Hold(hides) => [10, 0, hides.into()],
+            Self::Door(at) => [11, 0, at as i32],
+            Self::Socket(six) => [12, 0, six.into()],
         }
     }
 
@@ -70,6 +76,8 @@ impl Message {
             8 => Self::Noted,
             9 => Self::Listener,
             10 => Self::Hold(second != 0),
+            11 => Self::Door(second as usize),
+            12 => Self::Socket(second != 0),
             _ => return None,
         })
     }

@@ -1,4 +1,4 @@
-//! Readies the private home: mount points for what appears in it, or links where nothing is mounted.
+//! Readies the private home, and an agent's private folders: mount points for what appears in it, or links where nothing is mounted.
 //!
 //! Earlier runs could write anything here, so each name is opened by descriptor and no link is
 //! followed.
@@ -23,7 +23,16 @@ enum Wanted<'a> {
 
 /// `state` is stell's state folder, in which the `landlock` backend has its temp folder.
 pub(crate) fn prepare(plan: &Plan, state: &Path) -> Result<()> {
-    let Some((home, kept)) = plan.areas.home() else { return Ok(()) };
+    plan.areas.0.iter().try_for_each(|(path, area)| match area {
+        Area::Home(kept) | Area::Private(kept) if !kept.is_file() => {
+            furnish(plan, state, path, kept)
+        }
+        _ => Ok(()),
+    })
+}
+
+/// Readies the private folder that appears at `home`.
+fn furnish(plan: &Plan, state: &Path, home: &Path, kept: &Path) -> Result<()> {
     state::make_private(kept)?;
     let top = ensure(CWD, kept.as_os_str(), Wanted::Folder).on("open", kept)?;
     for (path, area) in &plan.areas.0 {
@@ -39,6 +48,7 @@ pub(crate) fn prepare(plan: &Plan, state: &Path) -> Result<()> {
             Area::Generated(file) if !plan.mounts() => Wanted::Link(file),
             _ if !plan.mounts() => Wanted::Link(path),
             Area::Generated(_) => Wanted::File,
+            Area::Private(_) => Wanted::Folder,
             _ if path.is_dir() => Wanted::Folder,
             _ => Wanted::File,
         };

@@ -17,6 +17,7 @@ use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, getpid, pidfd_send_s
 use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces};
 
 use crate::channel::{Channel, Message};
+use crate::doors;
 use crate::script::{Phase, Script};
 use crate::sys::{self, Process, SignalQueue, SignalSet};
 
@@ -115,7 +116,7 @@ fn watch(script: &Script, channel: &Channel, command: &Process, children: &Signa
     let (mut deadline, mut timed_out) =
         (script.wall.and_then(|wall| Instant::now().checked_add(wall)), false);
     let killed = |timed_out| Message::Ended(Signal::KILL.as_raw(), timed_out);
-    let mut stop_reported = false;
+    let (mut stop_reported, mut sockets) = (false, script.sockets);
     loop {
         while children.next().is_some() {}
         while let Ok(Some((pid, status))) =
@@ -140,11 +141,14 @@ fn watch(script: &Script, channel: &Channel, command: &Process, children: &Signa
             (deadline, timed_out) = (Some(Instant::now() + GRACE), true);
             continue;
         }
-        let mut ready = [PollFd::new(channel, PollFlags::IN), PollFd::new(children, PollFlags::IN)];
+        let asker = sockets.map_or(channel.as_fd(), AsFd::as_fd);
+        let mut ready = [channel.as_fd(), children.as_fd(), asker]
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         let _ = rustix::event::poll(
             &mut ready,
             left.and_then(|left| Timespec::try_from(left).ok()).as_ref(),
         );
+        sockets = sockets.filter(|asker| ready[2].revents().is_empty() || doors::supply(asker));
         if ready[0].revents().is_empty() {
             continue;
         }

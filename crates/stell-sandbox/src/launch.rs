@@ -14,6 +14,7 @@ use stell_policy::{Bound, Context, Error, Host, Network, Plan, Syscalls, Target,
 
 use crate::cgroup::Cgroups;
 use crate::channel::{Channel, Message};
+use crate::doors::{Claim, Doors};
 use crate::leftovers::TempFolder;
 use crate::script::{Job, Phase, Script};
 use crate::steps::{Step, c_path, map_user};
@@ -76,42 +77,47 @@ impl<'a> Launch<'a> {
         self,
         foreground: Option<&'a Foreground>,
         watch: impl FnOnce(Listener, Remounter) -> Result<(), Error>,
-    ) -> Result<Running, Failure> {
+    ) -> Result<(Running, Doors), Failure> {
         let temp = self.prepare()?;
         let (cgroups, joins) = Cgroups::create(self.plan, &self.target.run)?;
         let (ours, theirs) = Channel::pair().step("make a socket pair")?;
-        let (ours, theirs) = (Arc::new(ours), Rc::new(theirs));
-        let mut script = self.script(
-            foreground.map_or_else(Job::default, Foreground::job),
-            joins,
-            Some(&theirs),
-        )?;
-        let keep = script.descriptors(&theirs);
+        let publishes = !self.plan.gateway.publish.is_empty();
+        let sockets = publishes.then(Channel::pair).transpose().step("make a socket pair")?;
+        let (ours, (asking, supplying)) = (Arc::new(ours), sockets.unzip());
+        let job = foreground.map_or_else(Job::default, Foreground::job);
+        let mut script = Script {
+            supervisor: Some(&theirs),
+            sockets: supplying.as_ref(),
+            ..self.script(job, joins)?
+        };
+        let keep = script.descriptors();
 
         // The caller's signal handlers must not run in the copy.
         let mask = SignalSet::all().block();
         let init = sys::fork(self.namespaces(), || init::main(&mut script, &theirs, &keep));
         mask.install();
-        // Until the last copy of init's end is closed here, init's death would go unnoticed.
-        let watch_at = script.steps.iter().position(|(_, step)| matches!(step, Step::Watch(..)));
-        watch_at.into_iter().for_each(|at| script.steps[at].1 = Step::Seccomp(Vec::new()));
-        drop(theirs);
+        // Until init's ends are closed here, its death would go unnoticed.
+        let steps = script.steps;
+        drop((theirs, supplying));
         let init =
             init.step(if self.plan.mounts() { "make the namespaces" } else { "start a process" })?;
 
         let running = Running::new(init, ours.clone(), cgroups, temp);
-        let mut message = ours.receive_with(&mut []);
-        if let Some((Message::Listener, Some(listener))) = message {
-            watch(Listener::new(listener, self.plan), Remounter(ours.clone()))?;
-            message = ours.receive_with(&mut []);
-        }
-        match message.map(|(message, _)| message) {
-            Some(Message::Started) => Ok(running),
-            Some(Message::StepFailed(at, Errno::BUSY)) if Some(at) == watch_at => Err(Failure {
-                kind: FailureKind::NoListener,
-                error: Error::new("another program is already watching this process's calls"),
-            }),
-            other => Err(self.explain(&script, other)),
+        let (mut doors, mut watch) = (Doors::new(asking), Some(watch));
+        loop {
+            match ours.receive_with(&mut []) {
+                Some((Message::Door(at), Some(socket))) => {
+                    doors.open.push((self.plan.gateway.doors[at].serves, socket))
+                }
+                Some((Message::Listener, Some(listener))) => {
+                    let listener = Listener::new(listener, self.plan);
+                    watch
+                        .take()
+                        .map_or(Ok(()), |watch| watch(listener, Remounter(ours.clone())))?;
+                }
+                Some((Message::Started, _)) => return Ok((running, doors)),
+                other => return Err(self.explain(&steps, other.map(|(message, _)| message))),
+            }
         }
     }
 
@@ -120,14 +126,14 @@ impl<'a> Launch<'a> {
         let attempt = || {
             // The folder outlives this program. A later run sweeps it up.
             let _temp = std::mem::ManuallyDrop::new(self.prepare()?);
-            let mut script = self.script(Job::default(), Vec::new(), None)?;
+            let mut script = self.script(Job::default(), Vec::new())?;
             if self.plan.mounts() {
                 unshare_once_alone(self.namespaces()).step("make the namespaces")?;
             }
             let phases = [Phase::Shared, Phase::Init, Phase::Command, Phase::Last];
             let failed = phases.into_iter().find_map(|phase| script.execute(phase).err());
             let failed = failed.unwrap_or_else(|| script.exec());
-            Ok(self.explain(&script, Some(failed)))
+            Ok(self.explain(&script.steps, Some(failed)))
         };
         attempt().unwrap_or_else(|failure: Failure| failure)
     }
@@ -160,14 +166,9 @@ impl<'a> Launch<'a> {
         wanted.then(|| TempFolder::create(&self.target.temp)).transpose()
     }
 
-    fn script(
-        &self,
-        job: Job<'a>,
-        joins: Vec<OwnedFd>,
-        supervisor: Option<&Rc<Channel>>,
-    ) -> Result<Script<'a>, Error> {
+    fn script(&self, job: Job<'a>, joins: Vec<OwnedFd>) -> Result<Script<'a>, Error> {
         let (plan, own_pids) = (self.plan, self.namespaces() & libc::CLONE_NEWPID != 0);
-        let own_network = plan.mounts() && plan.network == Network::None;
+        let own_network = plan.mounts() && plan.network != Network::Open;
         let fence =
             landlock::Layer::new(plan).transpose().step("make a Landlock ruleset")?.map(Rc::new);
         let (mut shared, mut init, mut command) = (Vec::new(), Vec::new(), Vec::new());
@@ -186,6 +187,14 @@ impl<'a> Launch<'a> {
         }
 
         command.extend(own_network.then_some(Step::Network));
+        command.extend(
+            plan.gateway
+                .local
+                .iter()
+                .map(|range| Step::Claim(Claim::new(range.addr(), range.prefix_len()))),
+        );
+        command
+            .extend(plan.gateway.doors.iter().enumerate().map(|(at, door)| Step::Open(at, *door)));
         command.extend(joins.into_iter().map(Step::Join));
         if let Some(Bound::Rlimit(most)) = plan.processes {
             // Init counts as one.
@@ -196,9 +205,10 @@ impl<'a> Launch<'a> {
         }
         command.extend([Step::DropPrivileges, Step::CloseDescriptors]);
         let filter = seccomp::filter(plan, !job.own_group);
-        command.push(match supervisor.filter(|_| plan.watch != Watch::Off) {
-            Some(supervisor) => Step::Watch(filter, supervisor.clone()),
-            None => Step::Seccomp(filter),
+        command.push(if plan.watch == Watch::Off {
+            Step::Seccomp(filter)
+        } else {
+            Step::Watch(filter)
         });
         // The working folder is entered anew, since the old one is in the host's tree.
         let last =
@@ -215,7 +225,7 @@ impl<'a> Launch<'a> {
             .collect();
 
         let env = plan.env.iter().map(|(name, value)| [&**name, value].join(OsStr::new("=")));
-        let image = Image::new(c_strings(self.argv.iter().cloned())?, c_strings(env)?);
+        let image = Image::new(c_strings(plan.command(self.argv).cloned())?, c_strings(env)?);
         let candidates = c_strings(self.candidates().into_iter().map(Into::into))?;
         Ok(Script {
             steps,
@@ -225,6 +235,8 @@ impl<'a> Launch<'a> {
             job,
             wall: plan.wall,
             own_network,
+            supervisor: None,
+            sockets: None,
             obituary: self.obituary,
             tree: <_>::default(),
         })
@@ -240,12 +252,18 @@ impl<'a> Launch<'a> {
         std::env::split_paths(path).map(|folder| folder.join(program)).collect()
     }
 
-    fn explain(&self, script: &Script, message: Option<Message>) -> Failure {
+    fn explain(&self, steps: &[(Phase, Step)], message: Option<Message>) -> Failure {
         let failed = |errno: Errno, step: &str| Err::<(), _>(errno).step(step).unwrap_err();
         let program = shown(&self.argv[0]);
         match message {
+            Some(Message::StepFailed(at, Errno::BUSY)) if matches!(steps[at].1, Step::Watch(_)) => {
+                Failure {
+                    kind: FailureKind::NoListener,
+                    error: Error::new("another program is already watching this process's calls"),
+                }
+            }
             Some(Message::StepFailed(at, errno)) => {
-                let hint = match (&script.steps[at].1, errno) {
+                let hint = match (&steps[at].1, errno) {
                     (Step::Enter(_), _) => {
                         "run from a folder that the policy lets the command read"
                     }
@@ -257,7 +275,7 @@ impl<'a> Launch<'a> {
                     }
                     _ => "`stell status` shows what this host can enforce",
                 };
-                failed(errno, &script.steps[at].1.to_string()).with_hint(hint).into()
+                failed(errno, &steps[at].1.to_string()).with_hint(hint).into()
             }
             Some(Message::ForkFailed(errno)) => failed(errno, "start the command's process").into(),
             Some(Message::ExecFailed(Errno::NOENT)) => {

@@ -11,6 +11,7 @@
 
 mod cgroup;
 mod channel;
+mod doors;
 mod foreground;
 mod home;
 mod init;
@@ -27,6 +28,7 @@ mod supervisor;
 mod sys;
 mod watch;
 
+pub use doors::{Doors, Inside};
 pub use foreground::Foreground;
 pub use launch::{Failure, FailureKind, Launch};
 pub use probe::{probe_namespaces, target};

@@ -28,6 +28,8 @@ pub fn target(
         watch,
         temp: policy.host.state.real.join("tmp").join(leftovers::name(&run)),
         run,
+        secret: String::new(),
+        route_ports: Vec::new(),
         program,
     }
 }
@@ -45,7 +47,7 @@ pub fn probe_namespaces() -> Result<()> {
     let mask = SignalSet::all().block();
     let child = sys::fork(libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID, || {
         theirs.send(
-            execute(steps.iter().enumerate(), &mut <_>::default())
+            execute(steps.iter().enumerate(), &mut <_>::default(), None)
                 .err()
                 .unwrap_or(Message::Started),
         );

@@ -48,6 +48,10 @@ pub(crate) struct Script<'a> {
     pub wall: Option<Duration>,
     /// Whether the command makes a network namespace.
     pub own_network: bool,
+    /// Init's end of the channel to the supervisor.
+    pub supervisor: Option<&'a Channel>,
+    /// Init's end of the channel on which it is asked for sockets.
+    pub sockets: Option<&'a Channel>,
     /// A file to which init appends these bytes, once the tree is dead.
     pub obituary: Option<(BorrowedFd<'a>, &'a [u8])>,
     /// The mounts, once they are made.
@@ -56,12 +60,12 @@ pub(crate) struct Script<'a> {
 
 impl Script<'_> {
     /// The descriptors that init needs, in order.
-    pub(crate) fn descriptors(&self, channel: &Channel) -> Vec<RawFd> {
+    pub(crate) fn descriptors(&self) -> Vec<RawFd> {
         let of_steps = self.steps.iter().filter_map(|(_, step)| step.descriptor());
         let all = of_steps
             .chain(self.job.terminal)
             .chain(self.obituary.map(|(file, _)| file))
-            .chain([channel.as_fd()]);
+            .chain(self.supervisor.into_iter().chain(self.sockets).map(AsFd::as_fd));
         let mut all: Vec<RawFd> = all.map(|fd| fd.as_raw_fd()).collect();
         all.sort_unstable();
         all
@@ -69,7 +73,7 @@ impl Script<'_> {
 
     pub(crate) fn execute(&mut self, phase: Phase) -> Result<(), Message> {
         let steps = self.steps.iter().enumerate().filter(|(_, (when, _))| *when == phase);
-        steps::execute(steps.map(|(at, (_, step))| (at, step)), &mut self.tree)
+        steps::execute(steps.map(|(at, (_, step))| (at, step)), &mut self.tree, self.supervisor)
     }
 
     /// Replaces this process with the program. Returns only if that fails.

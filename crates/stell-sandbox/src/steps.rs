@@ -10,12 +10,14 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Resource, Rlimit};
 use rustix::thread::{CapabilitiesSecureBits as Secure, CapabilitySet, CapabilitySets};
+use stell_policy::net::Door;
 use stell_policy::paths::{bytes, from_bytes};
 use stell_policy::text::shown;
 
 use crate::channel::{Channel, Message};
+use crate::doors::Claim;
 use crate::mounts::{Op, Tree};
-use crate::{landlock, sys};
+use crate::{doors, landlock, sys};
 
 pub(crate) enum Step {
     /// Writes one of the files that set up a user namespace.
@@ -23,6 +25,10 @@ pub(crate) enum Step {
     /// Makes a network namespace with nothing but a loopback interface.
     Network,
     Mount(Op),
+    /// Makes a range of addresses local.
+    Claim(Claim),
+    /// Opens the plan's door at this index, and sends it to the supervisor.
+    Open(usize, Door),
     /// Keeps the command out of init's memory, which holds the host's environment.
     Conceal,
     /// Makes orphans init's children, where no PID namespace does.
@@ -39,7 +45,7 @@ pub(crate) enum Step {
     CloseDescriptors,
     Seccomp(Vec<libc::sock_filter>),
     /// Installs a filter that notifies, and sends its listener to the supervisor.
-    Watch(Vec<libc::sock_filter>, Rc<Channel>),
+    Watch(Vec<libc::sock_filter>),
 }
 
 /// A path for the kernel.
@@ -67,9 +73,10 @@ pub(crate) fn map_user(uid_inside: u32) -> [Step; 3] {
 pub(crate) fn execute<'a>(
     steps: impl IntoIterator<Item = (usize, &'a Step)>,
     tree: &mut Tree,
+    supervisor: Option<&Channel>,
 ) -> Result<(), Message> {
     steps.into_iter().try_for_each(|(at, step)| {
-        step.execute(tree).map_err(|errno| Message::StepFailed(at, errno))
+        step.execute(tree, supervisor).map_err(|errno| Message::StepFailed(at, errno))
     })
 }
 
@@ -83,7 +90,10 @@ impl Step {
         }
     }
 
-    fn execute(&self, tree: &mut Tree) -> sys::Result {
+    fn execute(&self, tree: &mut Tree, supervisor: Option<&Channel>) -> sys::Result {
+        let hand_over = |message, fd: OwnedFd| {
+            supervisor.ok_or(Errno::NOTCONN)?.send_with(message, &[], &[fd.as_fd()])
+        };
         match self {
             Self::Map(file, content) => {
                 let file =
@@ -109,11 +119,13 @@ impl Step {
             Self::Fence(layer) => layer.enforce(),
             Self::CloseDescriptors => sys::close_on_exec(),
             Self::Seccomp(program) => sys::seccomp(program),
-            Self::Watch(program, supervisor) => supervisor.send_with(
-                Message::Listener,
-                &[],
-                &[sys::seccomp_with_listener(program)?.as_fd()],
-            ),
+            Self::Watch(program) => {
+                hand_over(Message::Listener, sys::seccomp_with_listener(program)?)
+            }
+            Self::Claim(claim) => claim.make(),
+            Self::Open(at, door) => {
+                doors::open(door)?.map_or(Ok(()), |socket| hand_over(Message::Door(*at), socket))
+            }
         }
     }
 }
@@ -148,6 +160,8 @@ impl fmt::Display for Step {
             Self::Map(file, _) => write!(f, "write {}", file.to_string_lossy()),
             Self::Network => f.write_str("make a network namespace"),
             Self::Mount(op) => op.fmt(f),
+            Self::Claim(_) => f.write_str("route the allowed addresses to the gateway"),
+            Self::Open(_, door) => write!(f, "listen on {} inside", door.address),
             Self::Conceal => f.write_str("conceal init's memory"),
             Self::AdoptOrphans => f.write_str("adopt orphaned processes"),
             Self::Enter(folder) => write!(f, "enter {}", shown(from_bytes(folder.to_bytes()))),

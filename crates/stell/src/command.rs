@@ -29,7 +29,7 @@ impl Command {
             Request { argv: vec![program.as_ref().into()], ..Request::any(Backend::Auto) };
         Self {
             request,
-            flags: Flags::default(),
+            flags: Flags { program: Some(program.as_ref().into()), ..Flags::default() },
             cwd: None,
             project: None,
             stdio: [None, None, None],
@@ -134,6 +134,30 @@ impl Command {
     /// Chooses what the command can reach over the network.
     pub fn network(&mut self, network: Network) -> &mut Self {
         self.flags.network = Some(network);
+        self
+    }
+
+    /// Lets the command reach the hosts that `rule` names, as `--allow-host`.
+    pub fn allow_host(&mut self, rule: impl Into<String>) -> &mut Self {
+        self.flags.allow_hosts.push(rule.into());
+        self
+    }
+
+    /// Makes a server at `port` inside reachable on the host's loopback.
+    pub fn publish(&mut self, port: u16) -> &mut Self {
+        self.flags.publish.push(port);
+        self
+    }
+
+    /// Makes `port` of the host's loopback reachable inside.
+    pub fn host_port(&mut self, port: u16) -> &mut Self {
+        self.flags.host_ports.push(port);
+        self
+    }
+
+    /// Chooses an agent's profile, or with `"none"` no profile. By default the program's name does.
+    pub fn agent(&mut self, name: impl Into<String>) -> &mut Self {
+        self.flags.agent = Some(name.into());
         self
     }
 

@@ -12,11 +12,13 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod agent;
 mod child;
 #[doc(hidden)]
 pub mod cli;
 mod command;
 mod error;
+mod network;
 mod run;
 mod stdio;
 mod supervision;

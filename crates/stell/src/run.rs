@@ -1,11 +1,14 @@
 //! One run, from its policy to a plan that this host can enforce. The library and the command line both go through here.
 
 use std::ffi::OsString;
+use std::net::TcpListener;
 use std::path::Path;
 use std::sync::Arc;
 
 use stell_policy::text::hex;
-use stell_policy::{Backend, Context, Flags, Host, Plan, Policy, RunId, Target, Watch, compile};
+use stell_policy::{
+    Backend, Context, Flags, Host, Network, Plan, Policy, RunId, Target, Watch, compile,
+};
 use stell_sandbox::probe_namespaces;
 
 use crate::Error;
@@ -47,6 +50,8 @@ pub(crate) struct Run {
     pub request: Request,
     pub target: Target,
     pub plan: Arc<Plan>,
+    /// On an open network, where each credential route listens on the host.
+    pub route_doors: Vec<TcpListener>,
     /// Why the plan is not the one that was asked for.
     concessions: Vec<String>,
 }
@@ -57,16 +62,44 @@ impl Run {
         let backend =
             if request.backend == Backend::Auto { Backend::Mount } else { request.backend };
         let program = request.argv.first().map(Into::into);
-        let target = stell_sandbox::target(
-            &policy,
-            backend,
-            new_id().map_err(Error::failed)?,
-            program,
-            request.supervised,
-            request.watch,
-        );
+        let id = new_id().map_err(Error::failed)?;
+        let mut target =
+            stell_sandbox::target(&policy, backend, id, program, request.supervised, request.watch);
+        let (routes, mut route_doors) = (&policy.manifest.routes, Vec::new());
+        if !routes.is_empty() {
+            target.secret =
+                random_text::<16>().step("draw a stand-in key").map_err(Error::failed)?;
+        }
+        for _ in routes.iter().filter(|_| policy.manifest.network == Network::Open) {
+            let door = stell_net::listen_on_host(0).map_err(Error::failed)?;
+            let address = door.local_addr().step("listen on loopback").map_err(Error::failed)?;
+            target.route_ports.push(address.port());
+            route_doors.push(door);
+        }
         let plan = compile(&policy, &target).map_err(Error::refused)?;
-        Ok(Self { policy, request, target, plan: plan.into(), concessions: Vec::new() })
+        route_doors.truncate(plan.gateway.routes.len());
+        Ok(Self {
+            policy,
+            request,
+            target,
+            plan: plan.into(),
+            route_doors,
+            concessions: Vec::new(),
+        })
+    }
+
+    /// Fails if the agent's profile says that it cannot be contained, and containment is on.
+    pub(crate) fn admission(&self) -> Result<(), Error> {
+        let manifest = &self.policy.manifest;
+        let unfit = manifest.agent.as_ref().filter(|agent| !agent.supports_containment());
+        let Some(agent) = unfit.filter(|_| !manifest.containment_is_off) else { return Ok(()) };
+        let message = format!(
+            "the agent {} is refused: its profile says supports_containment: false",
+            agent.name
+        );
+        Err(Error::refused(stell_policy::Error::new(message).with_hint(
+            "use another agent, or turn containment off for this project: `contain_writes: false` in your config.yaml",
+        )))
     }
 
     /// Makes sure that the backend works here, or falls back to one that does.
@@ -117,7 +150,12 @@ impl Run {
 }
 
 pub(crate) fn new_id() -> stell_policy::Result<RunId> {
-    let mut random = [0; 6];
-    let drawn = rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty());
-    drawn.step("draw a run id").and_then(|_| hex(&random).parse())
+    random_text::<6>().step("draw a run id")?.parse()
+}
+
+/// `N` random bytes, in hexadecimal.
+pub(crate) fn random_text<const N: usize>() -> std::io::Result<String> {
+    let mut random = [0; N];
+    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
+    Ok(hex(&random))
 }

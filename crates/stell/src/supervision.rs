@@ -4,16 +4,21 @@ use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::thread::JoinHandle;
 
-use stell_changes::{Header, Journal, Scope, Store, Text};
+use stell_changes::{Ending, Header, Journal, Scope, Store, Text};
+use stell_ledger::{Event, EventLog};
 use stell_policy::text::shown;
 use stell_policy::{Context, Plan};
-use stell_sandbox::{Failure, FailureKind, Foreground, Launch, Outcome, Running};
+use stell_sandbox::{Doors, Failure, FailureKind, Foreground, Launch, Outcome, Running};
 
 use crate::Error;
+use crate::agent::{Courier, remove_planted_links};
+use crate::network::{Network, raise_descriptor_limit};
 use crate::run::Run;
 use crate::watcher::{Review, Watcher};
 
 const TIMED_OUT: u8 = 124;
+/// What `run` exits with when stell refuses or fails, so as not to pass for the command's own code.
+pub(crate) const NOT_RUN: u8 = 125;
 
 /// What `stell run` exits with after `outcome`.
 pub(crate) fn exit_code(outcome: Outcome) -> u8 {
@@ -33,6 +38,8 @@ pub(crate) struct Supervised {
     pub run: Run,
     pub running: Running,
     watching: Option<Watching>,
+    network: Option<Network>,
+    courier: Option<Courier>,
     /// What the protected branches pointed at.
     tips: Vec<Option<String>>,
 }
@@ -80,9 +87,30 @@ impl Run {
         }
     }
 
+    /// Fails, and records that, if the command may not be started at all.
+    fn admit(&self) -> Result<(), Error> {
+        let Err(refusal) = self.admission() else { return Ok(()) };
+        let (agent, reason) = (self.policy.manifest.agent.as_ref(), refusal.to_string());
+        let event = Event::AdmissionRefused {
+            agent: agent.map(|it| it.name.clone()).unwrap_or_default(),
+            reason: reason.clone(),
+        };
+        let ending =
+            Ending { exit_code: Some(NOT_RUN), findings: vec![reason], ..Ending::default() };
+        self.begin_journal()?
+            .finish(ending, |_| None)
+            .step("end the run's journal")
+            .map_err(Error::failed)?;
+        EventLog::new(&self.policy.state_folder(), &self.target.run)
+            .append(&event)
+            .map_err(Error::failed)?;
+        Err(refusal)
+    }
+
     /// Records the start of the run, and replaces this process with the command.
     pub(crate) fn exec(&self) -> Error {
-        let failure = self.begin_journal().map(|_| self.launch(&[None, None, None], None).exec());
+        let begun = self.admit().and_then(|()| self.begin_journal());
+        let failure = begun.map(|_| self.launch(&[None, None, None], None).exec());
         failure.map_or_else(|error| error, Error::launch)
     }
 
@@ -93,13 +121,25 @@ impl Run {
         foreground: Option<&Foreground>,
         mut announce: impl FnMut(&Plan),
     ) -> Result<Supervised, Error> {
+        self.admit()?;
         loop {
             announce(&self.plan);
-            let (watcher, tips) =
-                (Watcher::new(self.plan.clone(), self.begin_journal()?), self.plan.branches.tips());
-            let failure = match self.try_spawn(stdio, foreground, watcher) {
-                Ok((running, watching)) => {
-                    return Ok(Supervised { run: self, running, watching, tips });
+            let mut network = Network::prepare(&self).map_err(Error::failed)?;
+            let traffic = network.as_ref().map(|network| network.traffic.clone());
+            let watcher = Watcher::new(self.plan.clone(), self.begin_journal()?, traffic);
+            let tips = self.plan.branches.tips();
+            let started = Courier::start(&self.plan).map_err(Failure::from).and_then(|courier| {
+                let (running, doors, watching) = self.try_spawn(stdio, foreground, watcher)?;
+                if let Some(network) = &mut network {
+                    // A library's caller keeps its own limits.
+                    foreground.into_iter().for_each(|_| raise_descriptor_limit());
+                    network.start(doors, &self.route_doors)?;
+                }
+                Ok((running, watching, courier))
+            });
+            let failure = match started {
+                Ok((running, watching, courier)) => {
+                    return Ok(Supervised { run: self, running, watching, network, courier, tips });
                 }
                 Err(failure) => failure,
             };
@@ -117,14 +157,14 @@ impl Run {
         stdio: &[Option<OwnedFd>; 3],
         foreground: Option<&Foreground>,
         watcher: Watcher,
-    ) -> Result<(Running, Option<Watching>), Failure> {
+    ) -> Result<(Running, Doors, Option<Watching>), Failure> {
         let journal = watcher
             .journal()
             .descriptor()
             .try_clone_to_owned()
             .step("share the journal with init")?;
         let mut watching = Some(Watching::Idle(Box::new(watcher)));
-        let running =
+        let (running, doors) =
             self.launch(stdio, Some(&journal)).spawn(foreground, |listener, remounter| {
                 if let Some(Watching::Idle(mut watcher)) = watching.take() {
                     watcher.remount_with(remounter);
@@ -138,7 +178,7 @@ impl Run {
                 }
                 Ok(())
             })?;
-        Ok((running, watching))
+        Ok((running, doors, watching))
     }
 }
 
@@ -154,10 +194,21 @@ impl Supervised {
             stell_policy::Error::new("the watcher failed")
                 .with_hint("`stell undo` still has what it recorded")
         };
+        let network = self.network.take().map(Network::finish).unwrap_or_default();
+        let mut findings = network.findings;
+        findings.extend(self.courier.take().into_iter().flat_map(Courier::finish));
+        findings.extend(remove_planted_links(&self.run.plan));
+        let ending = Ending {
+            exit_code: Some(exit_code(outcome)),
+            denials: network.denials,
+            findings,
+            ..Ending::default()
+        };
         let review = watcher
             .ok_or_else(lost)
-            .and_then(|watcher| watcher.finish(&self.run.policy, exit_code(outcome), &self.tips));
+            .and_then(|watcher| watcher.finish(&self.run.policy, ending, &self.tips));
         let mut review = review.map_err(Error::failed)?;
+        review.suggestions.hosts.extend(network.hosts);
 
         // A run that kept nothing adds next to nothing, so only one in sixteen of those looks.
         let ending = &mut review.finished.ending;

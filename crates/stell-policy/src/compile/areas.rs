@@ -11,19 +11,20 @@ use crate::{Area, Areas, Error, Result, Sockets};
 
 /// Grants as they are gathered, with the links that lead to them.
 #[derive(Default)]
-struct Grants {
-    areas: Areas,
+pub(super) struct Grants {
+    pub areas: Areas,
     links: Vec<(PathBuf, PathBuf)>,
 }
 
 impl Grants {
-    fn add(&mut self, place: Resolved, area: Area) {
+    pub(super) fn add(&mut self, place: Resolved, area: Area) {
         let rank = |area: &Area| match area {
             Area::Home(_) => 0,
             Area::Read => 1,
             Area::Cache => 2,
-            Area::Write => 3,
-            _ => 4,
+            Area::Private(_) => 3,
+            Area::Write => 4,
+            _ => 5,
         };
         let slot = self.areas.0.entry(place.real).or_insert_with(|| area.clone());
         if rank(&area) > rank(slot) {
@@ -33,7 +34,11 @@ impl Grants {
     }
 
     /// A link on the way to `place` that a command could have made, to be granted its target.
-    fn planted<'a>(&self, writable: &[PathBuf], place: &'a Resolved) -> Option<&'a Path> {
+    pub(super) fn planted<'a>(
+        &self,
+        writable: &[PathBuf],
+        place: &'a Resolved,
+    ) -> Option<&'a Path> {
         let within = |path: &Path| writable.iter().any(|folder| path.starts_with(folder));
         let link = place.links.iter().map(|(link, _)| &**link).find(|link| within(link))?;
         (!self.areas.writes(&place.real)).then_some(link)
@@ -53,7 +58,10 @@ impl Grants {
             }
         }
         for (link, text) in self.links {
-            if matches!(areas.covering(&link), None | Some((_, Area::Home(_) | Area::Temp))) {
+            if matches!(
+                areas.covering(&link),
+                None | Some((_, Area::Home(_) | Area::Private(_) | Area::Temp))
+            ) {
                 areas.0.entry(link).or_insert(Area::Link(text));
             }
         }
@@ -86,6 +94,7 @@ impl Compiler<'_> {
             manifest.write.keys().map(|path| host.resolve(path).real).collect();
         writable.push(policy.root.clone());
         self.grant_named(&mut grants, &writable, &temp)?;
+        self.grant_agent_files(&mut grants, &writable)?;
         for (path, area) in self.implied() {
             if let Some(place) = host.find(path)
                 && self.is_harmless(&place.real, &temp)
@@ -277,7 +286,7 @@ impl Compiler<'_> {
         }
     }
 
-    fn check_writable(
+    pub(super) fn check_writable(
         &self,
         written: &Path,
         place: &Resolved,

@@ -70,7 +70,9 @@ impl Compiler<'_> {
                 Area::Generated(kept) if !mounts => (kept, false),
                 Area::Read | Area::Generated(_) => (path, false),
                 Area::Proc => (path, mounts),
-                Area::Write | Area::Cache | Area::Temp | Area::Home(_) => (path, true),
+                Area::Write | Area::Cache | Area::Temp | Area::Home(_) | Area::Private(_) => {
+                    (path, true)
+                }
             };
             // The private home and temp folder lie in the hidden state folder, and are meant to.
             let private = !area.shows_host() || *path == self.target.temp;

@@ -12,7 +12,9 @@ use crate::paths::{Resolved, resolve};
 use crate::preset::CATALOG;
 use crate::scan::sockets;
 use crate::text::shown;
-use crate::{AGENT_LOCK, Area, Bound, Cause, Hold, Level, Result, Rule, Shape, Sockets, Watch};
+use crate::{
+    AGENT_LOCK, Area, Bound, Cause, Hold, Level, Network, Result, Rule, Shape, Sockets, Watch,
+};
 
 impl Compiler<'_> {
     pub(super) fn place_holds(&mut self) -> Result<()> {
@@ -23,6 +25,7 @@ impl Compiler<'_> {
             self.hold_git_files(&sighted.repos);
         }
         self.hold_own_files();
+        self.hold_agent_settings();
         self.hide_credentials();
         if self.plan.mounts() {
             self.hide_sockets(sighted.sockets);
@@ -73,8 +76,8 @@ impl Compiler<'_> {
             || self.policy.files.contains(&AGENT_LOCK);
         match rule.cause {
             _ if self.plan.mounts() => Level::Kernel,
-            Cause::Git | Cause::HostRun if !watched => Level::None,
-            Cause::Git | Cause::HostRun => Level::Watched,
+            Cause::Git | Cause::HostRun | Cause::AgentSetting if !watched => Level::None,
+            Cause::Git | Cause::HostRun | Cause::AgentSetting => Level::Watched,
             Cause::PolicyFile if watched && !sealed_anyway => Level::Watched,
             _ => Level::Kernel,
         }
@@ -165,9 +168,13 @@ impl Compiler<'_> {
         if self.plan.sockets == Sockets::Open {
             let runtime = host.path_var("XDG_RUNTIME_DIR").map(Path::to_owned);
             let runtime = runtime.unwrap_or_else(|| format!("/run/user/{}", host.uid).into());
+            // A resolver would look up any name for the command.
+            let resolvers =
+                CATALOG.resolver_sockets.iter().filter(|_| manifest.network != Network::Open);
             for place in CATALOG
                 .daemon_sockets
                 .iter()
+                .chain(resolvers)
                 .filter_map(|path| host.find(runtime.join(host.expand(path))))
             {
                 if !listed.iter().any(|socket| socket.starts_with(&place.real)) {

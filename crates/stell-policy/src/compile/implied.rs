@@ -21,7 +21,9 @@ impl Compiler<'_> {
                 let named = toolchain.env.and_then(|name| host.path_var(name));
                 let base = named.map(Path::to_owned).or_else(|| Some(host.expand(toolchain.at?)));
                 let Some(base) = base.filter(|base| base.exists()) else { continue };
-                readable.extend(toolchain.read.iter().map(|part| base.join(part)));
+                readable.extend(
+                    toolchain.read.iter().map(|part| base.join(part).components().collect()),
+                );
                 let cache = if self.plan.mounts() { Area::Cache } else { Area::Read };
                 implied.extend(toolchain.cache.iter().map(|part| (base.join(part), cache.clone())));
             }
@@ -31,6 +33,12 @@ impl Compiler<'_> {
             readable.extend(bare.filter_map(|name| {
                 path.iter().map(|dir| dir.join(name)).find(|file| file.is_file())
             }));
+            let programs = readable.iter().filter(|path| {
+                Some(path.file_name()) == self.target.program.as_ref().map(|it| it.file_name())
+            });
+            let packages: Vec<_> =
+                programs.filter_map(|path| package_of(&host.resolve(path).real)).collect();
+            readable.extend(packages);
             // The links in an npm prefix's `bin` lead here.
             let prefixes =
                 path.iter().filter(|dir| dir.starts_with(&host.home.real) && dir.ends_with("bin"));
@@ -66,4 +74,12 @@ impl Compiler<'_> {
             && !real.starts_with("/dev")
             && !CATALOG.is_secret_path(&host.home.real, real)
     }
+}
+
+/// The npm tree or the virtual environment that `program` is a part of.
+fn package_of(program: &Path) -> Option<PathBuf> {
+    let tree = program.ancestors().filter(|folder| folder.ends_with("node_modules")).last();
+    let environment =
+        program.ancestors().nth(2).filter(|folder| folder.join("pyvenv.cfg").exists());
+    tree.or(environment).map(Into::into)
 }

@@ -149,7 +149,7 @@ impl Compiler<'_> {
         let (switches, contained) = (manifest.switches, manifest.contains_writes());
         let (mounts, scopes) =
             (target.backend != Backend::Landlock, target.landlock_abi >= ABI_SCOPES);
-        let offline = plan.network == Network::None;
+        let offline = plan.network != Network::Open;
         let sockets = match &plan.sockets {
             Sockets::Open => false,
             Sockets::Listed(_) if mounts => offline || scopes,

@@ -1,11 +1,13 @@
 //! Compiles a policy, the host as it is now, and what its kernel can do, to a [`Plan`].
 
+mod agent;
 mod areas;
 mod env;
 mod fence;
 mod holds;
 mod implied;
 mod levels;
+mod network;
 mod project;
 mod spread;
 
@@ -37,6 +39,10 @@ pub struct Target {
     pub watch: Watch,
     /// The run's id.
     pub run: RunId,
+    /// Random text that no record shows, from which stand-in keys are made.
+    pub secret: String,
+    /// On an open network, a port of the host's loopback for each credential route.
+    pub route_ports: Vec<u16>,
     /// The command's first word.
     pub program: Option<PathBuf>,
     /// The run's temp folder, for a backend that cannot make `/tmp` private.
@@ -79,6 +85,9 @@ impl<'a> Compiler<'a> {
             pins: <_>::default(),
             fence: <_>::default(),
             network: manifest.network,
+            gateway: <_>::default(),
+            agent: <_>::default(),
+            first_args: None,
             sockets: Sockets::Open,
             syscalls: manifest.syscalls,
             env: <_>::default(),
@@ -105,6 +114,7 @@ impl<'a> Compiler<'a> {
         self.admit()?;
         self.lay_out_areas()?;
         self.build_env();
+        self.build_gateway()?;
         self.place_holds()?;
         self.protect_branches()?;
         self.build_fence()?;

@@ -89,6 +89,8 @@ impl Compiler<'_> {
         [STELL_YAML, AGENT_LOCK].iter().for_each(|name| built_in("", name, Cause::PolicyFile));
         if switches.protect_host_run {
             CATALOG.host_run.iter().for_each(|name| built_in("**/", name, Cause::HostRun));
+            let of_agent = manifest.agent.iter().flat_map(|agent| &agent.profile.project_settings);
+            of_agent.for_each(|pattern| built_in("", pattern.as_str(), Cause::HostRun));
         }
         if switches.hide_secrets && self.plan.mounts() {
             CATALOG.secret_names.iter().for_each(|name| built_in("**/", name, Cause::SecretName));

@@ -135,6 +135,7 @@ impl Layout<'_> {
             Area::Write => self.mount(bind(path, WRITABLE), path, path.is_dir()),
             Area::Device => self.mount(bind(path, DEVICE), path, path.is_dir()),
             Area::Home(kept) => self.mount(bind(kept, WRITABLE), path, true),
+            Area::Private(kept) => self.mount(bind(kept, WRITABLE), path, kept.is_dir()),
             Area::Generated(kept) => self.mount(bind(kept, READ_ONLY), path, false),
             Area::Temp => self.mount(tmpfs("1777", self.plan.memory), path, true),
             Area::Cache => {

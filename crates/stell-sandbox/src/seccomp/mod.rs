@@ -46,7 +46,7 @@ impl Call {
 
 /// The filter for `plan`. `shared_group` is whether the command stays in its caller's process group.
 pub(crate) fn filter(plan: &Plan, shared_group: bool) -> Vec<sock_filter> {
-    let (offline, on_host) = (plan.network == Network::None, !plan.mounts());
+    let (offline, on_host) = (plan.network != Network::Open, !plan.mounts());
     compile(NATIVE, |scope| match scope {
         Scope::Always => true,
         Scope::Strict => plan.syscalls == Syscalls::Strict,
@@ -61,7 +61,9 @@ pub(crate) fn filter(plan: &Plan, shared_group: bool) -> Vec<sock_filter> {
         Scope::WatchedMetadata => plan.watch != Watch::Off && on_host,
         Scope::WatchedSockets => {
             plan.watch == Watch::Everything
-                || plan.watch != Watch::Off && !on_host && plan.sockets != Sockets::Open
+                || plan.watch != Watch::Off
+                    && !on_host
+                    && (plan.sockets != Sockets::Open || plan.network == Network::Allowlist)
         }
         Scope::WatchedReads => plan.watch == Watch::Everything,
     })

@@ -23,7 +23,7 @@ pub(crate) enum Scope {
     Always,
     /// `syscalls: strict`.
     Strict,
-    /// No network is allowed.
+    /// The network is not open.
     Offline,
     /// No network is allowed, and no namespace sees to it.
     OfflineOnHost,

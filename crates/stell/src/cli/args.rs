@@ -156,6 +156,18 @@ pub(super) struct PolicyArgs {
     /// What the command can reach over the network
     #[arg(long, value_name = "MODE", value_parser = one_of!(Network))]
     net: Option<Network>,
+    /// Allow a name, *.suffix, address or range, on ports 80 and 443 or on PORT
+    #[arg(long, value_name = "HOST[:PORT]")]
+    allow_host: Vec<String>,
+    /// Make a server inside reachable on the host's loopback
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    publish: Vec<u16>,
+    /// Make a port of the host's loopback reachable inside
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    host_port: Vec<u16>,
+    /// Use this agent's profile, or `none` [default: by the command's name]
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
     /// Pass the variable NAME, or set it to VALUE
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
@@ -192,6 +204,11 @@ impl PolicyArgs {
             protect: self.protect.clone(),
             hide: self.hide.clone(),
             network: self.net,
+            allow_hosts: self.allow_host.clone(),
+            publish: self.publish.clone(),
+            host_ports: self.host_port.clone(),
+            agent: self.agent.clone(),
+            program: None,
             env: self.env.iter().map(variable).collect(),
             syscalls: self.syscalls,
             limits: Limits { wall: self.timeout, ..Limits::default() },

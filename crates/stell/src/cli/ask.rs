@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use serde_json::json;
+use stell_policy::net::{Endpoint, Refusal};
 use stell_policy::text::{shell_word, shown};
-use stell_policy::{Denial, Verdict};
+use stell_policy::{Denial, Plan, Verdict, is_live_socket};
 
 use super::args::{PolicyArgs, Question};
 use super::print::{self, Table};
@@ -88,13 +89,24 @@ pub(super) fn why(
             let flag = policy.flag_for(&verdict, &path, write);
             (shown(&path), verdict, flag)
         }
-        Question::Connect if text.contains('/') && !text.contains("://") || path.exists() => {
+        Question::Connect
+            if text.contains('/') && !text.contains("://") || is_live_socket(&path) =>
+        {
             let verdict = plan.may_connect_socket(&path);
             let by_user =
                 matches!(&verdict, Verdict::Denied(Denial::Held(rule)) if rule.cause.is_users());
             (shown(&path), verdict, (!by_user).then(|| format!("--socket {}", shell_word(&path))))
         }
-        Question::Connect => (shown(thing), plan.may_connect(), Some("--net open".into())),
+        Question::Connect => {
+            let to = Endpoint::from_words(&text).map_err(Error::policy)?;
+            match may_connect(&plan, &to) {
+                Ok(reason) => (to.to_string(), Verdict::Allowed(reason), None),
+                Err(refusal) => {
+                    let flag = refusal.flag();
+                    (to.to_string(), Verdict::Denied(Denial::Host(refusal.reason)), flag)
+                }
+            }
+        }
         Question::Env => {
             let verdict = match policy.may_inherit(&text) {
                 Verdict::Private(reason) => Verdict::Allowed(reason),
@@ -121,4 +133,15 @@ pub(super) fn why(
         print::out(format!("{word} {} {subject}: {verdict}\n{hint}", action.get_name()));
     }
     Ok(if allowed { FINE } else { NEGATIVE })
+}
+
+/// As the gateway would judge it: by its name, and only then by the addresses that the name has.
+fn may_connect(plan: &Plan, to: &Endpoint) -> Result<String, Refusal> {
+    let Some(pass) = plan.may_connect(to).transpose()? else {
+        return Ok("the network is open".into());
+    };
+    match stell_net::look_up(&pass.to.host) {
+        Ok(addresses) => plan.gateway.egress.admitted(&pass, addresses).map(|_| pass.reason),
+        Err(_) => Ok(format!("{}, though the name does not resolve now", pass.reason)),
+    }
 }

@@ -1,12 +1,13 @@
 //! `stell log`, `show` and `gc`, and what the commands that look back have in common.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 use stell_changes::{Change, Run, Status, Store, Summary};
-use stell_policy::text::{count, shell_word, shown};
+use stell_ledger::{Event, EventLog};
+use stell_policy::text::{count, shell_word, shown, some_of};
 use stell_policy::{AGENT_LOCK, Flags, Guarantee, Host, Level, Result, STELL_YAML, state};
 
 use super::print::{self, Table};
@@ -16,6 +17,8 @@ use crate::Error;
 /// A project's journals. No policy is read: the run to be undone may have wrecked it.
 pub(super) struct History {
     pub store: Store,
+    /// The project's state folder.
+    pub folder: PathBuf,
     pub root: PathBuf,
     /// What relative paths on the command line start from.
     pub base: PathBuf,
@@ -37,7 +40,7 @@ impl History {
             .ancestors()
             .find(|folder| store(folder).exists() || marked.as_deref() == Some(folder));
         let root = root.unwrap_or(&base).to_owned();
-        Ok(Self { store: store(&root), root, base })
+        Ok(Self { store: store(&root), folder: state::project_folder(&host, &root), root, base })
     }
 
     pub(super) fn load(&self, wanted: &str) -> Result<Run> {
@@ -53,8 +56,7 @@ impl History {
     /// The line that says what a run's journal leaves out.
     pub(super) fn left_out(&self, run: &Run) -> Option<String> {
         let names = run.left_out.iter().map(|folder| self.name(folder));
-        (!run.left_out.is_empty())
-            .then(|| format!("build output was left out: {}", summary::some_of(names)))
+        (!run.left_out.is_empty()).then(|| format!("build output was left out: {}", some_of(names)))
     }
 }
 
@@ -82,11 +84,8 @@ pub(super) fn git_summary(run: &Run) -> Option<String> {
             .map(|(_, name)| format!("refs/{name}"))
     };
     let refs: Vec<String> = files.iter().filter_map(ref_name).collect();
-    let refs = if refs.is_empty() {
-        String::new()
-    } else {
-        format!(", among them {}", summary::some_of(refs))
-    };
+    let refs =
+        if refs.is_empty() { String::new() } else { format!(", among them {}", some_of(refs)) };
     (!files.is_empty())
         .then(|| format!("{} of git's own changed{refs}", count(files.len(), "file")))
 }
@@ -170,6 +169,7 @@ pub(super) fn show(shared: &Shared, wanted: &str) -> Result<u8> {
     let history = History::open(shared)?;
     let run = history.load(wanted)?;
     let (header, ending) = (&run.summary.header, run.summary.ending.clone().unwrap_or_default());
+    let events = EventLog::read(&history.folder, &header.id)?;
     if shared.json {
         let change =
             |change: &Change| json!({"path": history.name(&change.path), "change": change.verb()});
@@ -182,6 +182,7 @@ pub(super) fn show(shared: &Shared, wanted: &str) -> Result<u8> {
         report["denials"] = json!(ending.denials);
         report["private_home"] = ending.private_home.into();
         report["findings"] = ending.findings.into();
+        report["events"] = events.into();
         print::json(&report);
         return Ok(FINE);
     }
@@ -204,11 +205,42 @@ pub(super) fn show(shared: &Shared, wanted: &str) -> Result<u8> {
     table.line("");
     listed(&run).for_each(|change| table.row(change.verb(), history.name(&change.path)));
     git_summary(&run).into_iter().chain(history.left_out(&run)).for_each(|line| table.line(line));
+    connections(&events).iter().for_each(|(label, text)| table.row(label, text));
     ending.denials.iter().for_each(|denied| table.line(summary::denial(denied)));
     ending.private_home.iter().for_each(|path| table.row("private", path));
     ending.findings.iter().for_each(|finding| table.row("warning", finding));
     table.print();
     Ok(FINE)
+}
+
+/// One row for the connections that were made to each place, and one for those that failed.
+fn connections(events: &[Value]) -> Vec<(&'static str, String)> {
+    let mut totals: BTreeMap<_, (usize, u64, u64)> = BTreeMap::new();
+    for event in events.iter().filter_map(|line| serde_json::from_value(line.clone()).ok()) {
+        if let Event::Connection {
+            host: Some(host),
+            port: Some(port),
+            verdict,
+            reason,
+            bytes_sent,
+            bytes_received,
+            ..
+        } = event
+            && verdict != "denied"
+        {
+            let total = totals.entry((reason, host, port)).or_default();
+            *total = (total.0 + 1, total.1 + bytes_sent, total.2 + bytes_received);
+        }
+    }
+    let row =
+        |((failure, host, port), (times, sent, received)): ((Option<String>, String, u16), _)| {
+            let place = format!("{} port {port}, {}", shown(host), count(times, "time"));
+            match failure {
+                None => ("connected", format!("{place}: {sent} bytes sent, {received} received")),
+                Some(cause) => ("unreached", format!("{place}: {}", shown(cause))),
+            }
+        };
+    totals.into_iter().map(row).collect()
 }
 
 pub(super) fn gc(shared: &Shared) -> Result<u8, Error> {

@@ -18,6 +18,7 @@ use clap::{CommandFactory, Parser};
 use stell_policy::{Flags, Policy};
 
 use crate::Error;
+use crate::supervision::NOT_RUN;
 use args::{Action, Cli};
 
 const FINE: u8 = 0;
@@ -25,9 +26,6 @@ const FINE: u8 = 0;
 const NEGATIVE: u8 = 1;
 /// Bad usage or policy, for every command but `run`.
 const BAD_INPUT: u8 = 2;
-/// What `run` exits with when stell refuses or fails, so as not to pass for the command's own code.
-const NOT_RUN: u8 = 125;
-
 /// The options that every command takes.
 struct Shared {
     dir: Option<PathBuf>,

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
+use stell_policy::net::Gateway;
 use stell_policy::text::{count, shell_word, shown};
 use stell_policy::{Area, Bound, Level, Plan, Policy};
 
@@ -13,12 +14,12 @@ use crate::Error;
 use crate::run::{Request, Run};
 
 pub(super) fn dry_run(run: &Run, json: bool) {
-    let command: Vec<String> = run.request.argv.iter().map(shell_word).collect();
+    let command: Vec<String> = run.plan.command(&run.request.argv).map(shell_word).collect();
     if json {
         let paths = paths(run)
             .map(|(access, path, why)| json!({"access": access, "path": shown(path), "rule": why}));
         let mut report = to_json(&run.policy, Some(&run.plan));
-        report["command"] = run.request.argv.iter().map(shown).collect();
+        report["command"] = run.plan.command(&run.request.argv).map(shown).collect();
         report["paths"] = paths.collect();
         return print::json(&report);
     }
@@ -74,7 +75,7 @@ fn paths(run: &Run) -> impl Iterator<Item = (&'static str, &Path, Option<String>
                 Area::Device => "device",
                 Area::Read => "readable",
                 Area::Cache => "throwaway",
-                Area::Home(_) | Area::Temp => "private",
+                Area::Home(_) | Area::Private(_) | Area::Temp => "private",
                 _ => return None,
             };
             Some((access, &**path, None))
@@ -89,7 +90,11 @@ fn paths(run: &Run) -> impl Iterator<Item = (&'static str, &Path, Option<String>
         };
         (access, &**path, Some(hold.rule.to_string()))
     });
-    areas.chain(holds).chain(plan.fence.sealed.iter().map(|folder| ("sealed", &**folder, None)))
+    let carried = plan.agent.carried.iter().map(|file| ("carried", &*file.path, None));
+    areas
+        .chain(carried)
+        .chain(holds)
+        .chain(plan.fence.sealed.iter().map(|folder| ("sealed", &**folder, None)))
 }
 
 fn limits(plan: &Plan) -> Vec<(&'static str, u64, &'static str)> {
@@ -115,6 +120,7 @@ fn describe_policy(table: &mut Table, policy: &Policy) {
     };
     table.row("policy", format_args!("{files}{trust}"));
     table.row("preset", policy.manifest.preset);
+    policy.manifest.agent.iter().for_each(|agent| table.row("agent", &agent.name));
     table.row("manifest", format_args!("sha256:{}", policy.describe().1));
 }
 
@@ -124,10 +130,29 @@ fn describe_plan(table: &mut Table, plan: &Plan) {
         format_args!("{} (this kernel has Landlock {})", plan.backend, plan.fence.abi),
     );
     table.row("network", plan.network);
+    describe_gateway(table, &plan.gateway);
     table.row("syscalls", plan.syscalls);
     table.row("env", format_args!("{} dropped", count(plan.dropped_variables, "variable")));
     for (name, most, scope) in limits(plan) {
         table.row("limit", format_args!("{name} {most}, per {scope}"));
+    }
+}
+
+fn describe_gateway(table: &mut Table, gateway: &Gateway) {
+    let egress = &gateway.egress;
+    for (label, rules) in [("allow", &egress.allow), ("deny", &egress.deny)] {
+        rules
+            .iter()
+            .for_each(|(rule, origin)| table.row(label, format_args!("{rule} (from {origin})")));
+    }
+    gateway.publish.iter().for_each(|port| table.row("publish", port));
+    egress.host_ports.iter().for_each(|port| table.row("host port", port));
+    for route in gateway.routes.iter().map(|keyed| &keyed.route) {
+        let (name, upstream, most) = (&route.env, &route.upstream, route.max_request);
+        table.row(
+            "credential",
+            format_args!("{name} goes to {upstream} alone, in requests of up to {most} bytes"),
+        );
     }
 }
 

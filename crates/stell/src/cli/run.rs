@@ -1,6 +1,6 @@
 //! `stell run`.
 
-use stell_policy::{Backend, Plan, Watch};
+use stell_policy::{Backend, Flags, Plan, Watch};
 use stell_sandbox::Foreground;
 
 use super::args::RunArgs;
@@ -37,9 +37,10 @@ fn attempt(shared: &Shared, args: RunArgs) -> Result<u8, Error> {
         (false, true) => Watch::Everything,
         (false, false) => Watch::Changes,
     };
+    let flags = Flags { program: args.command.first().map(Into::into), ..args.policy.flags() };
     let request =
         Request { backend: args.policy.backend, argv: args.command, supervised: !args.exec, watch };
-    let run = Run::new(shared.policy(&args.policy.flags())?, request)?;
+    let run = Run::new(shared.policy(&flags)?, request)?;
     let mut said = std::collections::HashSet::new();
     let mut announce = |plan: &Plan| {
         plan.warnings.iter().filter(|text| said.insert(text.to_string())).for_each(print::warning);
@@ -50,6 +51,7 @@ fn attempt(shared: &Shared, args: RunArgs) -> Result<u8, Error> {
     };
 
     if args.dry_run {
+        run.admission()?;
         let run = run.checked()?;
         announce(&run.plan);
         plan::dry_run(&run, shared.json);

@@ -49,8 +49,9 @@ pub(super) fn trust(shared: &Shared, yes: bool) -> Result<u8, Error> {
     let mut policy: Policy = shared.policy(&Flags::default())?;
     let grants = if policy.trusted { Vec::new() } else { policy.grants.clone() };
     policy.trusted = true;
-    // Whether this host can enforce the limits has no bearing on trust.
+    // Whether this host can enforce the limits, or has the keys, has no bearing on trust.
     policy.manifest.limits = <_>::default();
+    policy.manifest.routes.clear();
     let run = Run::new(policy, Request::any(Backend::Mount))?;
     let shows: Vec<String> = run.plan.withheld.iter().map(shown).collect();
     let items = grants.iter().cloned().chain(shows.iter().map(|path| format!("read {path}")));

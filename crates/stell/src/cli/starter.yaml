@@ -10,6 +10,7 @@ filesystem:
   read: []      # such as [~/notes]
   write: []     # such as [../build-cache]
 
+# network: {allow: [example.com, "*.example.com"], publish: [3000], host_ports: [5432]}
 # env: {pass: [RUST_LOG], set: {CI: "1"}}
 # git: {protected_branches: [main]}
 # limits: {wall: 30m, processes: 512, memory: 4GiB}

@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use stell_changes::{Denied, Ending};
-use stell_policy::text::{count, shown};
+use stell_policy::text::{count, shown, some_of};
 
 use super::print;
 use crate::watcher::Review;
 
 const MOST_LINES: usize = 12;
-const MOST_NAMES: usize = 5;
 
 pub(super) fn print(review: &Review, quiet: bool) {
     let ending = &review.finished.ending;
@@ -53,7 +52,12 @@ fn denial_lines(denials: &[Denied]) -> Vec<String> {
             group[0].clone()
         })
     };
-    denials.chunk_by(|a, b| denials.len() > MOST_LINES && kind(a) == kind(b)).map(line).collect()
+    denials
+        .chunk_by(|a, b| {
+            denials.len() > MOST_LINES && a.path.starts_with('/') && kind(a) == kind(b)
+        })
+        .map(line)
+        .collect()
 }
 
 /// "3 files changed", if anything did.
@@ -70,12 +74,4 @@ pub(super) fn denial(denied: &Denied) -> String {
     let times = if *count > 1 { format!(", {count} times") } else { String::new() };
     let flag = allow_with.as_ref().map(|flag| format!("; allow with {flag}")).unwrap_or_default();
     format!("denied {action} {path}{times} ({rule}){flag}")
-}
-
-/// The first few of `names`, and how many more there are.
-pub(super) fn some_of(names: impl IntoIterator<Item = String>) -> String {
-    let mut names: Vec<String> = names.into_iter().collect();
-    let more = names.len().saturating_sub(MOST_NAMES);
-    names.truncate(MOST_NAMES);
-    names.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() }
 }

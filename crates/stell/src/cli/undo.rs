@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use stell_changes::{Header, Run, Status, Undo};
 use stell_policy::paths::{lexical, resolve};
-use stell_policy::text::{count, shown};
+use stell_policy::text::{count, shown, some_of};
 use stell_policy::{Error, Result};
 
 use super::history::{History, is_watched};
@@ -68,9 +68,8 @@ pub(super) fn undo(shared: &Shared, wanted: &str, paths: &[PathBuf], force: bool
         let said = said.unwrap_or_else(|| {
             format!("nothing to undo in run {id} (`stell log` lists the others)")
         });
-        let spared = (!spared.is_empty()).then(|| {
-            format!("kept, as someone else has used it since: {}", summary::some_of(spared))
-        });
+        let spared = (!spared.is_empty())
+            .then(|| format!("kept, as someone else has used it since: {}", some_of(spared)));
         print::out(
             [said]
                 .into_iter()

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use stell_changes::Denied;
+use stell_policy::net::Endpoint;
 use stell_policy::text::{shell_word, shown};
 use stell_policy::{Denial, Policy, Verdict};
 
@@ -29,7 +30,10 @@ pub(super) struct Denials {
 #[derive(Debug, Default)]
 pub(crate) struct Suggestions {
     paths: BTreeMap<&'static str, BTreeSet<PathBuf>>,
-    network: bool,
+    /// Entries of `network.allow`.
+    pub hosts: BTreeSet<String>,
+    /// Whether a name server was asked, for names that only the stub could tell.
+    names: bool,
 }
 
 impl Denials {
@@ -90,8 +94,13 @@ impl Suggestions {
         let (key, flag, grant) = match (action, verdict) {
             (_, Verdict::Denied(Denial::Sealed(_))) => return policy.flag_for(verdict, path, true),
             ("connect", _) if !path.is_absolute() => {
-                self.network = true;
-                return Some("--net open".into());
+                let to = Endpoint::parse(path.to_str()?, None).ok()?;
+                if to.port == 53 {
+                    self.names = true;
+                    return Some("--net allowlist, which names each host that is asked for".into());
+                }
+                self.hosts.insert(to.as_rule());
+                return Some(format!("--allow-host {}", shell_word(to.as_rule())));
             }
             ("connect", Verdict::Denied(Denial::Held(rule))) if rule.cause.is_users() => {
                 return None;
@@ -135,6 +144,15 @@ impl Suggestions {
                 );
             }
         }
-        yaml + if self.network { "network:\n  mode: open\n" } else { "" }
+        let hosts: String = self
+            .hosts
+            .iter()
+            .map(|host| format!("    - {}\n", serde_json::Value::from(&**host)))
+            .collect();
+        match &*hosts {
+            "" if self.names => yaml + "network:\n  mode: allowlist\n",
+            "" => yaml,
+            hosts => format!("{yaml}network:\n  allow:\n{hosts}"),
+        }
     }
 }

@@ -8,6 +8,7 @@ mod review;
 mod ruling;
 
 use std::collections::{BTreeSet, HashSet};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,8 +16,9 @@ use std::time::Duration;
 use rustix::fs::FileType;
 use rustix::io::Errno;
 use stell_changes::{Intent, Journal, Refusal};
+use stell_net::Traffic;
 use stell_policy::git::Becomes;
-use stell_policy::{Denial, PlainFolder, Plan, Sockets, Verdict, Watch};
+use stell_policy::{Denial, Network, PlainFolder, Plan, Sockets, Verdict, Watch};
 use stell_sandbox::{Action, Observer, Place, Remounter};
 
 pub(crate) use denials::Suggestions;
@@ -32,6 +34,8 @@ type Answer<T = ()> = Result<T, Errno>;
 pub(crate) struct Watcher {
     plan: Arc<Plan>,
     journal: Journal,
+    /// The gateway, which hears of connections that miss its doors.
+    traffic: Option<Arc<Traffic>>,
     denials: Denials,
     /// What the run wrote in its private home, relative to it.
     private_home: BTreeSet<PathBuf>,
@@ -50,12 +54,13 @@ pub(crate) struct Watcher {
 }
 
 impl Watcher {
-    pub(crate) fn new(plan: Arc<Plan>, journal: Journal) -> Self {
+    pub(crate) fn new(plan: Arc<Plan>, journal: Journal, traffic: Option<Arc<Traffic>>) -> Self {
         Self {
             keeper: Keeper::new(plan.clone()),
             active: plan.watch == Watch::Off,
             plan,
             journal,
+            traffic,
             denials: Denials::default(),
             private_home: BTreeSet::new(),
             last_folder: Default::default(),
@@ -102,12 +107,7 @@ impl Watcher {
             Action::Execute(place) => self.note_read("execute", &place),
             Action::ConnectPath(place) => self.connect(&place),
             Action::ConnectAddress(address) => {
-                let verdict = self.plan.may_connect();
-                let own = self.plan.mounts()
-                    && (address.ip().is_loopback() || address.ip().is_unspecified());
-                if self.plan.watch == Watch::Everything && !own && !verdict.allowed() {
-                    self.denials.add("connect", address.to_string().as_ref(), verdict);
-                }
+                self.note_dial(address);
                 Ok(())
             }
             Action::Unreadable(errno) => {
@@ -245,6 +245,20 @@ impl Watcher {
             self.denials.add("connect", path, verdict);
         }
         Ok(())
+    }
+
+    /// The kernel refuses these. They are only named.
+    fn note_dial(&mut self, address: SocketAddr) {
+        let (plan, ip) = (&self.plan, address.ip());
+        let own = plan.mounts() && (ip.is_loopback() || ip.is_unspecified());
+        match (plan.network, &self.traffic) {
+            (Network::Allowlist, Some(traffic)) => traffic.note_dial(address),
+            (Network::None, _) if plan.watch == Watch::Everything && !own => {
+                let verdict = Verdict::Denied(Denial::Other("there is no network"));
+                self.denials.add("connect", address.to_string().as_ref(), verdict);
+            }
+            _ => {}
+        }
     }
 
     fn note_read(&mut self, action: &'static str, place: &Place) -> Answer {

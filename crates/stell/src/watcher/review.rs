@@ -17,11 +17,11 @@ pub(crate) struct Review {
 }
 
 impl Watcher {
-    /// `tips` is what the protected branches pointed at when the run began.
+    /// Adds to `ending`, and ends the journal with it. `tips` is what the protected branches pointed at when the run began.
     pub(crate) fn finish(
         mut self,
         policy: &Policy,
-        exit_code: u8,
+        mut ending: Ending,
         tips: &[Option<String>],
     ) -> Result<Review> {
         let plan = self.plan.clone();
@@ -60,15 +60,11 @@ impl Watcher {
         }));
 
         let (denials, suggestions) = self.denials.explain(policy);
-        let private_home =
-            self.private_home.iter().map(|path| shown(Path::new("~").join(path))).collect();
-        let ending = Ending {
-            exit_code: Some(exit_code),
-            denials,
-            private_home,
-            findings,
-            ..Ending::default()
-        };
+        ending.denials.extend(denials);
+        ending.findings.extend(findings);
+        // An agent is expected to keep files in its home.
+        let unexpected = self.private_home.iter().filter(|_| plan.first_args.is_none());
+        ending.private_home = unexpected.map(|path| shown(Path::new("~").join(path))).collect();
         let vet = |change: &Change| {
             let is_file = matches!(change.after.kind, Kind::File | Kind::Link)
                 && policy.manifest.protects_host_run_files();

@@ -27,8 +27,11 @@ impl Watcher {
         let folder = path.parent().unwrap_or(path);
         if !self.plan.areas.writes(path) && !self.is_in_view(folder) {
             // It is about to fail for want of a folder. That is a denial if the host has the folder.
-            if folder.is_dir() {
-                self.denials.add("write", path, self.plan.may_write(path));
+            let verdict = self.plan.may_write(path);
+            // `mkdir -p` goes on to make the folders above it.
+            let recovers = matches!((becomes, &verdict), (Becomes::Folder, Verdict::Private(_)));
+            if folder.is_dir() && !recovers {
+                self.denials.add("write", path, verdict);
             }
             return Ok(false);
         }
@@ -36,6 +39,11 @@ impl Watcher {
             return Ok(false);
         }
         self.check_seal(path)?;
+        if is_link && path.ancestors().any(|above| self.plan.agent.shared.contains_key(above)) {
+            let reason = "the agent would follow a link here outside the sandbox";
+            self.denials.add_text("write", path, reason.into());
+            return Err(Errno::ROFS);
+        }
         if let Some(rule) = is_link
             .then(|| self.plan.rule_through(path))
             .flatten()

@@ -1,11 +1,15 @@
 //! Tests of the built program against the real kernel. Run as root, each runs as root and as an
 //! ordinary user. A kernel feature that is missing fails them.
 
+mod agents;
 mod cases;
 mod containment;
+mod credentials;
 mod denials;
+mod egress;
 mod history;
 mod incidents;
+mod internet;
 mod library;
 mod lifetime;
 mod policy;

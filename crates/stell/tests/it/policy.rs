@@ -264,7 +264,7 @@ fn why_names_the_rule_and_the_narrowest_flag() {
         ("read $OUTSIDE/data", 1, &format!("allow with --read {outside}/data\n")),
         ("read $OUTSIDE/data --read $OUTSIDE", 0, "readable"),
         ("read ~/.ssh/id", 1, "out of view\n"),
-        ("connect example.com:443", 1, "allow with --net open"),
+        ("connect example.com:443", 1, "allow with --allow-host example.com"),
         ("connect /run/db.sock", 1, "allow with --socket /run/db.sock"),
         ("env PATH", 0, "allowlist"),
         ("env GH_TOKEN", 1, "credential"),

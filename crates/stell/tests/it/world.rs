@@ -187,7 +187,7 @@ impl Paused {
 }
 
 impl Ran {
-    fn new(output: std::process::Output, script: String) -> Self {
+    pub fn new(output: std::process::Output, script: String) -> Self {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let code = output.status.code().or(output.status.signal().map(|signal| 128 + signal));
         Self { code: code.unwrap(), out: text(&output.stdout), err: text(&output.stderr), script }

@@ -1,0 +1,166 @@
+//! Passes HTTP requests on, for the proxy and for credential routes.
+
+use std::error::Error;
+use std::io::{self, Cursor};
+use std::sync::Arc;
+use std::time::Duration;
+
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::client::conn::http1::SendRequest;
+use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::upgrade::{OnUpgrade, Upgraded};
+use hyper::{Request, Response, StatusCode, Version};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use stell_policy::net::Endpoint;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::sync::Mutex;
+
+use crate::dial::cause;
+use crate::traffic::Meter;
+use crate::{Outcome, head};
+
+pub(crate) type Body = UnsyncBoxBody<Bytes, Box<dyn Error + Send + Sync>>;
+pub(crate) type Stream = TokioIo<Upgraded>;
+
+/// Longer than clients keep an idle connection, so that it is they who close it.
+const IDLE: Duration = Duration::from_secs(120);
+
+/// Answers the requests of one client.
+pub(crate) trait Handler: Send + 'static {
+    fn handle(&mut self, request: Request<Incoming>)
+    -> impl Future<Output = Response<Body>> + Send;
+    /// Carries on once the client's connection has turned to another protocol, if it has.
+    fn finish(&mut self) -> impl Future<Output = io::Result<()>> + Send;
+}
+
+/// `early` is what the client has sent so far.
+pub(crate) async fn serve(
+    client: TcpStream,
+    early: Vec<u8>,
+    handler: impl Handler,
+) -> io::Result<()> {
+    let (handler, (from, to)) = (Arc::new(Mutex::new(handler)), client.into_split());
+    let service = hyper::service::service_fn(|request| {
+        let handler = handler.clone();
+        async move { io::Result::Ok(handler.lock().await.handle(request).await) }
+    });
+    hyper::server::conn::http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(IDLE)
+        .max_buf_size(2 * head::LARGEST)
+        .preserve_header_case(true)
+        .title_case_headers(true)
+        .serve_connection(
+            TokioIo::new(tokio::io::join(Cursor::new(early).chain(from), to)),
+            service,
+        )
+        .with_upgrades()
+        .await
+        .map_err(io::Error::other)?;
+    handler.lock().await.finish().await
+}
+
+/// A connection to a server, which one client's requests take turns on.
+pub(crate) struct Link {
+    sender: SendRequest<Body>,
+    pub meter: Arc<Meter>,
+    /// The two sides, once the server has agreed to another protocol.
+    switching: Option<[OnUpgrade; 2]>,
+}
+
+impl Link {
+    pub(crate) async fn over(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        meter: Arc<Meter>,
+    ) -> Result<Self, Outcome> {
+        let mut builder = hyper::client::conn::http1::Builder::new();
+        let shaken = builder
+            .preserve_header_case(true)
+            .title_case_headers(true)
+            .handshake(TokioIo::new(stream));
+        let (sender, connection) = shaken.await.map_err(|error| failure(&meter, &error))?;
+        tokio::spawn(connection.with_upgrades());
+        Ok(Self { sender, meter, switching: None })
+    }
+
+    /// Whether it can take another request for `to`.
+    pub(crate) async fn serves(&mut self, to: &Endpoint) -> bool {
+        self.meter.to == *to && self.sender.ready().await.is_ok()
+    }
+
+    /// Sends `request`, which has been through [`strip_hop_headers`].
+    pub(crate) async fn send(
+        &mut self,
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, Outcome> {
+        let asks = request
+            .headers()
+            .contains_key(header::UPGRADE)
+            .then(|| hyper::upgrade::on(&mut request));
+        *request.version_mut() = Version::HTTP_11;
+        let mut response = self
+            .sender
+            .send_request(request)
+            .await
+            .map_err(|error| failure(&self.meter, &error))?;
+        let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        self.switching =
+            asks.filter(|_| switches).map(|client| [client, hyper::upgrade::on(&mut response)]);
+        strip_hop_headers(response.headers_mut(), switches);
+        *response.version_mut() = Version::HTTP_11;
+        Ok(response)
+    }
+
+    /// The client's and the server's streams, if they have turned to another protocol.
+    pub(crate) async fn switched(&mut self) -> Option<[Stream; 2]> {
+        let [client, server] = self.switching.take()?;
+        Some([client.await.ok()?, server.await.ok()?].map(TokioIo::new))
+    }
+}
+
+/// Ends `meter` as failed.
+pub(crate) fn failure(meter: &Meter, error: &dyn Error) -> Outcome {
+    let outcome = Outcome::Failed(cause(error));
+    meter.end_as(outcome.clone());
+    outcome
+}
+
+/// Removes the headers that speak of one connection and not of the message.
+pub(crate) fn strip_hop_headers(headers: &mut HeaderMap, keep_upgrade: bool) {
+    let upgrade = headers.get(header::UPGRADE).filter(|_| keep_upgrade).cloned();
+    let listed = headers.get_all(header::CONNECTION).iter().filter_map(|value| value.to_str().ok());
+    let listed: Vec<String> =
+        listed.flat_map(|list| list.split(',')).map(|name| name.trim().into()).collect();
+    let always =
+        ["connection", "keep-alive", "proxy-authorization", "proxy-connection", "te", "upgrade"];
+    for name in listed.iter().map(String::as_str).chain(always) {
+        headers.remove(name);
+    }
+    if let Some(protocol) = upgrade {
+        headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+        headers.insert(header::UPGRADE, protocol);
+    }
+}
+
+/// stell's own response.
+pub(crate) fn reply(status: StatusCode, text: &str) -> Response<Body> {
+    let body = Full::from(format!("stell: {text}\n")).map_err(Into::into).boxed_unsync();
+    let response = Response::builder().status(status).header(header::CONTENT_TYPE, "text/plain");
+    response.header(header::CONNECTION, "close").body(body).expect("the headers are constants")
+}
+
+/// The status and the words for a connection that was not made.
+pub(crate) fn explain(to: &Endpoint, outcome: &Outcome) -> (StatusCode, String) {
+    match outcome {
+        Outcome::Denied(refusal) => {
+            let flag =
+                refusal.flag().map(|flag| format!("; allow with {flag}")).unwrap_or_default();
+            (StatusCode::FORBIDDEN, format!("denied connect {to} ({}){flag}", refusal.reason))
+        }
+        Outcome::Failed(cause) => (StatusCode::BAD_GATEWAY, format!("cannot reach {to}: {cause}")),
+        Outcome::Allowed => (StatusCode::BAD_GATEWAY, format!("cannot reach {to}")),
+    }
+}

@@ -1,0 +1,113 @@
+//! Finds the server name in the first bytes that a TLS client sends.
+
+use stell_policy::net::HostName;
+
+const LARGEST: usize = 64 << 10;
+const HANDSHAKE: u8 = 22;
+const CLIENT_HELLO: u8 = 1;
+const SERVER_NAME: usize = 0;
+
+/// What a client has opened with.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Greeting {
+    NotTls,
+    /// It takes more bytes to tell.
+    Partial,
+    /// A server might find a name in it where this parser cannot.
+    Malformed,
+    Hello(Option<HostName>),
+}
+
+/// Bytes that are taken from the front.
+pub(crate) struct Reader<'a>(pub &'a [u8]);
+
+impl<'a> Reader<'a> {
+    pub(crate) fn take(&mut self, length: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..length)
+    }
+
+    /// A big-endian number of `width` bytes.
+    pub(crate) fn number(&mut self, width: usize) -> Option<usize> {
+        Some(self.take(width)?.iter().fold(0, |sum, byte| sum << 8 | usize::from(*byte)))
+    }
+
+    /// A length of `width` bytes, and that many bytes.
+    pub(crate) fn field(&mut self, width: usize) -> Option<Self> {
+        self.number(width).and_then(|length| self.take(length)).map(Self)
+    }
+}
+
+pub(crate) fn read(bytes: &[u8]) -> Greeting {
+    match bytes {
+        [] | [20..=24] => return Greeting::Partial,
+        [20..=24, 3, ..] => {}
+        _ => return Greeting::NotTls,
+    }
+    // The hello may be cut into any number of records.
+    let (mut records, mut handshake) = (Reader(bytes), Vec::new());
+    loop {
+        let Some((&[kind, ..], fragment)) = records.take(3).zip(records.field(2)) else {
+            return if bytes.len() > LARGEST { Greeting::Malformed } else { Greeting::Partial };
+        };
+        handshake.extend(fragment.0);
+        if kind != HANDSHAKE || handshake.first() != Some(&CLIENT_HELLO) {
+            return Greeting::Malformed;
+        }
+        if let Some(hello) = Reader(&handshake[1..]).field(3) {
+            return server_name(hello).map_or(Greeting::Malformed, Greeting::Hello);
+        }
+    }
+}
+
+fn server_name(mut hello: Reader) -> Option<Option<HostName>> {
+    // The version and random bytes, then the session, the ciphers and the compression methods.
+    hello.take(2 + 32)?;
+    [1, 2, 1].into_iter().try_for_each(|width| hello.field(width).map(drop))?;
+    let mut extensions = if hello.0.is_empty() { Reader(&[]) } else { hello.field(2)? };
+    let mut names = Vec::new();
+    while !extensions.0.is_empty() {
+        let (kind, mut data) = (extensions.number(2)?, extensions.field(2)?);
+        let mut list = if kind == SERVER_NAME { data.field(2)? } else { continue };
+        while list.take(1).is_some() {
+            names.push(HostName::parse(str::from_utf8(list.field(2)?.0).ok()?).ok()?);
+        }
+    }
+    (names.len() <= 1 && hello.0.is_empty()).then(|| names.pop())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What rustls sends to `name`.
+    fn hello_for(name: &'static str) -> Vec<u8> {
+        let config = crate::credentials::connector().config().clone();
+        let mut client = rustls::ClientConnection::new(config, name.try_into().unwrap()).unwrap();
+        let mut bytes = Vec::new();
+        client.write_tls(&mut bytes).unwrap();
+        bytes
+    }
+
+    #[test]
+    fn the_name_is_found_however_the_hello_is_cut() {
+        let (whole, named) =
+            (hello_for("a.example"), Greeting::Hello(HostName::parse("a.example").ok()));
+        assert_eq!(read(&whole), named);
+        assert!((0..whole.len()).all(|length| read(&whole[..length]) == Greeting::Partial));
+        let record = |part: &[u8]| [&[22, 3, 1, 0, part.len() as u8], part].concat();
+        assert_eq!(read(&whole[5..].chunks(3).flat_map(record).collect::<Vec<_>>()), named);
+        assert_eq!(read(&hello_for("192.0.2.1")), Greeting::Hello(None));
+        assert_eq!(read(b"SSH-2.0-"), Greeting::NotTls);
+    }
+
+    #[test]
+    fn a_hello_behind_another_record_or_with_an_odd_name_is_malformed() {
+        let mut whole = hello_for("a.example");
+        for record in [&[21, 3, 1, 0, 2, 1, 0][..], &[22, 3, 1, 0, 0]] {
+            assert_eq!(read(&[record, &whole].concat()), Greeting::Malformed);
+        }
+        let at = memchr::memmem::find(&whole, b".example").unwrap();
+        whole[at] = 0;
+        assert_eq!(read(&whole), Greeting::Malformed);
+    }
+}

@@ -1,0 +1,142 @@
+//! Blots the real key out of what an upstream sends back, since servers quote bad keys in errors.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use http_body_util::BodyExt;
+use hyper::Response;
+use hyper::body::{Bytes, Frame, Incoming, SizeHint};
+use hyper::header::HeaderValue;
+use stell_policy::net::KeyedRoute;
+
+use crate::exchange::Body;
+
+/// Text that ends with this much of the key waits for what follows. A shorter match is usually
+/// chance, and holding it back would stall a stream.
+const WORTH_HOLDING: usize = 8;
+
+/// Replaces the key with as many asterisks, so that no length changes.
+pub(crate) struct Mask {
+    /// Empty if the key is too short to be told from ordinary text.
+    key: Vec<u8>,
+    /// The end of the stream so far, as far as it matches the start of the key.
+    tail: Vec<u8>,
+    /// How much of that has been passed on.
+    passed: usize,
+}
+
+impl Mask {
+    pub(crate) fn new(keyed: &KeyedRoute) -> Self {
+        Self::of(if keyed.is_distinct() { &keyed.key } else { "" })
+    }
+
+    fn of(key: &str) -> Self {
+        Self { key: key.into(), tail: Vec::new(), passed: 0 }
+    }
+
+    fn blot(&self, text: &mut [u8]) {
+        let mut from = 0;
+        while let Some(at) =
+            memchr::memmem::find(&text[from..], &self.key).filter(|_| !self.key.is_empty())
+        {
+            from += at + self.key.len();
+            text[from - self.key.len()..from].fill(b'*');
+        }
+    }
+
+    /// Takes the next part of a stream, and returns what can be passed on.
+    pub(crate) fn push(&mut self, part: &[u8]) -> Vec<u8> {
+        let mut text = [&self.tail, part].concat();
+        self.blot(&mut text);
+        let matched =
+            (0..self.key.len()).rfind(|length| text.ends_with(&self.key[..*length])).unwrap_or(0);
+        let tail_start = text.len() - matched;
+        let (start, end) = (
+            self.passed,
+            if matched < WORTH_HOLDING { text.len() } else { tail_start.max(self.passed) },
+        );
+        (self.tail, self.passed) = (text[tail_start..].into(), end - tail_start);
+        text.truncate(end);
+        text.drain(..start);
+        text
+    }
+
+    /// What was held back when the stream ended.
+    pub(crate) fn rest(&mut self) -> Vec<u8> {
+        self.tail.split_off(self.passed)
+    }
+
+    pub(crate) fn response(self, mut response: Response<Incoming>) -> Response<Body> {
+        // A server's own reason phrase is text too.
+        response.extensions_mut().remove::<hyper::ext::ReasonPhrase>();
+        for value in response.headers_mut().values_mut() {
+            let mut text = value.as_bytes().to_vec();
+            self.blot(&mut text);
+            *value = HeaderValue::try_from(text).expect("asterisks are allowed where text was");
+        }
+        response.map(|body| Masked { body, mask: self, ended: false }.boxed_unsync())
+    }
+}
+
+struct Masked {
+    body: Incoming,
+    mask: Mask,
+    ended: bool,
+}
+
+impl hyper::body::Body for Masked {
+    type Data = Bytes;
+    type Error = <Body as hyper::body::Body>::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        task: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
+        while !self.ended {
+            let frame = ready!(Pin::new(&mut self.body).poll_frame(task)).transpose()?;
+            // Trailers end the body, and are dropped.
+            let data = frame.and_then(|frame| frame.into_data().ok());
+            self.ended = data.is_none();
+            let text = match data {
+                Some(data) => self.mask.push(&data),
+                None => self.mask.rest(),
+            };
+            if !text.is_empty() {
+                return Poll::Ready(Some(Ok(Frame::data(text.into()))));
+            }
+        }
+        Poll::Ready(None)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KEY: &str = "sk-sk-0123456789";
+
+    proptest::proptest! {
+        #[test]
+        fn the_key_never_passes_however_the_stream_is_cut(
+            parts in proptest::collection::vec(proptest::sample::select(vec![KEY, "sk-", "s", &KEY[..12], " x"]), 0..8),
+            cut in 1usize..20,
+        ) {
+            let (text, mut mask) = (parts.concat(), Mask::of(KEY));
+            let mut out: Vec<u8> = text.as_bytes().chunks(cut).flat_map(|part| mask.push(part)).collect();
+            out.extend(mask.rest());
+            let (out, wanted) = (String::from_utf8(out).unwrap(), text.replace(KEY, &"*".repeat(KEY.len())));
+            proptest::prop_assert_eq!(out.len(), text.len());
+            proptest::prop_assert!(!out.contains(&KEY[WORTH_HOLDING..]));
+            proptest::prop_assert!(out.bytes().zip(wanted.bytes()).all(|(a, b)| a == b || b == b'*'));
+        }
+    }
+
+    #[test]
+    fn a_chance_match_does_not_stall_the_stream() {
+        assert_eq!(Mask::of(KEY).push(b"messages"), b"messages");
+    }
+}

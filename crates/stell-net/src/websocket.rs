@@ -1,0 +1,78 @@
+//! Carries a route's WebSocket, with the same cap on each message as on a request.
+
+use std::io;
+
+use stell_policy::net::{KeyedRoute, Refusal};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
+
+use crate::Outcome;
+use crate::credentials::too_large;
+use crate::exchange::Stream;
+use crate::hello::Reader;
+use crate::mask::Mask;
+use crate::traffic::Meter;
+
+const FINAL: u8 = 0x80;
+const CONTROL: u8 = 0x08;
+const MASKED: u8 = 0x80;
+
+pub(crate) async fn carry(
+    streams: [Stream; 2],
+    keyed: &KeyedRoute,
+    meter: &Meter,
+) -> io::Result<()> {
+    let [(from_client, to_client), (from_server, to_server)] = streams.map(tokio::io::split);
+    let outward = outward(
+        BufReader::new(from_client),
+        BufWriter::new(to_server),
+        keyed.route.max_request,
+        meter,
+    );
+    tokio::try_join!(outward, inward(from_server, to_client, Mask::new(keyed))).map(drop)
+}
+
+async fn outward(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    most: u64,
+    meter: &Meter,
+) -> io::Result<()> {
+    let (mut header, mut message) = ([0; 14], 0u64);
+    while from.read_exact(&mut header[..2]).await.is_ok() {
+        let (kind, short) = (header[0], header[1] & !MASKED);
+        let width = match short {
+            126 => 2,
+            127 => 8,
+            _ => 0,
+        };
+        let end = 2 + width + if header[1] & MASKED == 0 { 0 } else { 4 };
+        from.read_exact(&mut header[2..end]).await?;
+        let length =
+            Reader(&header[2..]).number(width).filter(|_| width > 0).unwrap_or(short.into()) as u64;
+        // A control frame may come between the frames of a message, and does not end it.
+        let is_control = kind & CONTROL != 0;
+        let size = if is_control { length } else { message.saturating_add(length) };
+        if size > most {
+            meter.end_as(Outcome::Denied(Refusal::firm(too_large(most))));
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        if !is_control {
+            message = if kind & FINAL == 0 { size } else { 0 };
+        }
+        tokio::io::copy(&mut header[..end].chain((&mut from).take(length)), &mut to).await?;
+    }
+    to.shutdown().await
+}
+
+async fn inward(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    mut mask: Mask,
+) -> io::Result<()> {
+    let mut buffer = vec![0; 16 << 10];
+    while let Ok(length @ 1..) = from.read(&mut buffer).await {
+        to.write_all(&mask.push(&buffer[..length])).await?;
+    }
+    to.write_all(&mask.rest()).await?;
+    to.shutdown().await
+}

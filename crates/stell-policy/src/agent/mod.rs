@@ -1,0 +1,134 @@
+//! Agent profiles: what one coding agent needs, as data.
+
+mod keys;
+mod state;
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+pub use keys::KeyPath;
+pub use state::{AgentFiles, Carried};
+pub(crate) use state::{Entry, StateFolder};
+
+use crate::layer::{Env, Layer, Place, Version, or_empty};
+use crate::net::{HostRule, RouteKeys};
+use crate::pattern::Pattern;
+use crate::text::{sha256, shown, suggest};
+use crate::{Error, Host, Result, yaml};
+
+/// The name that turns profiles off.
+const NONE: &str = "none";
+
+const BUILT_IN: [(&str, &str); 6] = [
+    ("aider", include_str!("../../agents/aider.yaml")),
+    ("claude", include_str!("../../agents/claude.yaml")),
+    ("codex", include_str!("../../agents/codex.yaml")),
+    ("copilot", include_str!("../../agents/copilot.yaml")),
+    ("gemini", include_str!("../../agents/gemini.yaml")),
+    ("opencode", include_str!("../../agents/opencode.yaml")),
+];
+
+/// The profile that a run uses.
+#[derive(Debug, Clone)]
+pub struct Agent {
+    /// The profile's name, which is also the command's.
+    pub name: String,
+    /// The SHA-256 of its text.
+    pub(crate) digest: String,
+    /// The user's file that it came from, unless it is built in.
+    pub(crate) file: Option<PathBuf>,
+    pub(crate) profile: Profile,
+}
+
+/// The keys of a profile. `docs/agents.md` describes them.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Profile {
+    version: Option<Version>,
+    supports_containment: Option<bool>,
+    #[serde(deserialize_with = "or_empty")]
+    hosts: Vec<HostRule>,
+    #[serde(deserialize_with = "or_empty")]
+    credentials: Vec<RouteKeys>,
+    #[serde(deserialize_with = "or_empty")]
+    env: Env,
+    /// Read-only if they exist.
+    #[serde(deserialize_with = "or_empty")]
+    pub settings: Vec<Place>,
+    /// What the agent obeys in a project, besides the files that every preset knows of.
+    #[serde(deserialize_with = "or_empty")]
+    pub project_settings: Vec<Pattern>,
+    #[serde(deserialize_with = "or_empty")]
+    pub state: Vec<StateFolder>,
+    /// The arguments that turn the agent's own sandbox off.
+    #[serde(deserialize_with = "or_empty")]
+    pub without_own_sandbox: Vec<String>,
+}
+
+impl Agent {
+    /// The profile that was asked for by name, or else the one that `program` is called after.
+    pub(crate) fn choose(
+        host: &Host,
+        asked: Option<&str>,
+        program: Option<&Path>,
+    ) -> Result<Option<Self>> {
+        let called = program.and_then(|program| program.file_name()?.to_str());
+        match (asked, called) {
+            (Some(NONE), _) | (None, None) => Ok(None),
+            (None, Some(name)) => Self::load(host, name),
+            (Some(name), _) => Self::load(host, name)?.map(Some).ok_or_else(|| {
+                let own = shown(folder(host).join("NAME.yaml"));
+                let known = suggest(name, &BUILT_IN.map(|(name, _)| name));
+                Error::new(format!("unknown agent `{}`", shown(name)))
+                    .with_hint(format!("{known} (a profile of your own goes in {own})"))
+            }),
+        }
+    }
+
+    fn load(host: &Host, name: &str) -> Result<Option<Self>> {
+        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+        if !name.bytes().all(plain) || name.len() > 100 {
+            return Ok(None);
+        }
+        let path = folder(host).join(format!("{name}.yaml"));
+        let own = yaml::read(&path, &shown(&path))?;
+        let built_in = BUILT_IN.iter().find(|(known, _)| *known == name).map(|(_, text)| *text);
+        let Some(text) = own.as_deref().or(built_in) else { return Ok(None) };
+        let profile = yaml::parse(text, &shown(&path))?.unwrap_or_default();
+        Ok(Some(Self { name: name.into(), digest: sha256(text), file: own.map(|_| path), profile }))
+    }
+
+    /// Whether the agent can work in a sandbox.
+    pub fn supports_containment(&self) -> bool {
+        self.profile.supports_containment != Some(false)
+    }
+
+    /// The part of the profile that merges like any other policy.
+    pub(crate) fn layer(&self, host: &Host) -> Layer {
+        let (mut layer, profile) = (Layer::default(), &self.profile);
+        layer.network.allow = profile.hosts.clone();
+        layer.credentials = profile.credentials.clone();
+        layer.env = profile.env.clone();
+        layer.env.pass.extend(profile.state.iter().filter_map(|folder| folder.moved(host)));
+        layer
+    }
+}
+
+fn folder(host: &Host) -> PathBuf {
+    host.config.real.join("agents")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_built_in_profile_parses_and_names_a_host() {
+        for (name, text) in BUILT_IN {
+            let profile: Profile = yaml::parse(text, name).unwrap().unwrap();
+            assert!(!profile.hosts.is_empty() || !profile.credentials.is_empty(), "{name}");
+            assert!(!profile.state.is_empty(), "{name}");
+        }
+    }
+}

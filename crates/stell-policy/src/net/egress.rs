@@ -1,0 +1,269 @@
+//! The verdict on a connection. The proxy, the name stub and `why connect` all ask here.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use super::address::{Reach, reach_of};
+use super::{Endpoint, HostName, HostRule, Hosts};
+use crate::Origin;
+
+/// The rules for connections that leave the sandbox.
+#[derive(Debug, Clone, Default)]
+pub struct Egress {
+    /// What may be reached.
+    pub allow: Vec<(HostRule, Origin)>,
+    /// What may not, whatever allows it.
+    pub deny: Vec<(HostRule, Origin)>,
+    /// The ports of the host's loopback that may be reached.
+    pub host_ports: BTreeSet<u16>,
+}
+
+/// Leave to resolve a host. Each address is then put to [`Egress::admitted`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Pass {
+    /// Where the connection goes.
+    pub to: Endpoint,
+    /// The rule that allows it, in words.
+    pub reason: String,
+    trust: Trust,
+}
+
+/// How closely the user has named the host. The closer, the more it may lead to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Trust {
+    Wildcard,
+    Exact,
+    ExactWithPort,
+    /// It is a `host_ports` entry, or a route's upstream.
+    Service,
+}
+
+/// Why a connection is not made.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Refusal {
+    /// The rule, in words.
+    pub reason: String,
+    /// The entry of `allow` that would let it through, if any would.
+    pub entry: Option<String>,
+}
+
+impl Refusal {
+    /// One that no entry would lift.
+    pub fn firm(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), entry: None }
+    }
+
+    fn unlisted(entry: String) -> Self {
+        Self { reason: "not on the allowlist".into(), entry: Some(entry) }
+    }
+
+    /// [`Refusal::entry`] as a flag.
+    pub fn flag(&self) -> Option<String> {
+        self.entry.as_ref().map(|entry| format!("--allow-host {}", crate::text::shell_word(entry)))
+    }
+}
+
+impl Pass {
+    /// Whether it is for a service that the user has named, whatever name that goes by in TLS.
+    pub fn is_service(&self) -> bool {
+        self.trust == Trust::Service
+    }
+}
+
+impl Egress {
+    /// Whether the stub may answer for `host`: whether it can be reached on any port.
+    pub fn may_resolve(&self, host: &HostName) -> Result<(), Refusal> {
+        self.check_denies(host, None)?;
+        match self.allow.iter().any(|(rule, _)| rule.covers(host)) {
+            true => Ok(()),
+            false => Err(Refusal::unlisted(host.to_string())),
+        }
+    }
+
+    /// Judges `to` by its spelling alone.
+    pub fn may_connect(&self, to: &Endpoint) -> Result<Pass, Refusal> {
+        self.check_denies(&to.host, Some(to.port))?;
+        let own = [IpAddr::V4(Ipv4Addr::LOCALHOST).into(), IpAddr::V6(Ipv6Addr::LOCALHOST).into()];
+        let localhost = HostName::Name("localhost".into());
+        if self.host_ports.contains(&to.port) && (own.contains(&to.host) || to.host == localhost) {
+            let reason = "a listed port of the host".into();
+            return Ok(Pass { to: localhost.at(to.port), reason, trust: Trust::Service });
+        }
+        let trust = |rule: &HostRule| match (&rule.hosts, rule.port) {
+            (Hosts::Beneath(_), _) => Trust::Wildcard,
+            (_, None) => Trust::Exact,
+            (_, Some(_)) => Trust::ExactWithPort,
+        };
+        let (rule, origin) = self
+            .allowing(to)
+            .max_by_key(|(rule, _)| trust(rule))
+            .ok_or_else(|| Refusal::unlisted(to.as_rule()))?;
+        let reason = format!("matches `{rule}` from {origin}");
+        let pass = Pass { to: to.clone(), reason, trust: trust(rule) };
+        if let HostName::Address(address) = to.host {
+            self.admits(&pass, address)?;
+        }
+        Ok(pass)
+    }
+
+    /// Judges the upstream of a credential route, which the user has named with its port.
+    pub fn may_route(&self, to: &Endpoint) -> Result<Pass, Refusal> {
+        self.check_denies(&to.host, Some(to.port))?;
+        Ok(Pass { to: to.clone(), reason: "a credential route".into(), trust: Trust::Service })
+    }
+
+    /// Those of `addresses` that the host of `pass` may lead to. It is refused if there is none.
+    pub fn admitted(
+        &self,
+        pass: &Pass,
+        mut addresses: Vec<IpAddr>,
+    ) -> Result<Vec<IpAddr>, Refusal> {
+        let mut first = None;
+        addresses.retain(|address| {
+            self.admits(pass, *address)
+                .map_err(|refusal| first = first.take().or(Some(refusal)))
+                .is_ok()
+        });
+        first.filter(|_| addresses.is_empty()).map_or(Ok(addresses), Err)
+    }
+
+    /// What is meant by dialling `literal`. Programs turn `localhost` into its address by themselves.
+    pub fn behind(&self, literal: Endpoint) -> Endpoint {
+        let is_unlisted = literal.host.is_loopback()
+            && self.may_connect(&literal).is_err_and(|it| it.entry.is_some());
+        let named =
+            self.allow.iter().filter(|(rule, _)| is_unlisted && rule.port == Some(literal.port));
+        let mut names = named.filter_map(|(rule, _)| match &rule.hosts {
+            Hosts::One(name @ HostName::Name(_)) if name.is_loopback() => Some(name),
+            _ => None,
+        });
+        names.next().map_or(literal.clone(), |name| name.clone().at(literal.port))
+    }
+
+    /// Whether the host of `pass` may lead to `address`.
+    fn admits(&self, pass: &Pass, address: IpAddr) -> Result<(), Refusal> {
+        let (literal, reach) = (HostName::from(address).at(pass.to.port), reach_of(address));
+        self.check_denies(&literal.host, Some(literal.port))?;
+        // A wide range does not name the special addresses that happen to lie in it.
+        let named = self.allowing(&literal).filter_map(|(rule, _)| rule.range()).any(|range| {
+            reach_of(range.network()) == reach && reach_of(range.broadcast()) == reach
+        });
+        let is_literal = pass.to == literal;
+        let (fine, kind, entry) = match reach {
+            Reach::Public => return Ok(()),
+            Reach::Nowhere => return Err(Refusal::firm(format!("{address} is no single host"))),
+            Reach::Private => (pass.trust >= Trust::Exact, "private", pass.to.as_rule()),
+            Reach::Loopback if is_literal && pass.trust < Trust::Service => {
+                (named, "loopback", pass.to.to_string())
+            }
+            Reach::Loopback => {
+                (pass.trust >= Trust::ExactWithPort, "loopback", pass.to.to_string())
+            }
+            // No flag is offered for these: behind them are a cloud's credentials.
+            Reach::LinkLocal if named && pass.trust >= Trust::Exact => return Ok(()),
+            Reach::LinkLocal => {
+                return Err(Refusal::firm(format!(
+                    "the link-local address {address} needs a rule of its own"
+                )));
+            }
+        };
+        let reason = format!("it leads to the {kind} address {address}");
+        if fine { Ok(()) } else { Err(Refusal { reason, entry: Some(entry) }) }
+    }
+
+    fn allowing<'a>(&'a self, to: &'a Endpoint) -> impl Iterator<Item = &'a (HostRule, Origin)> {
+        let opens = |rule: &HostRule| rule.ports().any(|port| port == to.port);
+        self.allow.iter().filter(move |(rule, _)| rule.covers(&to.host) && opens(rule))
+    }
+
+    /// A deny with no port holds on every port.
+    fn check_denies(&self, host: &HostName, port: Option<u16>) -> Result<(), Refusal> {
+        let denies =
+            |rule: &HostRule| rule.covers(host) && (rule.port.is_none() || rule.port == port);
+        match self.deny.iter().find(|(rule, _)| denies(rule)) {
+            Some((rule, origin)) => Err(Refusal::firm(format!("`{rule}` from {origin} denies it"))),
+            None => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn egress(allow: &str, deny: &str) -> Egress {
+        let rules = |list: &str| {
+            list.split_whitespace().map(|rule| (rule.parse().unwrap(), Origin::Flag)).collect()
+        };
+        Egress { allow: rules(allow), deny: rules(deny), host_ports: [5432].into() }
+    }
+
+    fn reaches(egress: &Egress, to: &str, address: &str) -> bool {
+        let pass = egress.may_connect(&Endpoint::parse(to, None).unwrap());
+        pass.and_then(|pass| egress.admits(&pass, address.parse().unwrap())).is_ok()
+    }
+
+    #[test]
+    fn names_and_ports_match_exactly_and_a_deny_wins() {
+        let rules =
+            egress("a.com *.b.com c.com:22 x.b.com:22", "x.b.com y.b.com:80 203.0.113.0/24");
+        for to in
+            ["a.com:80", "a.com:443", "w.b.com:443", "v.w.b.com:80", "c.com:22", "y.b.com:443"]
+        {
+            assert!(reaches(&rules, to, "192.0.2.1"), "{to}");
+            assert!(!reaches(&rules, to, "203.0.113.9"), "{to}");
+            assert!(!reaches(&rules, to, "::ffff:203.0.113.9"), "{to}");
+        }
+        #[rustfmt::skip]
+        let refused = [
+            "a.com:22", "w.a.com:443", "b.com:443", "evilb.com:443", "w.b.com.evil.com:443",
+            "c.com:443", "x.b.com:22", "x.b.com:443", "y.b.com:80", "192.0.2.1:443",
+        ];
+        for to in refused {
+            assert!(!reaches(&rules, to, "192.0.2.1"), "{to}");
+        }
+    }
+
+    #[test]
+    fn the_closer_a_host_is_named_the_more_it_may_lead_to() {
+        let rules = egress("*.wild.test:443 exact.test port.test:443", "");
+        #[rustfmt::skip]
+        let table = [
+            ([true, true, true], "192.0.2.1 2001:db8::1 64:ff9b::192.0.2.1"),
+            ([false, true, true], "10.0.0.1 172.31.0.1 192.168.1.1 100.64.0.1 fd00::1 ::ffff:10.0.0.1 2002:a00:1:: 64:ff9b::10.0.0.1"),
+            ([false, false, true], "127.0.0.1 127.9.9.9 0.0.0.0 ::1 :: ::ffff:127.0.0.1"),
+            ([false, false, false], "169.254.169.254 fe80::1 ::ffff:169.254.169.254 64:ff9b::169.254.169.254 fd00:ec2::254 100.100.100.200 224.0.0.1 ff02::1"),
+        ];
+        for (expected, addresses) in table {
+            for address in addresses.split(' ') {
+                let hosts = ["a.wild.test:443", "exact.test:443", "port.test:443"];
+                assert_eq!(hosts.map(|to| reaches(&rules, to, address)), expected, "{address}");
+            }
+        }
+    }
+
+    #[test]
+    fn link_local_needs_a_rule_that_lies_within_it() {
+        let address = "169.254.169.254";
+        for (rule, expected) in [(address, true), ("169.254.0.0/16", true), ("128.0.0.0/1", false)]
+        {
+            assert_eq!(
+                reaches(&egress(rule, ""), "169.254.169.254:80", address),
+                expected,
+                "{rule}"
+            );
+        }
+        assert!(reaches(&egress("m.test 169.254.169.254", ""), "m.test:80", address));
+        assert!(!reaches(&egress("*.m.test 169.254.169.254", ""), "a.m.test:80", address));
+    }
+
+    #[test]
+    fn a_host_port_opens_that_port_of_loopback_alone() {
+        let rules = egress("", "");
+        assert!(reaches(&rules, "127.0.0.1:5432", "127.0.0.1"));
+        assert!(reaches(&rules, "localhost:5432", "::1"));
+        assert!(!reaches(&rules, "localhost:5433", "127.0.0.1"));
+        assert!(!reaches(&rules, "10.0.0.1:5432", "10.0.0.1"));
+        assert!(!reaches(&egress("", "127.0.0.0/8"), "localhost:5432", "127.0.0.1"));
+    }
+}

@@ -1,0 +1,116 @@
+//! The part of a plan that the supervisor serves: where it listens, and for what.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use ipnet::IpNet;
+
+use super::{Egress, HostName, Hosts, KeyedRoute};
+
+/// The stub answers each allowed name with an address of its own, counting up from here.
+pub const FIRST_STAND_IN_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 128, 0, 1);
+/// The command has no right to listen below this port, so ours are never in its way there.
+const FIRST_COMMON_PORT: u16 = 1024;
+
+/// All that crosses the edge of the sandbox's network.
+#[derive(Debug, Clone, Default)]
+pub struct Gateway {
+    /// The rules.
+    pub egress: Egress,
+    /// The credential routes.
+    pub routes: Vec<KeyedRoute>,
+    /// The sockets that are made inside and served from outside.
+    pub doors: Vec<Door>,
+    /// The addresses that count as local inside, so that a connection to one meets a door.
+    pub local: Vec<IpNet>,
+    /// The names whose stand-in addresses are fixed beforehand, in order.
+    pub names: Vec<HostName>,
+    /// The ports inside that the host's loopback leads to.
+    pub publish: BTreeSet<u16>,
+}
+
+/// A listening socket.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Door {
+    /// Where it listens.
+    pub address: SocketAddr,
+    /// What is behind it.
+    pub serves: Serves,
+}
+
+/// What is behind a [`Door`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Serves {
+    /// HTTP, CONNECT and SOCKS5.
+    Proxy,
+    /// The name stub, over UDP.
+    Names,
+    /// Whatever the address that was dialled stands for.
+    Direct,
+    /// The credential route with this index.
+    Route(usize),
+    /// The same port inside. This door is on the host.
+    Published,
+}
+
+impl Gateway {
+    /// Whether there is nothing to serve.
+    pub fn is_idle(&self) -> bool {
+        self.doors.is_empty() && self.routes.is_empty() && self.publish.is_empty()
+    }
+
+    /// Whether a door takes connections to `address`.
+    pub fn has_door(&self, address: SocketAddr) -> bool {
+        let ip = address.ip().to_canonical();
+        let is_local = ip.is_loopback() || self.local.iter().any(|range| range.contains(&ip));
+        self.doors.iter().filter(|door| door.address.port() == address.port()).any(|door| {
+            let own = door.address.ip();
+            own == ip || own.is_unspecified() && own.is_ipv4() == ip.is_ipv4() && is_local
+        })
+    }
+
+    /// Adds a door wherever a program that knows of no proxy would dial an allowed host.
+    pub(crate) fn open_direct_doors(&mut self) {
+        let loopback = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+        let any =
+            |v4| if v4 { IpAddr::V4(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };
+        let mut ports: BTreeMap<u16, BTreeSet<IpAddr>> = BTreeMap::new();
+        for port in &self.egress.host_ports {
+            ports.entry(*port).or_default().extend(loopback);
+        }
+        for (rule, _) in &self.egress.allow {
+            let addresses = match &rule.hosts {
+                Hosts::One(HostName::Address(address)) => vec![*address],
+                Hosts::One(name) if name.is_loopback() => loopback.into(),
+                Hosts::One(name) if rule.port >= Some(FIRST_COMMON_PORT) => {
+                    let known = self.names.iter().position(|known| known == name);
+                    let at = known.unwrap_or(self.names.len()) as u32;
+                    self.names.extend(known.is_none().then(|| name.clone()));
+                    vec![Ipv4Addr::from(u32::from(FIRST_STAND_IN_ADDRESS) + at).into()]
+                }
+                Hosts::Range(range) => vec![any(range.addr().is_ipv4())],
+                _ => vec![any(true)],
+            };
+            rule.ports().for_each(|port| ports.entry(port).or_default().extend(&addresses));
+            self.local.extend(rule.range().filter(|range| !range.addr().is_loopback()));
+        }
+        self.local = IpNet::aggregate(&self.local);
+        for (port, addresses) in ports {
+            let covered =
+                |ip: &IpAddr| !ip.is_unspecified() && addresses.contains(&any(ip.is_ipv4()));
+            let doors = addresses.iter().filter(|ip| !covered(ip));
+            self.doors.extend(
+                doors.map(|ip| Door { address: (*ip, port).into(), serves: Serves::Direct }),
+            );
+        }
+    }
+
+    /// Adds a door on loopback, at a port that neither another door nor the command can want.
+    pub(crate) fn open_own_door(&mut self, serves: Serves) -> Option<SocketAddr> {
+        let is_free = |port: &u16| self.doors.iter().all(|door| door.address.port() != *port);
+        // Web clients refuse 989 and some above it.
+        let address = (Ipv4Addr::LOCALHOST, (880..989).find(is_free)?).into();
+        self.doors.push(Door { address, serves });
+        Some(address)
+    }
+}

@@ -1,0 +1,17 @@
+//! What the network policy is made of: hosts, rules about them, and credential routes.
+
+mod address;
+mod egress;
+mod endpoint;
+mod gateway;
+mod route;
+mod rule;
+
+pub use egress::{Egress, Pass, Refusal};
+pub(crate) use endpoint::parse_port;
+pub use endpoint::{Endpoint, HostName};
+pub use gateway::{Door, FIRST_STAND_IN_ADDRESS, Gateway, Serves};
+pub(crate) use route::RouteKeys;
+pub use route::{KeyedRoute, Route, Upstream, is_stand_in, stand_in};
+pub use rule::HostRule;
+pub(crate) use rule::Hosts;

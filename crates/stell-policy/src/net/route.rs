@@ -1,0 +1,195 @@
+//! Credential routes: a key that stays outside, and the one upstream that may be given it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::Deserialize;
+
+use super::Endpoint;
+use crate::layer::{Size, Variable, or_empty};
+use crate::text::{key_prefix, sha256, shown};
+use crate::{Error, Origin, Result};
+
+const DEFAULT_MAX_REQUEST: u64 = 1 << 20;
+/// Claude Code remembers a key by its last 20 characters, and asks about each new one.
+const STAND_IN_END: &str = "stellStandInNotAKey0";
+
+/// An entry of `credentials`, as it is written.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RouteKeys {
+    env: Variable,
+    upstream: Upstream,
+    base_url_env: Option<Variable>,
+    header: Option<Header>,
+    format: Option<Template>,
+    max_request: Option<Size>,
+    #[serde(default, deserialize_with = "or_empty")]
+    also_env: Vec<Variable>,
+    #[serde(default, deserialize_with = "or_empty")]
+    args: Vec<String>,
+}
+
+/// The name of an HTTP header, in lower case.
+#[derive(Debug, Clone)]
+pub(crate) struct Header(String);
+/// A header's value, with `{}` for the key.
+#[derive(Debug, Clone)]
+pub(crate) struct Template(String);
+
+crate::layer::scalar! {
+    Upstream: str::parse;
+    Header: |text| {
+        let name = text.trim().to_ascii_lowercase();
+        let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        let framing = ["", "host", "connection", "content-length", "transfer-encoding", "upgrade"];
+        (plain && !framing.contains(&&*name)).then_some(Header(name)).ok_or_else(|| {
+            Error::new(format!("`{}` is not a header that can hold a key", shown(text)))
+                .with_hint("name one such as Authorization or x-api-key")
+        })
+    };
+    Template: |text| {
+        let printable = text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+        // The text is not repeated, in case it is the key itself.
+        (printable && text.matches("{}").count() == 1).then(|| Template(text.trim().into())).ok_or_else(|| {
+            Error::new("`format` must be plain text with one `{}`")
+                .with_hint("write it in quotes, as in \"Bearer {}\"")
+        })
+    };
+}
+
+/// The base URL of a service.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Upstream {
+    /// Whether it is spoken to over TLS.
+    pub tls: bool,
+    /// Where it is.
+    pub endpoint: Endpoint,
+    /// Empty, or a path with no `/` at its end.
+    pub path: String,
+}
+
+impl FromStr for Upstream {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let refuse = |cause: &str| {
+            // A URL can hold a password, so it is not repeated.
+            Err(Error::new(format!("the upstream {cause}"))
+                .with_hint("write a base URL such as https://api.example.com/v1"))
+        };
+        let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
+        let tls = scheme.eq_ignore_ascii_case("https");
+        if !tls && !scheme.eq_ignore_ascii_case("http") {
+            return refuse("does not start with https://");
+        }
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        if rest.contains(['@', '?', '#']) || !path.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return refuse("holds more than a host and a path");
+        }
+        let endpoint = Endpoint::parse(authority, Some(if tls { 443 } else { 80 }))?;
+        if !tls && !endpoint.host.is_loopback() {
+            return refuse("would be sent the key unencrypted; only loopback may use http://");
+        }
+        Ok(Self { tls, endpoint, path: path.trim_end_matches('/').into() })
+    }
+}
+
+impl Upstream {
+    /// The value of its `Host` header.
+    pub fn authority(&self) -> String {
+        let (whole, usual) = (self.endpoint.to_string(), if self.tls { ":443" } else { ":80" });
+        whole.strip_suffix(usual).unwrap_or(&whole).into()
+    }
+}
+
+impl fmt::Display for Upstream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "http{}://{}{}", if self.tls { "s" } else { "" }, self.authority(), self.path)
+    }
+}
+
+/// An entry of `credentials`, with its defaults filled in.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Route {
+    /// The variable that holds the key outside, and the stand-in inside.
+    pub env: String,
+    /// More variables that hold the stand-in inside.
+    pub also_env: Vec<String>,
+    /// The only place that the key is sent to.
+    pub upstream: Upstream,
+    /// The variable that holds the local base URL inside.
+    pub base_url_env: String,
+    /// Arguments for an agent that takes its base URL that way, with `{}` for it.
+    pub args: Vec<String>,
+    /// The header that carries the key.
+    pub header: String,
+    /// That header's value, with `{}` for the key.
+    pub format: String,
+    /// The most bytes in the body of one request.
+    pub max_request: u64,
+    /// Where it was written.
+    pub origin: Origin,
+}
+
+impl RouteKeys {
+    pub(crate) fn route(&self, origin: Origin) -> Route {
+        let env = self.env.0.clone();
+        let service = ["_API_KEY", "_KEY", "_TOKEN"].iter().find_map(|end| env.strip_suffix(end));
+        let header = self.header.as_ref().map_or("authorization", |header| &header.0);
+        let usual_format = if header == "authorization" { "Bearer {}" } else { "{}" };
+        Route {
+            base_url_env: self.base_url_env.as_ref().map_or_else(
+                || format!("{}_BASE_URL", service.unwrap_or(&env)),
+                |name| name.0.clone(),
+            ),
+            env,
+            also_env: self.also_env.iter().map(|name| name.0.clone()).collect(),
+            upstream: self.upstream.clone(),
+            args: self.args.clone(),
+            header: header.into(),
+            format: self.format.as_ref().map_or(usual_format, |format| &format.0).into(),
+            max_request: self.max_request.map_or(DEFAULT_MAX_REQUEST, |size| size.0),
+            origin,
+        }
+    }
+}
+
+/// What takes the place of `key`, made from `seed`. It starts as the key does, since clients check.
+pub fn stand_in(key: &str, seed: &str) -> String {
+    format!("{}{}{STAND_IN_END}", key_prefix(key), &sha256(format!("stand-in {seed}"))[..32])
+}
+
+/// Whether `key` is one that [`stand_in`] made.
+pub fn is_stand_in(key: &str) -> bool {
+    key.ends_with(STAND_IN_END)
+}
+
+/// A route in one run.
+#[derive(Clone)]
+pub struct KeyedRoute {
+    /// What the policy says.
+    pub route: Route,
+    /// The real key.
+    pub key: String,
+    /// What the sandbox holds in its place.
+    pub stand_in: String,
+}
+
+impl fmt::Debug for KeyedRoute {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeyedRoute").field("route", &self.route).finish_non_exhaustive()
+    }
+}
+
+impl KeyedRoute {
+    /// Whether the key is long enough to be told from ordinary text.
+    pub fn is_distinct(&self) -> bool {
+        self.key.len() >= 8
+    }
+
+    /// Whether `text` holds the key.
+    pub fn appears_in(&self, text: &[u8]) -> bool {
+        self.is_distinct() && text.windows(self.key.len()).any(|part| part == self.key.as_bytes())
+    }
+}

@@ -1,0 +1,160 @@
+//! One entry of `network.allow` or `network.deny`.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use ipnet::IpNet;
+
+use super::HostName;
+use super::endpoint::split_port;
+use crate::text::shown;
+use crate::{Error, Result};
+
+/// Under a country's two letters, anyone can register a name beneath these.
+const SHARED_LABELS: [&str; 9] = ["ac", "co", "com", "edu", "gov", "ne", "net", "or", "org"];
+
+/// Some hosts, and perhaps a port.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HostRule {
+    pub(crate) hosts: Hosts,
+    pub(crate) port: Option<u16>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Hosts {
+    /// One name or address.
+    One(HostName),
+    /// Every name beneath this one, but not itself.
+    Beneath(String),
+    Range(IpNet),
+}
+
+impl HostRule {
+    pub(crate) fn covers(&self, host: &HostName) -> bool {
+        match (&self.hosts, host) {
+            (Hosts::One(own), host) => own == host,
+            (Hosts::Beneath(suffix), HostName::Name(name)) => {
+                name.strip_suffix(suffix).is_some_and(|start| start.ends_with('.'))
+            }
+            (Hosts::Range(range), HostName::Address(address)) => range.contains(address),
+            _ => false,
+        }
+    }
+
+    /// The ports that it opens as an entry of `allow`.
+    pub(crate) fn ports(&self) -> impl Iterator<Item = u16> + use<> {
+        self.port.map_or([Some(80), Some(443)], |port| [Some(port), None]).into_iter().flatten()
+    }
+
+    /// The addresses that it names outright.
+    pub(crate) fn range(&self) -> Option<IpNet> {
+        match self.hosts {
+            Hosts::One(HostName::Address(address)) => Some(address.into()),
+            Hosts::Range(range) => Some(range),
+            _ => None,
+        }
+    }
+}
+
+impl FromStr for HostRule {
+    type Err = Error;
+
+    fn from_str(written: &str) -> Result<Self> {
+        let text = written.trim();
+        let refuse = |cause: &str, hint: &str| {
+            Err(Error::new(format!("`{}` {cause}", shown(text))).with_hint(hint))
+        };
+        let too_wide = || {
+            refuse(
+                "would match hosts that anyone can own",
+                "name a domain, as in `*.example.com`; for the whole network use mode `open`",
+            )
+        };
+        if text.contains("://") {
+            return refuse("is a URL, not a host", "write the host alone, as in example.com:8443");
+        }
+        let (hosts, port) = split_port(text)?;
+        let hosts = if let Some(suffix) = hosts.strip_prefix("*.") {
+            let HostName::Name(suffix) = HostName::parse(suffix)? else {
+                return refuse("is not a pattern", "write a range of addresses as in 10.0.0.0/8");
+            };
+            match suffix.split('.').collect::<Vec<_>>()[..] {
+                [_] => return too_wide(),
+                [shared, country] if country.len() == 2 && SHARED_LABELS.contains(&shared) => {
+                    return too_wide();
+                }
+                _ => Hosts::Beneath(suffix),
+            }
+        } else if hosts == "*" {
+            return too_wide();
+        } else if hosts.contains('*') {
+            return refuse("is not a pattern", "a `*` can only come first, as in `*.example.com`");
+        } else if let Some((address, length)) = hosts.trim_matches(['[', ']']).split_once('/') {
+            let address = address.trim_end_matches(']').parse::<IpAddr>().ok();
+            let range = address.zip(length.parse().ok()).and_then(|(at, n)| IpNet::new(at, n).ok());
+            match range.filter(|range| range.addr() == range.addr().to_canonical()) {
+                Some(range) if range.prefix_len() == 0 => return too_wide(),
+                Some(range) if range == range.trunc() => Hosts::Range(range),
+                Some(range) => {
+                    let hint =
+                        format!("write {} for the range, or the address alone", range.trunc());
+                    return refuse("does not start its range", &hint);
+                }
+                None => {
+                    let hint = "write a host with no path, or a range such as 10.0.0.0/8";
+                    return refuse("is neither a host nor a range of addresses", hint);
+                }
+            }
+        } else {
+            Hosts::One(HostName::parse(hosts)?)
+        };
+        Ok(Self { hosts, port })
+    }
+}
+
+impl fmt::Display for HostRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.hosts, self.port) {
+            (Hosts::One(host), Some(port)) => return host.clone().at(port).fmt(f),
+            (Hosts::One(host), None) => host.fmt(f)?,
+            (Hosts::Beneath(suffix), _) => write!(f, "*.{suffix}")?,
+            (Hosts::Range(range), _) => range.fmt(f)?,
+        }
+        self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rules_read_back_in_one_form() {
+        for (text, form) in [
+            (" Git.Example.org.:22 ", "git.example.org:22"),
+            ("*.Example.com:8443", "*.example.com:8443"),
+            ("10.0.0.0/8:5432", "10.0.0.0/8:5432"),
+            ("[fd00::/8]:22", "fd00::/8:22"),
+            ("[fd00::]/8:22", "fd00::/8:22"),
+            ("fd00::/8", "fd00::/8"),
+            ("[::1]:80", "[::1]:80"),
+        ] {
+            let rule: HostRule = text.parse().unwrap();
+            assert_eq!((rule.to_string(), form.parse::<HostRule>().unwrap()), (form.into(), rule));
+        }
+    }
+
+    #[test]
+    fn wide_and_malformed_rules_are_rejected() {
+        #[rustfmt::skip]
+        let bad = [
+            "*", "*:443", "*.com", "*.com.", "*.co.uk", "*.*.a.com", "a*.com", "*a.com", "*.1.2.3.4",
+            "0.0.0.0/0", "::/0", "10.0.0.1/8", "10.0.0.0/33", "::ffff:10.0.0.0/104", "a.com/path",
+            "https://a.com", "a.com:0", "",
+        ];
+        for text in bad {
+            assert!(text.parse::<HostRule>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Reads and writes the three versions of a carried file. The copy is the command's to tamper
+//! with, so it is reached by descriptor, and no link is followed.
+
+use std::ffi::OsStr;
+use std::fs::{File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use stell_policy::paths::read_bounded;
+use stell_policy::state::make_private;
+use stell_policy::text::{shown, some_of};
+use stell_policy::{Carried, Context, Result};
+
+use super::merge::{Versions, document};
+
+const FOLDER: OFlags =
+    OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+const FILE: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
+
+/// What tells that a file has changed.
+type Stamp = Option<(u64, u64, i64, i64)>;
+
+pub(super) struct Carrier {
+    file: Carried,
+    /// The copy as the run found it.
+    at_start: Option<Vec<u8>>,
+    stamps: [Stamp; 2],
+}
+
+impl Carrier {
+    /// First carries back what a run that was killed left behind.
+    pub(super) fn bring_in(file: Carried) -> Result<Self> {
+        make_private(&file.private)?;
+        file.base.parent().map_or(Ok(()), make_private)?;
+        std::fs::set_permissions(&file.private, Permissions::from_mode(0o700))
+            .on("open", &file.private)?;
+        let mut carrier = Self { file, at_start: None, stamps: [None; 2] };
+        let hint = format!(
+            "remove the sandbox's copy, {}",
+            shown(carrier.file.private.join(&carrier.file.copy))
+        );
+        carrier.at_start = carrier.synchronise(true).map_err(|error| error.with_hint(hint))?.copy;
+        Ok(carrier)
+    }
+
+    /// What fails here is tried again, and reported if it still fails at the end.
+    pub(super) fn catch_up(&mut self) {
+        let stamp = |path: &Path| {
+            path.symlink_metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()))
+        };
+        let now = [stamp(&self.file.path), stamp(&self.file.private.join(&self.file.copy))];
+        if now != self.stamps && self.synchronise(false).is_ok() {
+            self.stamps = now;
+        }
+    }
+
+    /// What the user should know of it.
+    pub(super) fn finish(self) -> Option<String> {
+        let (name, versions) = match self.synchronise(false) {
+            Ok(versions) => (shown(&self.file.path), versions),
+            Err(error) => return Some(format!("{error}; the next run here tries again")),
+        };
+        if self.file.is_one_way() {
+            let changed = versions.copy != versions.base && versions.copy != self.at_start;
+            return changed.then(|| {
+                format!(
+                    "held back every change to {name}: the agent obeys it outside the sandbox too"
+                )
+            });
+        }
+        if versions.copy != versions.base
+            && (versions.copy.is_none() || document(&versions.copy).is_none())
+        {
+            return Some(format!(
+                "{name} was removed or damaged inside, and yours is left as it was"
+            ));
+        }
+        let held = versions.held(&self.file, &self.at_start);
+        (!held.is_empty()).then(|| {
+            format!(
+                "held back from {name}, as not known to be harmless: {}",
+                some_of(held.iter().map(shown))
+            )
+        })
+    }
+
+    /// With `mend`, a copy that is missing or damaged is made anew.
+    fn synchronise(&self, mend: bool) -> Result<Versions> {
+        let Carried { path, base, private, copy, .. } = &self.file;
+        // Other runs of this project share the copy.
+        let lock = File::open(base.parent().unwrap_or(base)).and_then(|it| it.lock().map(|()| it));
+        let _lock = lock.on("lock", base)?;
+        let folder = self.open_folder().on("open", private)?;
+        let name = copy.file_name().unwrap_or_default();
+        let old = Versions { host: read(path)?, base: read(base)?, copy: read_copy(&folder, name) };
+        let mut new = old.merged(&self.file);
+        if mend && (new.copy.is_none() || document(&new.copy).is_none() && !self.file.is_one_way())
+        {
+            new = Versions { base: None, copy: None, ..new }.merged(&self.file);
+        }
+        if new.host != old.host {
+            path.parent().map_or(Ok(()), make_private)?;
+            replace(CWD, path.as_os_str(), &new.host).on("update", path)?;
+        }
+        if new.copy != old.copy && self.file.mounted {
+            let flags = FILE | OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC;
+            write(&folder, name, flags, new.copy.as_deref().unwrap_or_default())
+                .on("copy", path)?;
+        } else if new.copy != old.copy {
+            replace(&folder, name, &new.copy).on("copy", path)?;
+        }
+        if new.base != old.base {
+            replace(CWD, base.as_os_str(), &new.base).on("write", base)?;
+        }
+        Ok(new)
+    }
+
+    fn open_folder(&self) -> io::Result<OwnedFd> {
+        let top = rustix::fs::open(&self.file.private, FOLDER, Mode::empty())?;
+        self.file.copy.parent().into_iter().flatten().try_fold(top, |folder, name| {
+            // If it cannot be made, it is there already or cannot be opened.
+            let _ = rustix::fs::mkdirat(&folder, name, Mode::RWXU);
+            Ok(rustix::fs::openat(&folder, name, FOLDER, Mode::empty())?)
+        })
+    }
+}
+
+fn read(path: &Path) -> Result<Option<Vec<u8>>> {
+    match read_bounded(path, Carried::LARGEST) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some).on("read", path),
+    }
+}
+
+/// Anything but a readable file of a sane size counts as missing.
+fn read_copy(folder: &OwnedFd, name: &OsStr) -> Option<Vec<u8>> {
+    let file = File::from(rustix::fs::openat(folder, name, FILE, Mode::empty()).ok()?);
+    file.metadata().ok().filter(|it| it.is_file() && it.len() <= Carried::LARGEST)?;
+    let mut text = Vec::new();
+    file.take(Carried::LARGEST).read_to_end(&mut text).ok().map(|_| text)
+}
+
+fn write(
+    folder: impl rustix::fd::AsFd,
+    name: &OsStr,
+    flags: OFlags,
+    text: &[u8],
+) -> io::Result<File> {
+    let mut file = File::from(rustix::fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR)?);
+    file.write_all(text).map(|()| file)
+}
+
+/// Puts `text` at `name` in one step, for its owner alone, or removes it.
+fn replace(
+    folder: impl rustix::fd::AsFd + Copy,
+    name: &OsStr,
+    text: &Option<Vec<u8>>,
+) -> io::Result<()> {
+    let Some(text) = text else { return Ok(rustix::fs::unlinkat(folder, name, AtFlags::empty())?) };
+    let mut draft = name.to_owned();
+    draft.push(format!(".stell-{}", crate::run::random_text::<6>()?));
+    let written =
+        write(folder, &draft, FILE | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, text)
+            .and_then(|_| Ok(rustix::fs::renameat(folder, &draft, folder, name)?));
+    if written.is_err() {
+        let _ = rustix::fs::unlinkat(folder, &draft, AtFlags::empty());
+    }
+    written
+}

@@ -1,0 +1,90 @@
+//! Looks after an agent's own files for the length of a run.
+
+mod carry;
+mod merge;
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
+use stell_changes::Journal;
+use stell_policy::text::shown;
+use stell_policy::{Context, Plan, Result};
+
+use carry::Carrier;
+
+/// A refresh token works once, so the host's own agent must soon have the one that follows it.
+const INTERVAL: Duration = Duration::from_millis(200);
+
+/// Keeps the carried files in step with the host's. Dropping it stops that.
+pub(crate) struct Courier {
+    stop: Sender<()>,
+    thread: JoinHandle<Vec<Carrier>>,
+}
+
+impl Courier {
+    /// Brings each copy up to date, and goes on doing so in both directions.
+    pub(crate) fn start(plan: &Plan) -> Result<Option<Self>> {
+        if plan.agent.carried.is_empty() {
+            return Ok(None);
+        }
+        let carriers = plan.agent.carried.iter().cloned().map(Carrier::bring_in);
+        let (mut carriers, (stop, stopped)) = (carriers.collect::<Result<Vec<_>>>()?, channel());
+        let thread = std::thread::Builder::new().spawn(move || {
+            while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                carriers.iter_mut().for_each(Carrier::catch_up);
+            }
+            carriers
+        });
+        Ok(Some(Self { stop, thread: thread.step("start a thread")? }))
+    }
+
+    /// Carries back what is left, and says what was not carried.
+    pub(crate) fn finish(self) -> Vec<String> {
+        drop(self.stop);
+        self.thread.join().into_iter().flatten().filter_map(Carrier::finish).collect()
+    }
+}
+
+/// Removes the links that have appeared among the agent's shared files. Outside the sandbox, the
+/// agent would write its transcripts through them.
+pub(crate) fn remove_planted_links(plan: &Plan) -> Vec<String> {
+    let folders =
+        plan.agent.shared.iter().filter(|(_, is_folder)| **is_folder).map(|(path, _)| path);
+    let mut findings = Vec::new();
+    for folder in folders {
+        let swept = Journal::entries_beneath(folder).and_then(|entries| {
+            let paths =
+                entries.iter().map(|entry| folder.join(entry)).filter(|path| path.is_symlink());
+            let removed = paths.filter_map(|path| {
+                remove_if_new(&path, plan).map(|new| new.then_some(path)).transpose()
+            });
+            removed.collect::<std::io::Result<Vec<PathBuf>>>()
+        });
+        match swept.on("look for links in", folder) {
+            Ok(links) => findings.extend(links.iter().map(|link| {
+                format!(
+                    "removed the link {}: the agent would follow it outside the sandbox",
+                    shown(link)
+                )
+            })),
+            Err(error) => findings.push(error.to_string()),
+        }
+    }
+    findings
+}
+
+fn remove_if_new(link: &Path, plan: &Plan) -> std::io::Result<bool> {
+    let (folder, name) = link.parent().zip(link.file_name()).ok_or(rustix::io::Errno::INVAL)?;
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let folder = rustix::fs::openat2(CWD, folder, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+    let found = rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+    let is_new = FileType::from_raw_mode(found.st_mode) == FileType::Symlink
+        && (found.st_ctime, found.st_ctime_nsec as i64) >= plan.seen.at;
+    if is_new {
+        rustix::fs::unlinkat(&folder, name, AtFlags::empty())?;
+    }
+    Ok(is_new)
+}

@@ -1,0 +1,148 @@
+//! A run's gateway, and the record of what passes through it.
+
+use std::collections::BTreeMap;
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex};
+
+use rustix::process::{Resource, Rlimit};
+use stell_changes::Denied;
+use stell_ledger::{Event, EventLog};
+use stell_net::{Connection, Outcome, Server, Serving, Traffic};
+use stell_policy::net::{Refusal, Serves};
+use stell_policy::text::shown;
+use stell_policy::{Context, Result};
+use stell_sandbox::Doors;
+
+use crate::run::Run;
+
+/// A command can be refused any number of times. Past this, refusals are only counted.
+const MOST_DENIALS: u64 = 10_000;
+
+/// What the gateway has reported.
+struct Record {
+    events: EventLog,
+    /// By target and reason: how often, and the refusal.
+    denied: BTreeMap<(String, String), (u64, Refusal)>,
+    denials: u64,
+    failure: Option<stell_policy::Error>,
+}
+
+impl Record {
+    fn add(&mut self, connection: Connection) {
+        let Connection { via, host, port, outcome, sent, received } = connection;
+        let (verdict, reason) = match outcome {
+            Outcome::Allowed => ("allowed", None),
+            Outcome::Failed(cause) => ("failed", Some(shown(cause))),
+            Outcome::Denied(refusal) => {
+                self.denials += 1;
+                if self.denials > MOST_DENIALS {
+                    return;
+                }
+                let target = match (&host, port) {
+                    (Some(host), Some(port)) => host.clone().at(port).to_string(),
+                    (Some(host), None) => host.to_string(),
+                    _ => "to an unnamed host".into(),
+                };
+                let reason = shown(&refusal.reason);
+                self.denied.entry((target, reason.clone())).or_insert((0, refusal)).0 += 1;
+                ("denied", Some(reason))
+            }
+        };
+        let event = Event::Connection {
+            via: via.name().into(),
+            host: host.map(|host| host.to_string()),
+            port,
+            verdict: verdict.into(),
+            reason,
+            bytes_sent: sent,
+            bytes_received: received,
+        };
+        self.failure = self.failure.take().or(self.events.append(&event).err());
+    }
+}
+
+/// The network of a run that has a gateway.
+pub(crate) struct Network {
+    pub traffic: Arc<Traffic>,
+    record: Arc<Mutex<Record>>,
+    ready: Option<Server>,
+    serving: Option<Serving>,
+}
+
+/// What there is to say of a run's network once it has ended.
+#[derive(Default)]
+pub(crate) struct Report {
+    pub denials: Vec<Denied>,
+    /// The entries of `network.allow` that would have let those through.
+    pub hosts: Vec<String>,
+    pub findings: Vec<String>,
+}
+
+impl Network {
+    /// Does what can fail before the command starts.
+    pub(crate) fn prepare(run: &Run) -> Result<Option<Self>> {
+        if run.plan.gateway.is_idle() {
+            return Ok(None);
+        }
+        let events = EventLog::new(&run.policy.state_folder(), &run.target.run);
+        let record = Arc::new(Mutex::new(Record {
+            events,
+            denied: BTreeMap::new(),
+            denials: 0,
+            failure: None,
+        }));
+        let shared = record.clone();
+        let report = move |connection| shared.lock().expect("no holder panics").add(connection);
+        let traffic = Traffic::new(run.plan.gateway.clone(), report);
+        let ready = Some(Server::new(traffic.clone(), &run.policy.host)?);
+        Ok(Some(Self { traffic, record, ready, serving: None }))
+    }
+
+    /// `on_host` are the routes' listeners, if the network is open.
+    pub(crate) fn start(&mut self, doors: Doors, on_host: &[TcpListener]) -> Result<()> {
+        let Doors { mut open, inside } = doors;
+        for (at, listener) in on_host.iter().enumerate() {
+            open.push((
+                Serves::Route(at),
+                listener.try_clone().step("serve a credential route")?.into(),
+            ));
+        }
+        let start = |server: Server| server.start(open, move |six| inside.socket(six));
+        self.serving = self.ready.take().map(start).transpose()?;
+        Ok(())
+    }
+
+    pub(crate) fn finish(mut self) -> Report {
+        let stopped = self.serving.as_mut().map_or(Ok(()), Serving::stop);
+        let mut record = self.record.lock().expect("no holder panics");
+        let problems = stopped.err().into_iter().chain(record.failure.take());
+        let mut report =
+            Report { findings: problems.map(|it| it.to_string()).collect(), ..Report::default() };
+        let mut denied = std::mem::take(&mut record.denied);
+        if let Some(more) = record.denials.checked_sub(MOST_DENIALS).filter(|more| *more > 0) {
+            denied.insert(
+                ("other hosts".into(), "too many to list".into()),
+                (more, Refusal::firm("")),
+            );
+        }
+        for ((path, rule), (count, refusal)) in denied {
+            report.denials.push(Denied {
+                action: "connect".into(),
+                path,
+                count,
+                rule,
+                allow_with: refusal.flag(),
+            });
+            report.hosts.extend(refusal.entry);
+        }
+        report
+    }
+}
+
+/// Lets this process hold two descriptors for each connection. The command, which has started,
+/// keeps the limit that it was given.
+pub(crate) fn raise_descriptor_limit() {
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    // Where it cannot be raised, the gateway takes fewer connections.
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+}

@@ -1,0 +1,176 @@
+"""Usage: internet.py UID LOG CMD... Runs CMD as UID in a network namespace of its own, in which
+every host is a mock. Each connection, request and name query is appended to LOG as a line.
+"""
+
+import ctypes
+import fcntl
+import os
+import socket
+import socketserver
+import ssl
+import struct
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler
+
+HOSTS = {
+    "ok.test": "192.0.2.1",
+    "a.wild.test": "192.0.2.2",
+    "paste.wild.test": "192.0.2.3",
+    "other.test": "192.0.2.4",
+    "private.wild.test": "10.0.0.1",
+    "private.test": "10.0.0.2",
+    "loop.wild.test": "127.0.0.2",
+    "loop.test": "127.0.0.3",
+    "in-hosts-file.test": "192.0.2.5",
+    "literal": "198.51.100.1",
+    "in-range": "203.0.113.1",
+    "denied-in-range": "203.0.113.2",
+}
+uid, log_path, *command = sys.argv[1:]
+folder = os.path.dirname(log_path)
+
+
+def log(*words):
+    with open(log_path, "a") as file:
+        file.write(" ".join(map(str, words)) + "\n")
+
+
+def isolate():
+    libc, own = ctypes.CDLL(None), (os.geteuid(), os.getegid())
+    new_mounts, new_network, new_user, private, bind = 0x20000, 1 << 30, 1 << 28, 0x44000, 0x1000
+    assert libc.unshare(new_mounts | new_network | (new_user if own[0] else 0)) == 0
+    maps = {"setgroups": "deny", "uid_map": f"0 {own[0]} 1", "gid_map": f"0 {own[1]} 1"}
+    for name, text in maps.items() if own[0] else ():
+        with open(f"/proc/self/{name}", "w") as file:
+            file.write(text)
+    assert libc.mount(None, b"/", None, private, None) == 0
+    tables = {"resolv.conf": "nameserver 127.0.0.53\n", "hosts": "192.0.2.5 in-hosts-file.test\n"}
+    for name, text in tables.items():
+        with open(f"{folder}/{name}", "w") as file:
+            file.write(text)
+        assert libc.mount(file.name.encode(), f"/etc/{name}".encode(), None, bind, None) == 0
+    up, add_address = 0x8914, 0x8916
+    fcntl.ioctl(socket.socket(), up, struct.pack("16sH22x", b"lo", 1))
+    for n, address in enumerate(it for it in HOSTS.values() if not it.startswith("127.")):
+        request = struct.pack("16sH2x4s16x", b"lo:%d" % n, 2, socket.inet_aton(address))
+        fcntl.ioctl(socket.socket(), add_address, request)
+    six = struct.pack("16sIi", socket.inet_pton(socket.AF_INET6, "2001:db8::1"), 128, 1)
+    fcntl.ioctl(socket.socket(socket.AF_INET6), add_address, six)
+    return own[0] == 0
+
+
+def tls_context():
+    def openssl(words):
+        subprocess.run(["openssl", *words.split()], cwd=folder, check=True, capture_output=True)
+
+    new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    openssl(f"{new} -keyout ca.key -out ca.crt -subj /CN=ca")
+    names = ",".join(f"DNS:{name}" for name in HOSTS if name != "private.test")
+    leaf = f"-addext subjectAltName={names} -addext basicConstraints=CA:false"
+    openssl(f"{new} -keyout server.key -out server.crt -subj /CN=s -CA ca.crt -CAkey ca.key {leaf}")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(f"{folder}/server.crt", f"{folder}/server.key")
+    context.sni_callback = lambda _socket, name, _context: log("hello", name)
+    return context
+
+
+class Names(socketserver.BaseRequestHandler):
+    def handle(self):
+        query, server = self.request
+        end, labels = 12, []
+        while query[end]:
+            labels.append(query[end + 1 : end + 1 + query[end]].decode())
+            end += query[end] + 1
+        log("query", ".".join(labels))
+        address = HOSTS.get(".".join(labels).lower())
+        found = bool(address) and query[end + 2] == 1
+        answer = query[:2] + struct.pack("!5H", 0x8180 if address else 0x8183, 1, found, 0, 0)
+        record = b"\xc0\x0c\0\1\0\1\0\0\0\0\0\4" + socket.inet_aton(address) if found else b""
+        server.sendto(answer + query[12 : end + 5] + record, self.client_address)
+
+
+class Web(BaseHTTPRequestHandler):
+    """Also a proxy, and on port 2222 a server that speaks first."""
+
+    protocol_version = "HTTP/1.1"
+
+    def setup(self):
+        address, self.port = self.request.getsockname()[:2]
+        self.address = address.removeprefix("::ffff:")
+        log("connection", f"{self.address}:{self.port}")
+        if self.port in (443, 8443):
+            self.request = TLS.wrap_socket(self.request, server_side=True)
+        super().setup()
+
+    def handle(self):
+        if self.port != 2222:
+            return super().handle()
+        self.wfile.write(b"banner\n")
+        text = self.rfile.read()
+        log("heard", len(text))
+        self.wfile.write(text)
+
+    def read_body(self):
+        if self.headers["Transfer-Encoding"] != "chunked":
+            return self.rfile.read(int(self.headers["Content-Length"] or 0))
+        body = b""
+        while length := int(self.rfile.readline(), 16):
+            body += self.rfile.read(length + 2)[:-2]
+        self.rfile.readline()
+        return body
+
+    def answer(self, status, body, **headers):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def do_GET(self):
+        key = self.headers["Authorization"] or self.headers["x-api-key"]
+        login, size = self.headers["Proxy-Authorization"], len(self.read_body())
+        log("request", self.command, self.path, self.headers["Host"], key, login, size)
+        if self.command == "CONNECT":
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\nvia proxy\n")
+            self.close_connection = True
+        elif self.path.endswith("/echo"):
+            self.answer(200, f"bad key {key}\n".encode(), Echo=key)
+        elif self.path.endswith("/redirect"):
+            self.answer(307, b"", Location="http://other.test/stolen")
+        elif self.path.endswith("/events"):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\ndata: first\n\n")
+            PROCEED.wait()
+            self.wfile.write(b"data: second\n\n")
+            self.close_connection = True
+        elif self.headers["Upgrade"]:
+            self.wfile.write(b"HTTP/1.1 101 \r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+            while frame := self.rfile.read1(1 << 16):
+                log("frame", len(frame))
+                self.wfile.write(frame + key.encode() + b"\n")
+        else:
+            if self.path.endswith("/proceed"):
+                PROCEED.set()
+            self.answer(200, f"{self.address}\n".encode())
+
+    do_POST = do_CONNECT = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+class Server(socketserver.ThreadingTCPServer):
+    address_family, daemon_threads, request_queue_size = socket.AF_INET6, True, 1024
+
+    def handle_error(self, *_):
+        pass
+
+
+is_root, TLS, PROCEED = isolate(), tls_context(), threading.Event()
+servers = [Server(("::", port), Web) for port in (80, 443, 2222, 3128, 8080, 8081, 8443)]
+for server in [*servers, socketserver.UDPServer(("127.0.0.53", 53), Names)]:
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+user = {"user": int(uid), "group": int(uid), "extra_groups": []} if is_root else {}
+env = {**os.environ, "SSL_CERT_FILE": f"{folder}/ca.crt", "CURL_CA_BUNDLE": f"{folder}/ca.crt"}
+os._exit(subprocess.run(command, env=env, check=False, **user).returncode)
