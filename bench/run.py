@@ -1,18 +1,20 @@
 #!/usr/bin/env python3
 """Measures stell against baselines in the same run, and prints the ratios.
 
-Usage: bench/run.py [NAME...]. Needs hyperfine, bwrap and rg. Everything happens in a scratch
-home under target/, which is removed afterwards.
+Usage: bench/run.py [NAME...]. Needs hyperfine, bwrap, rg, socat and curl. Everything happens in a
+scratch home under target/, which is removed afterwards.
 """
 
 import json
 import os
 import shlex
 import shutil
+import socketserver
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -89,8 +91,10 @@ def start(scratch: Scratch) -> Iterator[Row]:
         f"bwrap --ro-bind / / --dev /dev --proc /proc --tmpfs /tmp --bind {here} {here} "
         "--unshare-all --new-session --die-with-parent /bin/true"
     )
-    theirs, ours = scratch.time(folder, [bwrap, f"{STELL} run -- /bin/true"], runs=100)
-    yield ratio("start-up, over bwrap", ours, theirs, 1.0)
+    ours = [f"{STELL} run {flags} -- /bin/true" for flags in ("", "--allow-host example.com")]
+    theirs, plain, listed = scratch.time(folder, [bwrap, *ours], runs=100)
+    yield ratio("start-up, over bwrap", plain, theirs, 1.0)
+    yield ratio("the same with an allowlist", listed, theirs, 1.2)
 
 
 def scan(scratch: Scratch) -> Iterator[Row]:
@@ -160,9 +164,9 @@ def undo(scratch: Scratch) -> Iterator[Row]:
     yield ratio("undo of 10,000 deleted files, over cp -a", ours, theirs, 2.0)
 
 
-def peak_megabytes(scratch: Scratch, folder: Path, work: str) -> float:
+def peak_megabytes(scratch: Scratch, folder: Path, work: str, flags: str = "") -> float:
     """The supervisor's peak resident size. It is polled, since `wait4` would add the command's."""
-    command = [*shlex.split(STELL), "run", "-q", "--", "sh", "-c", f"{work}; sleep 0.1"]
+    command = [*shlex.split(f"{STELL} run -q {flags} -- sh -ec"), f"{work}; sleep 0.1"]
     peak = 0.0
     with subprocess.Popen(command, cwd=folder, env=scratch.env) as run:
         while run.poll() is None:
@@ -170,6 +174,8 @@ def peak_megabytes(scratch: Scratch, folder: Path, work: str) -> float:
                 if line.startswith("VmHWM:"):
                     peak = int(line.split()[1]) / 1000
             time.sleep(0.002)
+    if run.returncode:
+        sys.exit(f"this failed: {work}")
     return peak
 
 
@@ -181,15 +187,69 @@ def memory(scratch: Scratch) -> Iterator[Row]:
     yield Row("the same after 200,000 changes", "", peak_megabytes(scratch, folder, work), 50)
 
 
+class Source(socketserver.BaseRequestHandler):
+    """Answers a GET with 2 GiB, and anything else with itself."""
+
+    def handle(self) -> None:
+        while text := self.request.recv(4096):
+            if not text.startswith(b"GET"):
+                self.request.sendall(text)
+                continue
+            self.request.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (2 << 30))
+            block = bytes(1 << 20)
+            for _ in range(2048):
+                self.request.sendall(block)
+
+
+class Loopback(socketserver.ThreadingTCPServer):
+    daemon_threads, request_queue_size = True, 4096
+
+
+# Fails unless all the connections are open at once, and each of them still works.
+CROWD = """import os, socket, sys
+proxy = os.environ["HTTP_PROXY"][7:].split(":")
+crowd = [socket.create_connection(proxy) for _ in range(1000)]
+for it in crowd:
+    it.sendall(b"CONNECT localhost:%s HTTP/1.1\\r\\n\\r\\n" % sys.argv[1].encode())
+assert all(b" 200 " in it.recv(99) for it in crowd)
+for n, it in enumerate(crowd):
+    it.sendall(b"%d" % n)
+assert all(it.recv(99) == b"%d" % n for n, it in enumerate(crowd))
+"""
+
+
+def network(scratch: Scratch) -> Iterator[Row]:
+    folder, server = scratch.project(20), Loopback(("127.0.0.1", 0), Source)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    with Loopback(("127.0.0.1", 0), Source) as unused:
+        port, relayed = server.server_address[1], unused.server_address[1]
+    socat = ["socat", f"TCP-LISTEN:{relayed},bind=127.0.0.1,fork", f"TCP:127.0.0.1:{port}"]
+    flags, curl = f"--allow-host localhost:{port}", "curl -sf -o /dev/null"
+    ways = {"CONNECT": "--noproxy '' -p", "plain HTTP": "--noproxy ''", "no proxy": ""}
+    ours = [f"{STELL} run {flags} -- {curl} {way} localhost:{port}" for way in ways.values()]
+    with subprocess.Popen(socat) as relay:
+        try:
+            theirs, *times = scratch.time(folder, [f"{curl} 127.0.0.1:{relayed}", *ours], runs=1)
+        finally:
+            relay.kill()
+    for way, own in zip(ways, times, strict=True):
+        yield ratio(f"2 GiB download by {way}, time over socat", own, theirs, 1.25)
+    crowd = f"python3 -c {shlex.quote(CROWD)} {port}"
+    peak = peak_megabytes(scratch, folder, crowd, flags)
+    yield Row("supervisor with 1,000 connections, peak MB", "none dropped", peak, 50)
+    server.shutdown()
+
+
 BENCHMARKS: list[Callable[[Scratch], Iterator[Row]]]
-BENCHMARKS = [start, size, scan, reads, writes, undo, memory, build]
+BENCHMARKS = [start, size, scan, reads, writes, undo, memory, network, build]
 
 
 def main() -> int:
     names = [benchmark.__name__ for benchmark in BENCHMARKS]
     if unknown := set(sys.argv[1:]) - set(names):
         sys.exit(f"unknown benchmark {min(unknown)}; choose from: {' '.join(names)}")
-    if missing := [tool for tool in ("hyperfine", "bwrap", "rg") if not shutil.which(tool)]:
+    tools = ("hyperfine", "bwrap", "rg", "socat", "curl")
+    if missing := [tool for tool in tools if not shutil.which(tool)]:
         sys.exit(f"install these first: {' '.join(missing)}")
     subprocess.run(["cargo", "build", "--release", "--quiet"], cwd=ROOT, check=True)
     print(f"Linux {os.uname().release}, {os.cpu_count()} cores, uid {os.geteuid()}")
