@@ -204,6 +204,11 @@ impl Journal {
         self.touched.get(&self.key(path)).copied()
     }
 
+    /// Whether the old state of `path` is on record.
+    pub fn has_touched(&self, path: &Path) -> bool {
+        self.touched(path).is_some()
+    }
+
     /// Takes over the lines of an interrupted run that this journal continues.
     pub(crate) fn adopt(&mut self, path: &Path) {
         self.touched.insert(self.key(path), Touched::default());

@@ -316,6 +316,14 @@ impl Store {
         journal.conclude(ending, Some(died), |_| None).map(drop)
     }
 
+    /// Says yes at most once an hour, since [`Store::collect`] lists every run.
+    pub fn take_turn_to_collect(&self) -> bool {
+        let stamp = self.folder.join("collected");
+        let age =
+            stamp.metadata().and_then(|it| it.modified()).ok().and_then(|time| time.elapsed().ok());
+        age.is_none_or(|age| age.as_secs() > 3600) && File::create(stamp).is_ok()
+    }
+
     /// Removes the runs that are older than `retention` allows, then the oldest until the rest
     /// fit. A run that is still going, and the newest, are never removed.
     pub fn collect(&self, retention: Retention) -> Result<Collected> {

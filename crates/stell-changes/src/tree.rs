@@ -10,10 +10,9 @@ use std::rc::Rc;
 
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-use sha2::{Digest, Sha256};
 use stell_policy::git::Index;
 use stell_policy::paths::from_bytes;
-use stell_policy::text::hex;
+use stell_policy::text::digest_of;
 
 use crate::record::Inode;
 use crate::{Header, Kind, State, Text};
@@ -48,16 +47,6 @@ pub(crate) fn open_file(folder: impl AsFd, name: &OsStr, access: OFlags) -> io::
             Ok(opened?.into())
         }
         other => Ok(other?.into()),
-    }
-}
-
-pub(crate) fn digest_of(mut file: impl io::Read) -> io::Result<String> {
-    let (mut hash, mut buffer) = (Sha256::new(), [0; 16 << 10]);
-    loop {
-        match io::Read::read(&mut file, &mut buffer)? {
-            0 => return Ok(hex(&hash.finalize())),
-            length => hash.update(&buffer[..length]),
-        }
     }
 }
 

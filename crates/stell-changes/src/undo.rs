@@ -6,13 +6,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
-use stell_policy::text::sha256;
+use stell_policy::text::{digest_of, sha256};
 use stell_policy::{Context, Error, Result};
 
 use crate::content::{self, path_of};
 use crate::git_paths::is_git_dir;
 use crate::restore::{Restorer, Step};
-use crate::tree::{Tree, digest_of, meaning_of};
+use crate::tree::{Tree, meaning_of};
 use crate::{Change, Ending, Finished, Header, Kind, Run, Scope, State, Status, Store, Summary};
 
 /// A path that undo would take someone else's work from.

@@ -1,9 +1,39 @@
-//! The evidence that runs leave. This crate is internal to `stell`, and its interface may change
+//! The evidence that runs leave. `docs/evidence.md` describes each format.
+//!
+//! ```text
+//! signed head -> last entry -> ... -> first entry
+//!                  |-> events, last to first
+//!                  |-> manifest
+//!                  \-> signed receipt -> files
+//! ```
+//!
+//! Each arrow is a SHA-256 digest. This crate is internal to `stell`, and its interface may change
 //! in any release.
 #![forbid(unsafe_code)]
 
+mod append;
+mod claims;
+mod dsse;
+mod entry;
 mod event;
+mod head;
+mod keys;
+mod ledger;
 mod log;
+mod receipt;
+mod redact;
+mod schema;
+mod verify;
 
+pub use claims::{Claim, Claims};
+pub use entry::{Entry, Status};
 pub use event::Event;
+pub use head::Head;
+pub use keys::{Author, Key, Keys, PublicKey};
+pub use ledger::Ledger;
 pub use log::EventLog;
+pub use receipt::{
+    Files, Predicate, Prompt, Receipt, Signer, Statement, Subject, Workspace, Written,
+};
+pub use redact::Redactor;
+pub use verify::{Break, Checks, Pending, Verification};

@@ -109,6 +109,22 @@ impl Host {
         self.var(name).map(Path::new).filter(|path| path.is_absolute())
     }
 
+    /// The values of the variables, here or in `more`, whose names say that they are secret.
+    pub fn secrets<'a>(
+        &'a self,
+        more: &'a BTreeMap<OsString, OsString>,
+    ) -> impl Iterator<Item = &'a OsStr> {
+        let is_secret = |name: &OsStr| {
+            let name = name.to_string_lossy().to_ascii_uppercase();
+            ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL"].iter().any(|word| name.contains(word))
+        };
+        // A path says where a secret is, and is none itself.
+        let all = self.env.iter().chain(more).filter(move |(name, value)| {
+            is_secret(name) && !(Path::new(value).is_absolute() && Path::new(value).exists())
+        });
+        all.map(|(_, value)| &**value)
+    }
+
     /// The run that this process is itself inside. A malformed id counts as none.
     pub fn enclosing_run(&self) -> Option<RunId> {
         self.var(RUN_ID_VARIABLE)?.to_str()?.parse().ok()

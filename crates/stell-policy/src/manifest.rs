@@ -302,8 +302,3 @@ impl Manifest {
         })
     }
 }
-
-/// SHA-256 over the RFC 8785 form of `value`.
-pub(crate) fn digest(value: &Value) -> String {
-    sha256(serde_json_canonicalizer::to_vec(value).expect("a JSON value has a canonical form"))
-}

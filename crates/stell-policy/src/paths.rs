@@ -76,14 +76,25 @@ pub fn lexical(base: &Path, path: impl AsRef<Path>) -> PathBuf {
     out
 }
 
-/// Reads a regular file of at most `limit` bytes. A pipe put in its place cannot make it wait.
-pub fn read_bounded(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+/// Opens a regular file. A pipe put in its place cannot make it wait.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    open_with_metadata(path).map(|(file, _)| file)
+}
+
+fn open_with_metadata(path: &Path) -> io::Result<(File, Metadata)> {
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
     let metadata = file.metadata()?;
-    if !metadata.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
+    if metadata.is_file() {
+        Ok((file, metadata))
+    } else {
+        Err(io::Error::other("it is not a regular file"))
     }
+}
+
+/// Reads a regular file of at most `limit` bytes.
+pub fn read_bounded(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let (file, metadata) = open_with_metadata(path)?;
     if metadata.len() > limit {
         return Err(io::ErrorKind::FileTooLarge.into());
     }

@@ -15,7 +15,8 @@ use crate::pattern::Matcher;
 pub use crate::scan::aliases::{Mount, Mounts};
 use crate::text::shown;
 use crate::{
-    AgentFiles, Backend, Context, Guarantees, Host, Level, Network, Origin, Result, Syscalls, state,
+    AgentFiles, Backend, Context, Guarantee, Guarantees, Host, Level, Network, Origin, Result,
+    Syscalls, state,
 };
 
 /// What a backend executes, and what `--dry-run`, `check` and `why` explain.
@@ -63,6 +64,8 @@ pub struct Plan {
     pub memory: Option<Bound>,
     /// How firmly each guarantee holds.
     pub guarantees: Guarantees,
+    /// Those that hold less firmly than they would with every backend and the watcher at hand.
+    pub unenforced: Vec<Guarantee>,
     /// Rules and guarantees that are weaker than they look.
     pub warnings: Vec<String>,
     /// Things worth knowing that weaken nothing.

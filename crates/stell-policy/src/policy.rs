@@ -8,10 +8,8 @@ use crate::baseline::Baseline;
 use crate::compile::fresh_baseline;
 use crate::layer::Layer;
 use crate::paths::resolve;
-use crate::text::{sha256, shown};
-use crate::{
-    Agent, Error, Flags, Host, Manifest, Origin, Result, Target, manifest, state, trust, yaml,
-};
+use crate::text::{canonical, sha256, shown};
+use crate::{Agent, Error, Flags, Host, Manifest, Origin, Result, Target, state, trust, yaml};
 
 /// The project's full policy file.
 pub const STELL_YAML: &str = "stell.yaml";
@@ -96,11 +94,14 @@ impl Policy {
         state::project_folder(&self.host, &self.root)
     }
 
-    /// The resolved manifest as JSON, and its digest.
-    pub fn describe(&self) -> (Value, String) {
-        let json = self.manifest.to_json(&self.root);
-        let digest = manifest::digest(&json);
-        (json, digest)
+    /// The resolved manifest as JSON.
+    pub fn manifest_json(&self) -> Value {
+        self.manifest.to_json(&self.root)
+    }
+
+    /// The digest of [`Policy::manifest_json`].
+    pub fn manifest_digest(&self) -> String {
+        sha256(canonical(&self.manifest_json()))
     }
 
     /// Fails, listing the grants, unless the policy may be used.

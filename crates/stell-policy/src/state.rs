@@ -1,8 +1,8 @@
 //! The state folder, and the versioned JSON records in it.
 
 use std::fs::{self, DirBuilder, Permissions};
-use std::io::ErrorKind;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -44,7 +44,7 @@ pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
 }
 
 /// Creates `path` in one step. If another run got there first its file stays, as it may be mounted.
-pub(crate) fn create_once(path: &Path, content: &[u8]) -> Result<()> {
+pub fn create_once(path: &Path, content: &[u8]) -> Result<()> {
     publish(path, content, |draft| {
         let linked = fs::hard_link(draft, path);
         if linked.is_ok() || path.exists() {
@@ -63,7 +63,14 @@ fn publish(
     static SERIAL: AtomicU64 = AtomicU64::new(0);
     let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
     let draft = path.with_extension(format!("{}-{serial}.new", std::process::id()));
-    let written = fs::write(&draft, content).and_then(|()| place(&draft));
+    let written = fs::File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(&draft)
+        .and_then(|mut file| file.write_all(content))
+        .and_then(|()| place(&draft));
     written.inspect_err(|_| drop(fs::remove_file(&draft))).on("write", path)
 }
 

@@ -65,6 +65,22 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex(&Sha256::digest(bytes))
 }
 
+/// [`sha256`] of all that can be read from `source`.
+pub fn digest_of(mut source: impl std::io::Read) -> std::io::Result<String> {
+    let (mut hash, mut buffer) = (Sha256::new(), [0; 16 << 10]);
+    loop {
+        match source.read(&mut buffer)? {
+            0 => return Ok(hex(&hash.finalize())),
+            length => hash.update(&buffer[..length]),
+        }
+    }
+}
+
+/// `value` as JSON in the canonical form of RFC 8785, which is what every digest of JSON is over.
+pub fn canonical(value: &impl serde::Serialize) -> Vec<u8> {
+    serde_json_canonicalizer::to_vec(value).expect("stell's records are JSON values")
+}
+
 /// How the keys of well-known services start, longer ones first.
 const KEY_PREFIXES: [&str; 19] = [
     "sk-ant-api03-",
@@ -89,7 +105,7 @@ const KEY_PREFIXES: [&str; 19] = [
 ];
 
 /// The start of `key` that only says whose it is, or nothing.
-pub(crate) fn key_prefix(key: &str) -> &'static str {
+pub fn key_prefix(key: &str) -> &'static str {
     KEY_PREFIXES.iter().find(|prefix| key.starts_with(**prefix)).unwrap_or(&"")
 }
 
@@ -111,6 +127,49 @@ mod tests {
     fn escapes_and_invalid_bytes_stay_text() {
         assert_eq!(shown("a\x1b[2J\n\u{202e}é"), "a\\u{1b}[2J\\n\\u{202e}é");
         assert_eq!(shown(OsStr::from_bytes(b"caf\xe9")), "caf\\xe9");
+    }
+
+    /// The samples of RFC 8785, sections 3.2.2 and 3.2.3.
+    #[test]
+    fn canonical_json_is_that_of_the_rfc() {
+        let form = |json: &str| {
+            String::from_utf8(canonical(&serde_json::from_str::<serde_json::Value>(json).unwrap()))
+                .unwrap()
+        };
+        assert_eq!(
+            form(
+                r#"{"numbers": [333333333.33333329, 1E30, 4.50, 2e-3, 0.000000000000000000000000001],
+                "string": "\u20ac$\u000F\u000aA'\u0042\u0022\u005c\\\"\/", "literals": [null, true, false]}"#
+            ),
+            r#"{"literals":[null,true,false],"numbers":[333333333.3333333,1e+30,4.5,0.002,1e-27],"string":"€$\u000f\nA'B\"\\\\\"/"}"#
+        );
+        assert_eq!(
+            form(
+                r#"{"\u20ac": 5, "\r": 1, "\ufb33": 7, "1": 2, "\ud83d\ude00": 6, "\u0080": 3, "\u00f6": 4}"#
+            ),
+            "{\"\\r\":1,\"1\":2,\"\u{80}\":3,\"ö\":4,\"€\":5,\"😀\":6,\"\u{fb33}\":7}"
+        );
+    }
+
+    /// The table of RFC 8785, appendix B.
+    #[test]
+    fn canonical_numbers_are_those_of_the_rfc() {
+        let table =
+            "0000000000000000 0 8000000000000000 0 0000000000000001 5e-324 8000000000000001 -5e-324
+            7fefffffffffffff 1.7976931348623157e+308 ffefffffffffffff -1.7976931348623157e+308
+            4340000000000000 9007199254740992 c340000000000000 -9007199254740992
+            4430000000000000 295147905179352830000 44b52d02c7e14af5 9.999999999999997e+22
+            44b52d02c7e14af6 1e+23 44b52d02c7e14af7 1.0000000000000001e+23
+            444b1ae4d6e2ef4e 999999999999999700000 444b1ae4d6e2ef4f 999999999999999900000
+            444b1ae4d6e2ef50 1e+21 3eb0c6f7a0b5ed8c 9.999999999999997e-7 3eb0c6f7a0b5ed8d 0.000001
+            41b3de4355555553 333333333.3333332 41b3de4355555554 333333333.33333325
+            41b3de4355555555 333333333.3333333 41b3de4355555556 333333333.3333334
+            41b3de4355555557 333333333.33333343 becbf647612f3696 -0.0000033333333333333333
+            43143ff3c1cb0959 1424953923781206.2";
+        for row in table.split_whitespace().collect::<Vec<_>>().chunks(2) {
+            let number = f64::from_bits(u64::from_str_radix(row[0], 16).unwrap());
+            assert_eq!(canonical(&number), row[1].as_bytes(), "{}", row[0]);
+        }
     }
 
     #[test]

@@ -39,6 +39,8 @@ pub enum Denial {
     Outside,
     /// The network policy refuses it, for this reason.
     Host(String),
+    /// It is another author's work, as this says.
+    Claimed(String),
     /// Anything else.
     Other(&'static str),
 }
@@ -69,7 +71,7 @@ impl fmt::Display for Verdict {
                 f.write_str("outside the project and the declared paths")
             }
             Self::Denied(Denial::Other(reason)) => f.write_str(reason),
-            Self::Denied(Denial::Host(reason)) => f.write_str(reason),
+            Self::Denied(Denial::Host(reason) | Denial::Claimed(reason)) => f.write_str(reason),
         }
     }
 }
@@ -260,6 +262,10 @@ impl Policy {
                 Some(format!("--protect {}", shell_word(globset::escape(relative))))
             }
             Verdict::Denied(Denial::Sealed(_)) => Some("--backend mount".into()),
+            Verdict::Denied(Denial::Claimed(_)) => Some(format!(
+                "--force-overwrite {}",
+                shell_word(path.strip_prefix(&self.host.cwd).unwrap_or(path))
+            )),
             Verdict::Denied(Denial::Outside) | Verdict::Private(_) => {
                 let flag = if write { "write" } else { "read" };
                 self.grant_for(path, write).map(|grant| format!("--{flag} {}", shell_word(grant)))

@@ -25,8 +25,9 @@ pub(crate) enum Message {
     Started,
     /// The command was stopped by a signal.
     Stopped(Signal),
-    /// The command ended with this wait status, and whether its time was up.
-    Ended(i32, bool),
+    /// The command ended with this wait status, whether its time was up, and how many
+    /// processes were killed.
+    Ended(i32, bool, u32),
     /// To init: send the command a signal, and if the flag is set its whole job.
     Send(Signal, bool),
     /// To init: continue the job, and if the flag is set hand it the terminal first.
@@ -51,7 +52,9 @@ impl Message {
             Self::ExecFailed(errno) => [2, errno.raw_os_error(), 0],
             Self::Started => [3, 0, 0],
             Self::Stopped(signal) => [4, signal.as_raw(), 0],
-            Self::Ended(status, timed_out) => [5, status, timed_out.into()],
+            Self::Ended(status, timed_out, killed) => {
+                [5, status, (killed << 1 | u32::from(timed_out)) as i32]
+            }
             Self::Send(signal, job) => [6, signal.as_raw(), job.into()],
             Self::Resume(terminal) => [7, 0, terminal.into()],
             Self::Noted => [8, 0, 0],
@@ -70,7 +73,7 @@ impl Message {
             2 => Self::ExecFailed(errno()),
             3 => Self::Started,
             4 => Self::Stopped(signal?),
-            5 => Self::Ended(first, second != 0),
+            5 => Self::Ended(first, second & 1 != 0, second as u32 >> 1),
             6 => Self::Send(signal?, second != 0),
             7 => Self::Resume(second != 0),
             8 => Self::Noted,

@@ -30,10 +30,12 @@ pub(crate) fn main(script: &mut Script, channel: &Channel, keep: &[RawFd]) -> u8
         channel.send(Message::Started);
         watch(script, channel, &command, &children)
     });
-    kill_descendants();
+    let killed = kill_descendants();
     let _ = script.obituary.map(|(file, text)| rustix::io::write(file, text));
-    let (Ok(ending) | Err(ending)) = ending;
-    channel.send(ending);
+    channel.send(ending.map_or_else(
+        |failure| failure,
+        |(status, timed_out)| Message::Ended(status, timed_out, killed),
+    ));
     // Unmounting everything is slow next to a short run, and nobody needs to wait for it.
     if getpid().is_init() {
         let mounts =
@@ -111,11 +113,17 @@ fn inherit(script: &Script, keep: &[RawFd]) -> sys::Result {
     }
 }
 
-/// Reaps, relays and keeps time until the command ends or the supervisor is gone.
-fn watch(script: &Script, channel: &Channel, command: &Process, children: &SignalQueue) -> Message {
+/// Reaps, relays and keeps time until the command ends or the supervisor is gone. Returns the
+/// wait status, and whether time was up.
+fn watch(
+    script: &Script,
+    channel: &Channel,
+    command: &Process,
+    children: &SignalQueue,
+) -> (i32, bool) {
     let (mut deadline, mut timed_out) =
         (script.wall.and_then(|wall| Instant::now().checked_add(wall)), false);
-    let killed = |timed_out| Message::Ended(Signal::KILL.as_raw(), timed_out);
+    let killed = |timed_out| (Signal::KILL.as_raw(), timed_out);
     let (mut stop_reported, mut sockets) = (false, script.sockets);
     loop {
         while children.next().is_some() {}
@@ -129,7 +137,7 @@ fn watch(script: &Script, channel: &Channel, command: &Process, children: &Signa
                     channel.send(Message::Stopped(signal))
                 }
                 Some(_) => {}
-                None => return Message::Ended(status.as_raw(), timed_out),
+                None => return (status.as_raw(), timed_out),
             }
         }
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
@@ -186,13 +194,18 @@ fn send(script: &Script, command: &Process, signal: Signal, whole_job: bool) {
 }
 
 /// Kills init's children until it has none. Each that dies leaves its own children to init. A
-/// child's id cannot be reused before init reaps it, so each pidfd is the intended process.
-fn kill_descendants() {
-    while rustix::process::wait(WaitOptions::NOHANG).is_ok() {
+/// child's id cannot be reused before init reaps it, so each pidfd is the intended process. Returns
+/// how many there were.
+fn kill_descendants() -> u32 {
+    let mut reaped = 0;
+    let mut reap = |options| {
+        rustix::process::wait(options).inspect(|child| reaped += u32::from(child.is_some())).is_ok()
+    };
+    while reap(WaitOptions::NOHANG) {
         if getpid().is_init() {
             // This names no id: it is every other process of this PID namespace, at one stroke.
             let _ = rustix::process::kill_process_group(Pid::INIT, Signal::KILL);
-            let _ = rustix::process::wait(WaitOptions::empty());
+            reap(WaitOptions::empty());
             continue;
         }
         let mut killed = 0;
@@ -202,9 +215,10 @@ fn kill_descendants() {
                 usize::from(pidfd.and_then(|pidfd| pidfd_send_signal(pidfd, Signal::KILL)).is_ok());
         });
         for _ in 0..killed {
-            let _ = rustix::process::wait(WaitOptions::empty());
+            reap(WaitOptions::empty());
         }
     }
+    reaped
 }
 
 fn for_each_child(mut each: impl FnMut(Pid)) {

@@ -20,6 +20,8 @@ pub struct Outcome {
     pub status: ExitStatus,
     /// Whether it had run out of time.
     pub timed_out: bool,
+    /// How many processes had to be killed.
+    pub killed: u32,
 }
 
 /// A sandbox whose command has started. Dropping it kills the tree.
@@ -82,19 +84,19 @@ impl Running {
 
     /// Takes init's next message, and returns the signal if it says that the command stopped.
     pub(crate) fn step(&mut self) -> Option<Signal> {
-        let (status, timed_out) = match self.channel.receive() {
+        let (status, timed_out, killed) = match self.channel.receive() {
             Some(Message::Stopped(signal)) => return Some(signal),
             // Init says this once the tree is dead, and its own exit need not be waited for yet.
-            Some(Message::Ended(status, timed_out)) => (status, timed_out),
+            Some(Message::Ended(status, timed_out, killed)) => (status, timed_out, killed),
             Some(_) => return None,
             // Init was killed. The kernel empties a PID namespace before its first process is reaped.
             None => {
                 self.init.reap();
-                (Signal::KILL.as_raw(), false)
+                (Signal::KILL.as_raw(), false, 0)
             }
         };
         self.leftovers = None;
-        self.outcome = Some(Outcome { status: ExitStatus::from_raw(status), timed_out });
+        self.outcome = Some(Outcome { status: ExitStatus::from_raw(status), timed_out, killed });
         None
     }
 }

@@ -112,13 +112,15 @@ impl Child {
 
     fn report(&mut self, outcome: Outcome) -> Result<Report, Error> {
         let finish = || {
-            let ending = self.supervised.finish(outcome)?.finished.ending;
+            let review = self.supervised.finish(outcome)?;
+            let (mut ending, unrecorded) = (review.finished.ending, review.unrecorded);
+            ending.findings.extend(unrecorded.map(|error| error.to_string()));
             let run = &self.supervised.run;
             Ok(Report {
                 status: outcome.status,
                 timed_out: outcome.timed_out,
                 run_id: run.target.run.to_string(),
-                manifest_digest: run.policy.describe().1,
+                manifest_digest: run.policy.manifest_digest(),
                 backend: run.plan.backend,
                 guarantees: run.plan.guarantees.clone(),
                 dropped_variables: run.plan.dropped_variables,

@@ -19,6 +19,7 @@ pub struct Command {
     flags: Flags,
     cwd: Option<PathBuf>,
     project: Option<PathBuf>,
+    author: Option<String>,
     stdio: [Option<Stdio>; 3],
 }
 
@@ -32,6 +33,7 @@ impl Command {
             flags: Flags { program: Some(program.as_ref().into()), ..Flags::default() },
             cwd: None,
             project: None,
+            author: None,
             stdio: [None, None, None],
         }
     }
@@ -179,6 +181,24 @@ impl Command {
         self
     }
 
+    /// Names who the run is by, as `--author`. Each author has a key, and cannot change another's files.
+    pub fn author(&mut self, name: impl Into<String>) -> &mut Self {
+        self.author = Some(name.into());
+        self
+    }
+
+    /// Lets the command change what is at or beneath `path` though another author wrote it.
+    pub fn force_overwrite(&mut self, path: impl AsRef<Path>) -> &mut Self {
+        self.request.force_overwrite.push(path.as_ref().into());
+        self
+    }
+
+    /// Names the file whose digest the receipt has for the prompt, in place of the command line's.
+    pub fn prompt_file(&mut self, path: impl AsRef<Path>) -> &mut Self {
+        self.request.prompt_file = Some(path.as_ref().into());
+        self
+    }
+
     /// Starts the command. Its streams are the caller's unless they were set.
     pub fn spawn(&mut self) -> Result<Child, Error> {
         self.start([Stdio::inherit(), Stdio::inherit(), Stdio::inherit()])
@@ -196,7 +216,11 @@ impl Command {
 
     fn start(&self, defaults: [Stdio; 3]) -> Result<Child, Error> {
         let policy = load_policy(self.cwd.as_deref(), self.project.as_deref(), &self.flags)?;
-        let run = Run::new(policy, self.request.clone())?;
+        let author = self.author.as_deref().map(str::parse).transpose().map_err(Error::policy)?;
+        let run = Run::new(
+            policy,
+            Request { author: author.unwrap_or_default(), ..self.request.clone() },
+        )?;
         let (mut theirs, mut ours) = ([None, None, None], [None, None, None]);
         for (at, default) in defaults.iter().enumerate() {
             let ends = self.stdio[at].as_ref().unwrap_or(default).open(at == 0);

@@ -13,11 +13,13 @@
 #![forbid(unsafe_code)]
 
 mod agent;
+mod authorship;
 mod child;
 #[doc(hidden)]
 pub mod cli;
 mod command;
 mod error;
+mod evidence;
 mod network;
 mod run;
 mod stdio;

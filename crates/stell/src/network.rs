@@ -6,13 +6,14 @@ use std::sync::{Arc, Mutex};
 
 use rustix::process::{Resource, Rlimit};
 use stell_changes::Denied;
-use stell_ledger::{Event, EventLog};
+use stell_ledger::Event;
 use stell_net::{Connection, Outcome, Server, Serving, Traffic};
 use stell_policy::net::{Refusal, Serves};
 use stell_policy::text::shown;
 use stell_policy::{Context, Result};
 use stell_sandbox::Doors;
 
+use crate::evidence::Recorder;
 use crate::run::Run;
 
 /// A command can be refused any number of times. Past this, refusals are only counted.
@@ -20,7 +21,7 @@ const MOST_DENIALS: u64 = 10_000;
 
 /// What the gateway has reported.
 struct Record {
-    events: EventLog,
+    events: Recorder,
     /// By target and reason: how often, and the refusal.
     denied: BTreeMap<(String, String), (u64, Refusal)>,
     denials: u64,
@@ -50,14 +51,14 @@ impl Record {
         };
         let event = Event::Connection {
             via: via.name().into(),
-            host: host.map(|host| host.to_string()),
+            host: host.map(|host| self.events.redactor.for_event(&host.to_string())),
             port,
             verdict: verdict.into(),
-            reason,
+            reason: reason.map(|reason| self.events.redactor.for_event(&reason)),
             bytes_sent: sent,
             bytes_received: received,
         };
-        self.failure = self.failure.take().or(self.events.append(&event).err());
+        self.failure = self.failure.take().or(self.events.record(&[event]).err());
     }
 }
 
@@ -80,11 +81,11 @@ pub(crate) struct Report {
 
 impl Network {
     /// Does what can fail before the command starts.
-    pub(crate) fn prepare(run: &Run) -> Result<Option<Self>> {
+    pub(crate) fn prepare(run: &Run, events: Recorder) -> Result<Option<Self>> {
         if run.plan.gateway.is_idle() {
             return Ok(None);
         }
-        let events = EventLog::new(&run.policy.state_folder(), &run.target.run);
+
         let record = Arc::new(Mutex::new(Record {
             events,
             denied: BTreeMap::new(),

@@ -2,16 +2,18 @@
 
 use std::ffi::OsString;
 use std::net::TcpListener;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use stell_policy::text::hex;
+use stell_ledger::Author;
+use stell_policy::text::{hex, shown, some_of};
 use stell_policy::{
     Backend, Context, Flags, Host, Network, Plan, Policy, RunId, Target, Watch, compile,
 };
 use stell_sandbox::probe_namespaces;
 
 use crate::Error;
+use crate::evidence::prompt_digest;
 
 /// Reads the policy of the project around `dir`, for a caller that works in `cwd`.
 pub(crate) fn load_policy(
@@ -34,12 +36,23 @@ pub(crate) struct Request {
     pub argv: Vec<OsString>,
     pub supervised: bool,
     pub watch: Watch,
+    pub author: Author,
+    pub force_overwrite: Vec<PathBuf>,
+    pub prompt_file: Option<PathBuf>,
 }
 
 impl Request {
     /// An ordinary run of no command in particular.
     pub(crate) fn any(backend: Backend) -> Self {
-        Self { backend, argv: Vec::new(), supervised: true, watch: Watch::Changes }
+        Self {
+            backend,
+            argv: Vec::new(),
+            supervised: true,
+            watch: Watch::Changes,
+            author: Author::default(),
+            force_overwrite: Vec::new(),
+            prompt_file: None,
+        }
     }
 }
 
@@ -52,6 +65,8 @@ pub(crate) struct Run {
     pub plan: Arc<Plan>,
     /// On an open network, where each credential route listens on the host.
     pub route_doors: Vec<TcpListener>,
+    /// The digest of the prompt file.
+    pub prompt: Option<String>,
     /// Why the plan is not the one that was asked for.
     concessions: Vec<String>,
 }
@@ -78,14 +93,20 @@ impl Run {
         }
         let plan = compile(&policy, &target).map_err(Error::refused)?;
         route_doors.truncate(plan.gateway.routes.len());
-        Ok(Self {
+        let prompt =
+            request.prompt_file.as_ref().map(|file| prompt_digest(&policy.host.cwd.join(file)));
+        let prompt = prompt.transpose().map_err(Error::policy)?;
+        let mut run = Self {
             policy,
             request,
             target,
             plan: plan.into(),
+            prompt,
             route_doors,
             concessions: Vec::new(),
-        })
+        };
+        run.warn_of_unguarded_work();
+        Ok(run)
     }
 
     /// Fails if the agent's profile says that it cannot be contained, and containment is on.
@@ -145,7 +166,20 @@ impl Run {
         self.concessions.push(reason);
         plan.warnings.splice(..0, self.concessions.iter().cloned());
         self.plan = plan.into();
+        self.warn_of_unguarded_work();
         Ok(())
+    }
+
+    fn warn_of_unguarded_work(&mut self) {
+        let others =
+            if self.plan.watch == Watch::Off { self.authorship().others() } else { Vec::new() };
+        if !others.is_empty() {
+            let warning = format!(
+                "with no watcher, the files of {} can be overwritten",
+                some_of(others.iter().map(shown))
+            );
+            Arc::make_mut(&mut self.plan).warnings.push(warning);
+        }
     }
 }
 

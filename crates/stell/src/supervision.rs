@@ -5,13 +5,14 @@ use std::os::unix::process::ExitStatusExt;
 use std::thread::JoinHandle;
 
 use stell_changes::{Ending, Header, Journal, Scope, Store, Text};
-use stell_ledger::{Event, EventLog};
+use stell_ledger::{Event, Redactor};
 use stell_policy::text::shown;
 use stell_policy::{Context, Plan};
 use stell_sandbox::{Doors, Failure, FailureKind, Foreground, Launch, Outcome, Running};
 
 use crate::Error;
 use crate::agent::{Courier, remove_planted_links};
+use crate::evidence::Evidence;
 use crate::network::{Network, raise_descriptor_limit};
 use crate::run::Run;
 use crate::watcher::{Review, Watcher};
@@ -40,6 +41,7 @@ pub(crate) struct Supervised {
     watching: Option<Watching>,
     network: Option<Network>,
     courier: Option<Courier>,
+    evidence: Option<Evidence>,
     /// What the protected branches pointed at.
     tips: Vec<Option<String>>,
 }
@@ -49,12 +51,12 @@ impl Run {
         Store::new(self.policy.state_folder())
     }
 
-    fn begin_journal(&self) -> Result<Journal, Error> {
+    fn begin_journal(&self, redactor: &Redactor) -> Result<Journal, Error> {
         let plan = &self.plan;
         let mut header = Header::new(
             self.target.run.clone(),
             &plan.root,
-            self.request.argv.iter().map(shown).collect(),
+            redactor.mask_command(&self.request.argv.iter().map(shown).collect::<Vec<_>>()),
         );
         header.guarantees = plan.guarantees.clone();
         header.dropped_variables = plan.dropped_variables;
@@ -69,6 +71,16 @@ impl Run {
         plan.prepare(&self.policy.host)
             .and_then(|()| self.store().begin(header, scope))
             .map_err(Error::failed)
+    }
+
+    /// Starts both of the run's records. `more` is as for [`Run::begin_evidence`].
+    fn begin_records(&self, more: Option<Event>) -> Result<(Journal, Evidence), Error> {
+        let redactor = self.redactor();
+        let journal = self.begin_journal(&redactor)?;
+        let evidence = self
+            .begin_evidence(redactor, more)
+            .inspect_err(|_| self.store().discard(&self.target.run));
+        Ok((journal, evidence.map_err(Error::failed)?))
     }
 
     fn launch<'a>(
@@ -97,21 +109,22 @@ impl Run {
         };
         let ending =
             Ending { exit_code: Some(NOT_RUN), findings: vec![reason], ..Ending::default() };
-        self.begin_journal()?
+        let (journal, evidence) = self.begin_records(Some(event))?;
+        journal
             .finish(ending, |_| None)
             .step("end the run's journal")
-            .map_err(Error::failed)?;
-        EventLog::new(&self.policy.state_folder(), &self.target.run)
-            .append(&event)
+            .and_then(|_| evidence.enter())
             .map_err(Error::failed)?;
         Err(refusal)
     }
 
     /// Records the start of the run, and replaces this process with the command.
     pub(crate) fn exec(&self) -> Error {
-        let begun = self.admit().and_then(|()| self.begin_journal());
-        let failure = begun.map(|_| self.launch(&[None, None, None], None).exec());
-        failure.map_or_else(|error| error, Error::launch)
+        let begun = self.admit().and_then(|()| self.begin_records(Some(Event::Detached)));
+        let entered = begun.and_then(|(_, evidence)| evidence.enter().map_err(Error::failed));
+        entered
+            .err()
+            .unwrap_or_else(|| Error::launch(self.launch(&[None, None, None], None).exec()))
     }
 
     /// Starts the command. `announce` sees each plan just before it is tried.
@@ -124,26 +137,37 @@ impl Run {
         self.admit()?;
         loop {
             announce(&self.plan);
-            let mut network = Network::prepare(&self).map_err(Error::failed)?;
-            let traffic = network.as_ref().map(|network| network.traffic.clone());
-            let watcher = Watcher::new(self.plan.clone(), self.begin_journal()?, traffic);
+            let (journal, evidence) = self.begin_records(None)?;
             let tips = self.plan.branches.tips();
-            let started = Courier::start(&self.plan).map_err(Failure::from).and_then(|courier| {
+            let attempt = || {
+                let mut network = Network::prepare(&self, evidence.recorder.clone())?;
+                let traffic = network.as_ref().map(|network| network.traffic.clone());
+                let watcher = Watcher::new(self.plan.clone(), journal, traffic, self.authorship());
+                let courier = Courier::start(&self.plan)?;
                 let (running, doors, watching) = self.try_spawn(stdio, foreground, watcher)?;
                 if let Some(network) = &mut network {
                     // A library's caller keeps its own limits.
                     foreground.into_iter().for_each(|_| raise_descriptor_limit());
                     network.start(doors, &self.route_doors)?;
                 }
-                Ok((running, watching, courier))
-            });
-            let failure = match started {
-                Ok((running, watching, courier)) => {
-                    return Ok(Supervised { run: self, running, watching, network, courier, tips });
+                Ok::<_, Failure>((running, watching, network, courier))
+            };
+            let failure = match attempt() {
+                Ok((running, watching, network, courier)) => {
+                    return Ok(Supervised {
+                        run: self,
+                        running,
+                        watching,
+                        network,
+                        courier,
+                        evidence: Some(evidence),
+                        tips,
+                    });
                 }
                 Err(failure) => failure,
             };
             self.store().discard(&self.target.run);
+            evidence.discard();
             match failure.kind {
                 FailureKind::NoListener => self.go_unwatched(&failure.error)?,
                 FailureKind::SetUp if self.fall_back()? => {}
@@ -204,16 +228,18 @@ impl Supervised {
             findings,
             ..Ending::default()
         };
-        let review = watcher
-            .ok_or_else(lost)
-            .and_then(|watcher| watcher.finish(&self.run.policy, ending, &self.tips));
+        let (watcher, mut evidence) =
+            watcher.zip(self.evidence.take()).ok_or_else(lost).map_err(Error::failed)?;
+        let reaped = evidence.note_reaped(outcome);
+        let review = watcher.finish(&self.run.policy, ending, &self.tips, &mut evidence);
         let mut review = review.map_err(Error::failed)?;
         review.suggestions.hosts.extend(network.hosts);
+        review.unrecorded = evidence.conclude(&review.finished).and(reaped).err();
 
-        // A run that kept nothing adds next to nothing, so only one in sixteen of those looks.
+        // A run that kept nothing adds next to nothing, so those look only now and then.
         let ending = &mut review.finished.ending;
         let collect = ending.files_changed + ending.git_files_changed > 0
-            || self.run.target.run.as_str().starts_with('0');
+            || self.run.store().take_turn_to_collect();
         let collected =
             collect.then(|| self.run.store().collect(self.run.policy.manifest.retention));
         let problems = [self.run.plan.conclude().err(), collected.and_then(Result::err)];

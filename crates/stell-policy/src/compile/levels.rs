@@ -102,7 +102,11 @@ impl Compiler<'_> {
             ..self.target.clone()
         };
         self.plan.guarantees = self.levels(self.target);
-        if let Some(gaps) = self.plan.guarantees.shortfall(&self.levels(&best)) {
+        let best = self.levels(&best);
+        let weaker =
+            self.plan.guarantees.iter().filter(|(which, level)| *level < best.level(*which));
+        self.plan.unenforced = weaker.map(|(which, _)| which).collect();
+        if let Some(gaps) = self.plan.guarantees.shortfall(&best) {
             let losses = self.losses();
             let unwatched = if self.plan.watch == Watch::Off { " with no watcher" } else { "" };
             self.warn(format!("{} backend{unwatched}, {gaps}{losses}", self.plan.backend));

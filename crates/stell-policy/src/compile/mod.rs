@@ -96,6 +96,7 @@ impl<'a> Compiler<'a> {
             processes: None,
             memory: None,
             guarantees: <_>::default(),
+            unenforced: Vec::new(),
             warnings: policy.warnings.clone(),
             notes: Vec::new(),
             withheld: Vec::new(),

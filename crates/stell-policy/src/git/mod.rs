@@ -2,6 +2,7 @@
 
 mod config;
 mod index;
+mod objects;
 mod refs;
 mod repo;
 mod user;

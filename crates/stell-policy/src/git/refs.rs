@@ -66,13 +66,27 @@ impl Branches {
     }
 }
 
+/// What the ref with this `full` name points at.
+pub(super) fn value_of(common_dir: &Path, full: &str) -> Option<String> {
+    let is_ref = full.starts_with("refs/") && !full.contains("..");
+    value(
+        is_ref.then(|| common_dir.join(full)).as_deref(),
+        Some(&common_dir.join("packed-refs")),
+        full,
+    )
+}
+
+fn tip(loose: Option<&Path>, packed: Option<&Path>, branch: &str) -> Option<String> {
+    value(loose, packed, &format!("refs/heads/{branch}"))
+}
+
 /// A loose ref outranks the packed one.
-fn tip(loose: Option<&Path>, packed: Option<&Path>, name: &str) -> Option<String> {
+fn value(loose: Option<&Path>, packed: Option<&Path>, full: &str) -> Option<String> {
     let text = |file: Option<&Path>| {
         Some(String::from_utf8_lossy(&read_bounded(file?, MAX_BYTES).ok()?).into_owned())
     };
     text(loose).map(|id| id.trim().to_owned()).or_else(|| {
-        let (packed, suffix) = (text(packed)?, format!(" refs/heads/{name}"));
+        let (packed, suffix) = (text(packed)?, format!(" {full}"));
         // If the name is there twice, git may take either.
         packed
             .lines()

@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use stell_policy::{Backend, Flags, Limits, Network, Preset, Syscalls};
+use stell_ledger::Author;
+use stell_policy::{Backend, Flags, Limits, Network, Preset, Syscalls, parse_duration};
+
+use crate::run::Request;
 
 /// A sandbox for AI coding agents: the kernel decides what a command can touch.
 #[derive(Parser)]
@@ -80,6 +83,10 @@ pub(super) enum Action {
         #[arg(last = true)]
         paths: Vec<PathBuf>,
     },
+    /// Check the ledger, a file against it, or an exported receipt
+    Verify(VerifyArgs),
+    /// Print a run's signed receipt
+    Receipt(RunChoice),
     /// Remove the runs that are past undo.keep or undo.max_size
     Gc,
 }
@@ -89,6 +96,27 @@ pub(super) struct RunChoice {
     /// An id, a unique prefix of one, or `last`
     #[arg(default_value = "last")]
     pub run: String,
+}
+
+#[derive(Args)]
+pub(super) struct VerifyArgs {
+    /// Say which run last wrote this file, and whether it still matches
+    pub path: Option<PathBuf>,
+    /// Print the head of the verified ledger, to keep elsewhere
+    #[arg(long, conflicts_with_all = ["receipt", "path"])]
+    pub head: bool,
+    /// Require that the ledger has this head, or has grown from it
+    #[arg(long, value_name = "HEAD", conflicts_with = "receipt")]
+    pub expect_head: Option<String>,
+    /// Check this receipt instead of the ledger; needs no state
+    #[arg(long, value_name = "FILE", requires = "key")]
+    pub receipt: Option<PathBuf>,
+    /// A public key, or its file, that must have signed the receipt
+    #[arg(long, value_name = "PUB", requires = "receipt")]
+    pub key: Vec<OsString>,
+    /// Refuse any record with a lower schema version
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub min_schema: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -103,6 +131,9 @@ pub(super) enum Question {
 pub(super) struct RunArgs {
     #[command(flatten)]
     pub policy: PolicyArgs,
+    /// Put this file's digest in the receipt, in place of the command line's
+    #[arg(long, value_name = "FILE")]
+    pub prompt_file: Option<PathBuf>,
     /// Go without the watcher: no undo, no denial report, no watched guarantees
     #[arg(long)]
     pub no_watch: bool,
@@ -137,7 +168,7 @@ pub(super) struct PolicyArgs {
     preset: Option<Preset>,
     /// The kernel mechanisms to use
     #[arg(long, value_parser = one_of!(Backend), default_value = "auto")]
-    pub backend: Backend,
+    backend: Backend,
     /// Allow reading PATH
     #[arg(long, value_name = "PATH")]
     read: Vec<PathBuf>,
@@ -175,8 +206,14 @@ pub(super) struct PolicyArgs {
     #[arg(long, value_name = "PROFILE", value_parser = one_of!(Syscalls))]
     syscalls: Option<Syscalls>,
     /// End the run after TIME, such as 90s or 30m
-    #[arg(long, value_name = "TIME", value_parser = duration)]
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_duration(text).map_err(hint))]
     timeout: Option<Duration>,
+    /// Sign the receipt as NAME, who cannot change other authors' files [default: default]
+    #[arg(long, value_name = "NAME", value_parser = |name: &str| name.parse::<Author>().map_err(hint))]
+    author: Option<Author>,
+    /// Allow changing PATH though another author wrote it
+    #[arg(long, value_name = "PATH")]
+    force_overwrite: Vec<PathBuf>,
     #[command(flatten)]
     _end: EndOfHeading,
 }
@@ -185,11 +222,18 @@ pub(super) struct PolicyArgs {
 #[command(next_help_heading = None)]
 struct EndOfHeading;
 
-fn duration(text: &str) -> Result<Duration, String> {
-    stell_policy::parse_duration(text).map_err(|error| error.hint().unwrap_or_default().to_owned())
+fn hint(error: stell_policy::Error) -> String {
+    error.hint().unwrap_or_default().to_owned()
 }
 
 impl PolicyArgs {
+    /// An ordinary run of no command in particular.
+    pub(super) fn request(&self) -> Request {
+        let (author, force_overwrite) =
+            (self.author.clone().unwrap_or_default(), self.force_overwrite.clone());
+        Request { author, force_overwrite, ..Request::any(self.backend) }
+    }
+
     pub(super) fn flags(&self) -> Flags {
         let variable = |word: &OsString| {
             let mut parts = word.as_encoded_bytes().splitn(2, |byte| *byte == b'=');

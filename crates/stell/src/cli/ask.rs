@@ -13,11 +13,11 @@ use super::args::{PolicyArgs, Question};
 use super::print::{self, Table};
 use super::{FINE, NEGATIVE, Shared};
 use crate::Error;
-use crate::run::{Request, Run};
+use crate::run::Run;
 
 pub(super) fn check(shared: &Shared, paths: &[PathBuf], args: &PolicyArgs) -> Result<u8, Error> {
-    let Run { policy, plan, .. } =
-        Run::new(shared.policy(&args.flags())?, Request::any(args.backend))?;
+    let run = Run::new(shared.policy(&args.flags())?, args.request())?;
+    let (Run { policy, plan, .. }, mut authorship) = (&run, run.authorship());
     let in_project = |path: &Path| match path.strip_prefix(&plan.root) {
         Ok(relative) => {
             shown(if relative.as_os_str().is_empty() { ".".as_ref() } else { relative })
@@ -25,7 +25,7 @@ pub(super) fn check(shared: &Shared, paths: &[PathBuf], args: &PolicyArgs) -> Re
         Err(_) => shown(path),
     };
     let judge = |asked: &PathBuf| {
-        let place = shared.resolve(&policy, asked);
+        let place = shared.resolve(policy, asked);
         // A protected link may lead out of the project.
         let link = place
             .links
@@ -34,7 +34,7 @@ pub(super) fn check(shared: &Shared, paths: &[PathBuf], args: &PolicyArgs) -> Re
             .filter(|link| link.file_name() == asked.file_name());
         let named = link.unwrap_or(&place.real);
         let rule = plan.rule_on(&place.real).or_else(|| plan.rule_on(named));
-        match (rule, plan.may_write(&place.real)) {
+        match (rule, authorship.may_write(plan, &place.real)) {
             (Some(rule), _) if named.starts_with(&plan.root) => {
                 ("locked", in_project(named), Some(rule.to_string()))
             }
@@ -78,14 +78,15 @@ pub(super) fn why(
     thing: &OsStr,
     args: &PolicyArgs,
 ) -> Result<u8, Error> {
-    let Run { policy, plan, .. } =
-        Run::new(shared.policy(&args.flags())?, Request::any(args.backend))?.checked()?;
+    let run = Run::new(shared.policy(&args.flags())?, args.request())?.checked()?;
+    let (Run { policy, plan, .. }, mut authorship) = (&run, run.authorship());
     let (text, path) =
-        (thing.to_string_lossy(), plan.reach(&shared.resolve(&policy, thing.as_ref())).to_owned());
+        (thing.to_string_lossy(), plan.reach(&shared.resolve(policy, thing.as_ref())).to_owned());
     let (subject, verdict, flag) = match question {
         Question::Read | Question::Write => {
             let write = question == Question::Write;
-            let verdict = if write { plan.may_write(&path) } else { plan.may_read(&path) };
+            let verdict =
+                if write { authorship.may_write(plan, &path) } else { plan.may_read(&path) };
             let flag = policy.flag_for(&verdict, &path, write);
             (shown(&path), verdict, flag)
         }
@@ -99,7 +100,7 @@ pub(super) fn why(
         }
         Question::Connect => {
             let to = Endpoint::from_words(&text).map_err(Error::policy)?;
-            match may_connect(&plan, &to) {
+            match may_connect(plan, &to) {
                 Ok(reason) => (to.to_string(), Verdict::Allowed(reason), None),
                 Err(refusal) => {
                     let flag = refusal.flag();

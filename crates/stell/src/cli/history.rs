@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 use stell_changes::{Change, Run, Status, Store, Summary};
-use stell_ledger::{Event, EventLog};
+use stell_ledger::{Event, Ledger};
 use stell_policy::text::{count, shell_word, shown, some_of};
 use stell_policy::{AGENT_LOCK, Flags, Guarantee, Host, Level, Result, STELL_YAML, state};
 
@@ -17,6 +17,7 @@ use crate::Error;
 /// A project's journals. No policy is read: the run to be undone may have wrecked it.
 pub(super) struct History {
     pub store: Store,
+    pub host: Host,
     /// The project's state folder.
     pub folder: PathBuf,
     pub root: PathBuf,
@@ -40,7 +41,13 @@ impl History {
             .ancestors()
             .find(|folder| store(folder).exists() || marked.as_deref() == Some(folder));
         let root = root.unwrap_or(&base).to_owned();
-        Ok(Self { store: store(&root), folder: state::project_folder(&host, &root), root, base })
+        Ok(Self {
+            store: store(&root),
+            folder: state::project_folder(&host, &root),
+            host,
+            root,
+            base,
+        })
     }
 
     pub(super) fn load(&self, wanted: &str) -> Result<Run> {
@@ -101,7 +108,7 @@ fn status(summary: &Summary) -> &'static str {
         Status::Finished => "finished",
         // Under `--exec` nothing stays to record the end.
         Status::Killed if !is_watched(summary) => "unknown",
-        Status::Killed => "killed",
+        Status::Killed => "aborted",
     }
 }
 
@@ -113,7 +120,7 @@ fn outcome(summary: &Summary) -> String {
         .map_or_else(|| status(summary).into(), |code| format!("exit {code}"))
 }
 
-fn time(ms: u64) -> String {
+pub(super) fn time(ms: u64) -> String {
     humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(ms)).to_string()
 }
 
@@ -169,7 +176,7 @@ pub(super) fn show(shared: &Shared, wanted: &str) -> Result<u8> {
     let history = History::open(shared)?;
     let run = history.load(wanted)?;
     let (header, ending) = (&run.summary.header, run.summary.ending.clone().unwrap_or_default());
-    let events = EventLog::read(&history.folder, &header.id)?;
+    let events = Ledger::new(&history.folder).events(&header.id);
     if shared.json {
         let change =
             |change: &Change| json!({"path": history.name(&change.path), "change": change.verb()});

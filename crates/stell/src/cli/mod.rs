@@ -10,6 +10,7 @@ mod run;
 mod setup;
 mod summary;
 mod undo;
+mod verify;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -61,6 +62,8 @@ pub fn main() -> ExitCode {
         Action::Undo { which, force, paths } => {
             undo::undo(&shared, &which.run, &paths, force).map_err(Error::failed)
         }
+        Action::Verify(args) => verify::verify(&shared, &args).map_err(Error::failed),
+        Action::Receipt(which) => verify::receipt(&shared, &which.run).map_err(Error::failed),
         Action::Gc => history::gc(&shared),
         Action::Init => setup::init(&shared),
         Action::Trust { yes } => setup::trust(&shared, yes),

@@ -11,7 +11,7 @@ use super::args::PolicyArgs;
 use super::print::{self, Table};
 use super::{FINE, NEGATIVE, Shared};
 use crate::Error;
-use crate::run::{Request, Run};
+use crate::run::Run;
 
 pub(super) fn dry_run(run: &Run, json: bool) {
     let command: Vec<String> = run.plan.command(&run.request.argv).map(shell_word).collect();
@@ -37,7 +37,7 @@ pub(super) fn dry_run(run: &Run, json: bool) {
 
 pub(super) fn status(shared: &Shared, args: &PolicyArgs) -> Result<u8, Error> {
     let policy = shared.policy(&args.flags())?;
-    let run = Run::new(policy.clone(), Request::any(args.backend)).and_then(Run::checked);
+    let run = Run::new(policy.clone(), args.request()).and_then(Run::checked);
     let plan = run.as_ref().ok().map(|run| &*run.plan);
     if shared.json {
         let mut report = to_json(&policy, plan);
@@ -121,7 +121,7 @@ fn describe_policy(table: &mut Table, policy: &Policy) {
     table.row("policy", format_args!("{files}{trust}"));
     table.row("preset", policy.manifest.preset);
     policy.manifest.agent.iter().for_each(|agent| table.row("agent", &agent.name));
-    table.row("manifest", format_args!("sha256:{}", policy.describe().1));
+    table.row("manifest", format_args!("sha256:{}", policy.manifest_digest()));
 }
 
 fn describe_plan(table: &mut Table, plan: &Plan) {
@@ -162,7 +162,7 @@ fn describe_guarantees(table: &mut Table, plan: &Plan) {
 }
 
 fn to_json(policy: &Policy, plan: Option<&Plan>) -> Value {
-    let (manifest, digest) = policy.describe();
+    let (manifest, digest) = (policy.manifest_json(), policy.manifest_digest());
     let limit = |(name, most, scope)| (name, json!({"value": most, "per": scope}));
     json!({
         "root": shown(&policy.root),

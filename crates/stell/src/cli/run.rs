@@ -38,8 +38,13 @@ fn attempt(shared: &Shared, args: RunArgs) -> Result<u8, Error> {
         (false, false) => Watch::Changes,
     };
     let flags = Flags { program: args.command.first().map(Into::into), ..args.policy.flags() };
-    let request =
-        Request { backend: args.policy.backend, argv: args.command, supervised: !args.exec, watch };
+    let request = Request {
+        argv: args.command,
+        supervised: !args.exec,
+        watch,
+        prompt_file: args.prompt_file,
+        ..args.policy.request()
+    };
     let run = Run::new(shared.policy(&flags)?, request)?;
     let mut said = std::collections::HashSet::new();
     let mut announce = |plan: &Plan| {
@@ -76,6 +81,7 @@ fn attempt(shared: &Shared, args: RunArgs) -> Result<u8, Error> {
     // The command has run, so its code stands even if the books cannot be closed.
     if let Ok(review) = supervised.finish(outcome).inspect_err(print::error) {
         summary::print(&review, args.quiet);
+        review.unrecorded.iter().cloned().map(Error::failed).for_each(|error| print::error(&error));
         match args.explain.then(|| review.suggestions.to_yaml()).as_deref() {
             None => {}
             Some("") => print::note("there is nothing to add to stell.yaml"),

@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use stell_changes::{Header, Run, Status, Undo};
+use stell_changes::{Finished, Header, Run, Status, Undo};
+use stell_ledger::{Author, Redactor};
+use stell_policy::git::Repo;
 use stell_policy::paths::{lexical, resolve};
 use stell_policy::text::{count, shown, some_of};
 use stell_policy::{Error, Result};
@@ -11,6 +13,7 @@ use stell_policy::{Error, Result};
 use super::history::{History, is_watched};
 use super::print::Progress;
 use super::{FINE, NEGATIVE, Shared, print, summary};
+use crate::evidence::{Evidence, Opening};
 
 /// Fewer paths than this are back before a bar could be read.
 const LONG: usize = 1000;
@@ -29,12 +32,7 @@ pub(super) fn undo(shared: &Shared, wanted: &str, paths: &[PathBuf], force: bool
     let blocked = !conflicts.is_empty() && !force;
     let done = (!blocked && !undo.is_empty()).then(|| {
         let mut bar = Progress::new("undoing", if undo.len() < LONG { 0 } else { undo.len() });
-        let header = Header::new(
-            crate::run::new_id()?,
-            &history.root,
-            vec!["stell".into(), "undo".into(), id.to_string()],
-        );
-        undo.carry_out(header, || bar.advance())
+        carry_out(&history, &run, undo, || bar.advance())
     });
     let done = done.transpose()?;
 
@@ -80,6 +78,40 @@ pub(super) fn undo(shared: &Shared, wanted: &str, paths: &[PathBuf], force: bool
         );
     }
     Ok(if blocked { NEGATIVE } else { FINE })
+}
+
+/// An undo is a run too, with a receipt for the files that it puts back.
+fn carry_out(
+    history: &History,
+    run: &Run,
+    undo: Undo,
+    progress: impl FnMut(),
+) -> Result<(Header, Finished)> {
+    let (id, undone) = (crate::run::new_id()?, &run.summary.header.id);
+    let (command, repo) =
+        (vec!["stell".into(), "undo".into(), undone.to_string()], Repo::around(&history.root));
+    let opening = Opening {
+        host: &history.host,
+        root: &history.root,
+        run: &id,
+        author: &Author::default(),
+        agent: None,
+        command: &command,
+        prompt: None,
+        manifest: json!({"version": 1, "undoes": undone}),
+        repo: repo.as_ref(),
+        redactor: Redactor::default(),
+    };
+    // Getting the files back matters more than the record of it.
+    let evidence = Evidence::begin(opening, Vec::new());
+    let (header, finished) = undo.carry_out(Header::new(id, &history.root, command), progress)?;
+    let recorded = evidence.and_then(|mut evidence| {
+        history.load(header.id.as_str())?.changes.iter().for_each(|change| evidence.note(change));
+        evidence.predicate.undoes = Some(undone.clone());
+        evidence.conclude(&finished)
+    });
+    recorded.err().into_iter().for_each(|error| print::error(&crate::Error::failed(error)));
+    Ok((header, finished))
 }
 
 /// The run to undo. Naming an undo that was killed means finishing it.

@@ -92,7 +92,9 @@ impl Suggestions {
         verdict: &Verdict,
     ) -> Option<String> {
         let (key, flag, grant) = match (action, verdict) {
-            (_, Verdict::Denied(Denial::Sealed(_))) => return policy.flag_for(verdict, path, true),
+            (_, Verdict::Denied(Denial::Sealed(_) | Denial::Claimed(_))) => {
+                return policy.flag_for(verdict, path, true);
+            }
             ("connect", _) if !path.is_absolute() => {
                 let to = Endpoint::parse(path.to_str()?, None).ok()?;
                 if to.port == 53 {

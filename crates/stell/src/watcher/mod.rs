@@ -24,6 +24,7 @@ use stell_sandbox::{Action, Observer, Place, Remounter};
 pub(crate) use denials::Suggestions;
 pub(crate) use review::Review;
 
+use crate::authorship::Authorship;
 use denials::Denials;
 use keeper::Keeper;
 use quiet::Unsettled;
@@ -37,6 +38,7 @@ pub(crate) struct Watcher {
     /// The gateway, which hears of connections that miss its doors.
     traffic: Option<Arc<Traffic>>,
     denials: Denials,
+    authorship: Authorship,
     /// What the run wrote in its private home, relative to it.
     private_home: BTreeSet<PathBuf>,
     /// The last folder that a call named.
@@ -54,13 +56,19 @@ pub(crate) struct Watcher {
 }
 
 impl Watcher {
-    pub(crate) fn new(plan: Arc<Plan>, journal: Journal, traffic: Option<Arc<Traffic>>) -> Self {
+    pub(crate) fn new(
+        plan: Arc<Plan>,
+        journal: Journal,
+        traffic: Option<Arc<Traffic>>,
+        authorship: Authorship,
+    ) -> Self {
         Self {
             keeper: Keeper::new(plan.clone()),
             active: plan.watch == Watch::Off,
             plan,
             journal,
             traffic,
+            authorship,
             denials: Denials::default(),
             private_home: BTreeSet::new(),
             last_folder: Default::default(),
@@ -188,6 +196,9 @@ impl Watcher {
     }
 
     fn keep(&mut self, path: &Path, intent: Intent) -> Answer {
+        if intent != Intent::Create {
+            self.check_authorship([path.into()])?;
+        }
         if self.journal.keep(path, intent).map_err(|refusal| self.refuse_unkept(path, refusal))? {
             self.unsettled.add(path);
         }
@@ -201,6 +212,9 @@ impl Watcher {
         entries: &[PathBuf],
         replaced: Intent,
     ) -> Answer {
+        let sides =
+            [from, to].into_iter().filter(|side| side.kind.is_some()).map(|side| side.path.clone());
+        self.check_authorship(sides.chain(entries.iter().map(|entry| from.path.join(entry))))?;
         let kept = self.journal.keep_move(&from.path, &to.path, entries, replaced);
         if kept.map_err(|refusal| self.refuse_unkept(&to.path, refusal))? {
             entries.iter().for_each(|entry| self.unsettled.add(&to.path.join(entry)));
@@ -208,6 +222,14 @@ impl Watcher {
         }
         self.own_sockets.extend(self.own_sockets.contains(&from.path).then(|| to.path.clone()));
         Ok(())
+    }
+
+    fn check_authorship(&mut self, paths: impl IntoIterator<Item = PathBuf>) -> Answer {
+        // What the run has changed already is its own.
+        let untouched = paths.into_iter().filter(|path| !self.journal.has_touched(path));
+        let Some((path, verdict)) = self.authorship.objection(untouched) else { return Ok(()) };
+        self.denials.add("write", &path, verdict);
+        Err(Errno::PERM)
     }
 
     /// A change that could not be undone does not happen.

@@ -8,12 +8,15 @@ use stell_policy::{Arrival, Cause, Context, Policy, Result};
 
 use super::keeper::has_changed;
 use super::{Suggestions, Watcher};
+use crate::evidence::Evidence;
 
 /// What is known of a run once its journal is closed.
 #[derive(Debug)]
 pub(crate) struct Review {
     pub finished: Finished,
     pub suggestions: Suggestions,
+    /// Why the run's receipt or entry could not be written.
+    pub unrecorded: Option<stell_policy::Error>,
 }
 
 impl Watcher {
@@ -23,6 +26,7 @@ impl Watcher {
         policy: &Policy,
         mut ending: Ending,
         tips: &[Option<String>],
+        evidence: &mut Evidence,
     ) -> Result<Review> {
         let plan = self.plan.clone();
         let name = |path: &Path| shown(path.strip_prefix(&plan.root).unwrap_or(path));
@@ -61,11 +65,17 @@ impl Watcher {
 
         let (denials, suggestions) = self.denials.explain(policy);
         ending.denials.extend(denials);
+        for denied in &mut ending.denials {
+            let texts =
+                [&mut denied.path, &mut denied.rule].into_iter().chain(&mut denied.allow_with);
+            texts.for_each(|text| *text = evidence.recorder.redactor.mask(text));
+        }
         ending.findings.extend(findings);
         // An agent is expected to keep files in its home.
         let unexpected = self.private_home.iter().filter(|_| plan.first_args.is_none());
         ending.private_home = unexpected.map(|path| shown(Path::new("~").join(path))).collect();
         let vet = |change: &Change| {
+            evidence.note(change);
             let is_file = matches!(change.after.kind, Kind::File | Kind::Link)
                 && policy.manifest.protects_host_run_files();
             let danger = is_file.then(|| stell_policy::git::vet(&change.path))??;
@@ -74,6 +84,7 @@ impl Watcher {
         Ok(Review {
             finished: self.journal.finish(ending, vet).step("end the run's journal")?,
             suggestions,
+            unrecorded: None,
         })
     }
 

@@ -7,6 +7,7 @@ mod containment;
 mod credentials;
 mod denials;
 mod egress;
+mod evidence;
 mod history;
 mod incidents;
 mod internet;

@@ -339,7 +339,7 @@ fn after_stell_is_killed_the_run_is_undone_and_later_work_is_spared() {
         let mut run = world.pause_between("", "exec 3> a; echo 1 > b; sleep 0.05; echo 1 >&3", "");
         run.0.kill().unwrap();
         run.0.wait().unwrap();
-        eventually("the run shows as killed", || world.sh("stell log").out.contains("killed"));
+        eventually("the run shows as aborted", || world.sh("stell log").out.contains("aborted"));
         world
             .sh("sleep 0.02; echo you > b; stell undo")
             .exits(1)

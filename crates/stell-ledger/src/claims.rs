@@ -1,0 +1,148 @@
+//! Which author's receipt a file still matches.
+//!
+//! `claims/AUTHOR.jsonl` lists that author's runs that wrote a file. A run reads only the lists of
+//! other authors, and only once it is about to change something, so one author alone pays nothing.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, File};
+use std::io::{BufReader, Seek, SeekFrom, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use stell_policy::text::{canonical, shown};
+use stell_policy::{Context, Error, Result, RunId};
+
+use crate::ledger::{appendable, in_folder};
+use crate::log::read_line;
+use crate::schema::{self, SCHEMA};
+use crate::{Author, Ledger, Receipt, Written};
+
+const FORMAT: &str = "stell-claims";
+
+#[derive(Serialize, Deserialize)]
+struct Line {
+    format: String,
+    schema: u32,
+    run: RunId,
+}
+
+/// A run that wrote a file.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Claim {
+    /// Who it is by.
+    pub author: String,
+    /// The run.
+    pub run: RunId,
+    ended_ms: u64,
+}
+
+/// What one author has last written at each name.
+#[derive(Default)]
+struct Work {
+    /// How much of the list has been read.
+    offset: u64,
+    files: HashMap<String, (Written, Arc<Claim>)>,
+}
+
+/// The claims that stand against one author.
+pub struct Claims {
+    ledger: Ledger,
+    own: Author,
+    /// The ledger's length when the lists were last read.
+    read_at: Option<u64>,
+    by_author: BTreeMap<String, Work>,
+}
+
+impl Ledger {
+    fn claims_path(&self, author: &str) -> PathBuf {
+        self.folder.join(format!("claims/{author}.jsonl"))
+    }
+
+    pub(crate) fn note_claims(&self, author: &str, run: &RunId) -> Result<()> {
+        let (path, line) = (
+            self.claims_path(author),
+            Line { format: FORMAT.into(), schema: SCHEMA, run: run.clone() },
+        );
+        // The first line end parts it from whatever a crash has left.
+        let text = [b"\n", &canonical(&line)[..], b"\n"].concat();
+        in_folder(&path, || appendable().create(true).open(&path)?.write_all(&text))
+            .on("write", &path)
+    }
+
+    /// The claims of every author but `own`. Nothing is read yet.
+    pub fn claims_against(&self, own: Author) -> Claims {
+        Claims { ledger: self.clone(), own, read_at: None, by_author: BTreeMap::new() }
+    }
+}
+
+impl Claims {
+    /// The other authors who have written anything.
+    pub fn others(&self) -> Vec<String> {
+        let lists = fs::read_dir(self.ledger.folder.join("claims")).into_iter().flatten().flatten();
+        let names = lists
+            .filter_map(|list| Some(list.file_name().to_str()?.strip_suffix(".jsonl")?.to_owned()));
+        names.filter(|name| name != self.own.as_str()).collect()
+    }
+
+    /// Takes in the runs that have ended since it was last called. Says whether there is any claim.
+    pub fn refresh(&mut self) -> Result<bool> {
+        let length = Some(self.ledger.entries_path().metadata().map_or(0, |it| it.len()));
+        if length != self.read_at {
+            self.others().iter().try_for_each(|author| self.read_list(author))?;
+            self.read_at = length;
+        }
+        Ok(!self.by_author.is_empty())
+    }
+
+    /// The other author's run that wrote what is now at `name`, which `now` reads if need be.
+    pub fn on(
+        &mut self,
+        name: &str,
+        now: impl FnOnce() -> Option<Written>,
+    ) -> Result<Option<Arc<Claim>>> {
+        let own = self.own.as_str().to_owned();
+        if !self
+            .by_author
+            .iter()
+            .any(|(author, work)| *author != own && work.files.contains_key(name))
+        {
+            return Ok(None);
+        }
+        // The same content may be this author's later work.
+        self.read_list(&own)?;
+        let (now, claims) =
+            (now(), self.by_author.values().filter_map(|work| work.files.get(name)));
+        let standing =
+            claims.filter(|(written, _)| Some(written) == now.as_ref()).map(|(_, claim)| claim);
+        Ok(standing.max_by_key(|claim| claim.ended_ms).filter(|claim| claim.author != own).cloned())
+    }
+
+    fn read_list(&mut self, author: &str) -> Result<()> {
+        let (path, work) =
+            (self.ledger.claims_path(author), self.by_author.entry(author.into()).or_default());
+        let Ok(mut file) = File::open(&path) else { return Ok(()) };
+        file.seek(SeekFrom::Start(work.offset)).on("read", &path)?;
+        let (mut lines, mut text) = (BufReader::new(file), Vec::new());
+        while read_line(&mut lines, &mut text).on("read", &path)? {
+            let unreadable =
+                |path: &PathBuf, cause| Error::new(format!("cannot read {}: {cause}", shown(path)));
+            if text.ends_with(b"}") {
+                let Line { run, .. } = schema::parse(&text, FORMAT, SCHEMA)
+                    .map_err(|cause| unreadable(&path, cause))?;
+                let path = self.ledger.receipt_path(&run);
+                let receipt = Receipt::parse(&fs::read(&path).on("read", &path)?, SCHEMA);
+                let statement = receipt.map_err(|cause| unreadable(&path, cause))?.statement;
+                let claim = Arc::new(Claim {
+                    author: author.into(),
+                    run,
+                    ended_ms: statement.predicate.ended_ms,
+                });
+                let files = statement.subject.into_iter().map(|file| (file.written(), file.name));
+                work.files.extend(files.map(|(written, name)| (name, (written, claim.clone()))));
+            }
+            work.offset += text.len() as u64 + 1;
+        }
+        Ok(())
+    }
+}

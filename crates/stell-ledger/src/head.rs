@@ -1,0 +1,118 @@
+//! The signed head: how many entries there are, and the digest of the last.
+
+use std::fmt;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use stell_policy::text::{canonical, shown};
+use stell_policy::{Context, Error, Result};
+
+use crate::Key;
+use crate::schema::{self, GENESIS, SCHEMA, Verdict, ensure, is_digest, required};
+
+const FORMAT: &str = "stell-head";
+/// It is padded to this, so that one write replaces it whole, at a fraction of a rename's cost.
+const LENGTH: usize = 384;
+
+/// A place in the chain. It is written `COUNT:HASH`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Head {
+    /// How many entries there are up to it.
+    pub count: u64,
+    /// The digest of the last of them.
+    pub hash: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Record {
+    format: String,
+    schema: u32,
+    count: u64,
+    hash: String,
+    #[serde(deserialize_with = "required")]
+    next: Option<String>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    signature: String,
+}
+
+/// The head on disk.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Signed {
+    pub head: Head,
+    /// The digest of an entry that was about to be appended. The ledger may have it or not.
+    pub next: Option<String>,
+}
+
+impl Signed {
+    /// `None` if there is no head.
+    pub(crate) fn load(path: &Path, key: Option<&Key>, floor: u32) -> Verdict<Option<Self>> {
+        let text = match stell_policy::paths::read_bounded(path, 1 << 16) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            Ok(text) if text.is_empty() => return Ok(None),
+            other => other.map_err(|error| error.to_string())?,
+        };
+        let mut record: Record = schema::parse(&text, FORMAT, floor)?;
+        let signature = std::mem::take(&mut record.signature);
+        // A signature is the same each time it is made, and making one is the cheaper way.
+        let expected = key.ok_or("the environment's key is missing")?.sign(&canonical(&record));
+        ensure(signature == expected, "its signature is not the environment's")?;
+        Ok(Some(Self { head: Head { count: record.count, hash: record.hash }, next: record.next }))
+    }
+
+    pub(crate) fn store(self, path: &Path, key: &Key) -> Result<()> {
+        let (Head { count, hash }, next) = (self.head, self.next);
+        let mut record = Record {
+            format: FORMAT.into(),
+            schema: SCHEMA,
+            count,
+            hash,
+            next,
+            signature: String::new(),
+        };
+        record.signature = key.sign(&canonical(&record));
+        let mut text = canonical(&record);
+        text.resize(LENGTH - 1, b' ');
+        text.push(b'\n');
+        let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path);
+        file.and_then(|file| file.write_all_at(&text, 0)).on("write", path)
+    }
+
+    /// Whether a chain may end at `end`.
+    pub(crate) fn allows(&self, end: &Head) -> bool {
+        *end == self.head
+            || end.count == self.head.count + 1 && Some(&end.hash) == self.next.as_ref()
+    }
+}
+
+impl Default for Head {
+    fn default() -> Self {
+        Self { count: 0, hash: GENESIS.into() }
+    }
+}
+
+impl fmt::Display for Head {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.count, self.hash)
+    }
+}
+
+impl FromStr for Head {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parts =
+            text.trim().split_once(':').filter(|(_, hash)| is_digest(hash) || *hash == GENESIS);
+        let head = parts.and_then(|(count, hash)| {
+            Some(Self { count: count.parse().ok()?, hash: hash.to_ascii_lowercase() })
+        });
+        head.ok_or_else(|| {
+            Error::new(format!("`{}` is not a head", shown(text)))
+                .with_hint("give what `stell verify --head` printed: a count, a colon and a digest")
+        })
+    }
+}

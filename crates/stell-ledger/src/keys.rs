@@ -1,0 +1,172 @@
+//! Ed25519 keys, in the PEM forms of RFC 8410 that OpenSSL reads.
+
+use std::fmt;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
+use stell_policy::paths::read_bounded;
+use stell_policy::text::{hex, sha256, shown};
+use stell_policy::{Context, Error, Result, state};
+
+/// The label of a PEM block, and the DER that comes before the key's 32 bytes.
+type Form = (&'static str, &'static [u8]);
+const PRIVATE: Form =
+    ("PRIVATE KEY", b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20");
+const PUBLIC: Form = ("PUBLIC KEY", b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00");
+
+/// Who a run is by. The name is safe as a file name and in a terminal.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Author(String);
+
+/// The user's keys.
+#[derive(Debug, Clone)]
+pub struct Keys(PathBuf);
+
+/// A key that signs.
+pub struct Key(SigningKey);
+
+/// A key that verifies.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PublicKey(VerifyingKey);
+
+impl Author {
+    /// The name.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Default for Author {
+    fn default() -> Self {
+        Self("default".into())
+    }
+}
+
+impl FromStr for Author {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let plain = name.chars().all(|c| c.is_alphanumeric() || "-_.@+".contains(c));
+        if plain && name.starts_with(char::is_alphanumeric) && name.len() <= 100 {
+            return Ok(Self(name.into()));
+        }
+        Err(Error::new(format!("`{}` is not an author's name", shown(name))).with_hint(
+            "use up to 100 letters, digits and `-_.@+`, starting with a letter or digit",
+        ))
+    }
+}
+
+impl Keys {
+    /// The keys in stell's state folder.
+    pub fn new(state: &Path) -> Self {
+        Self(state.join("keys"))
+    }
+
+    fn path(&self, author: Option<&Author>, ending: &str) -> PathBuf {
+        self.0.join(
+            author
+                .map_or(format!("environment.{ending}"), |it| format!("authors/{}.{ending}", it.0)),
+        )
+    }
+
+    /// The file with the public key of `author`, or with none of the environment.
+    pub fn public_path(&self, author: Option<&Author>) -> PathBuf {
+        self.path(author, "pub")
+    }
+
+    /// The key of `author`, or with none of the environment, if it has been made.
+    pub fn find(&self, author: Option<&Author>) -> Result<Option<Key>> {
+        let path = self.path(author, "key");
+        let text = match read_bounded(&path, 1 << 16) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            other => other.on("read", &path)?,
+        };
+        let seed = from_pem(PRIVATE, &String::from_utf8_lossy(&text)).ok_or_else(|| {
+            Error::new(format!("{} is not an Ed25519 key", shown(&path))).with_hint(
+                "restore it from a backup; a new key would not verify what the old one signed",
+            )
+        })?;
+        Ok(Some(Key(SigningKey::from_bytes(&seed))))
+    }
+
+    /// [`Keys::find`], making the key on its first use.
+    pub fn get(&self, author: Option<&Author>) -> Result<Key> {
+        if let Some(key) = self.find(author)? {
+            return Ok(key);
+        }
+        let (path, mut seed) = (self.path(author, "key"), [0; 32]);
+        rustix::rand::getrandom(&mut seed, rustix::rand::GetRandomFlags::empty())
+            .step("draw a key")?;
+        state::make_private(path.parent().unwrap_or(&self.0))?;
+        state::create_once(&path, to_pem(PRIVATE, &seed).as_bytes())?;
+        std::fs::File::open(&path).and_then(|file| file.sync_all()).on("write", &path)?;
+        // Another run may have got there first.
+        let key =
+            self.find(author)?.ok_or_else(|| Error::new(format!("{} has gone", shown(&path))))?;
+        self.publish(author, &key).map(|()| key)
+    }
+
+    /// Writes the public half of `key` beside it, unless it is there.
+    pub fn publish(&self, author: Option<&Author>, key: &Key) -> Result<()> {
+        let (path, pem) = (self.public_path(author), to_pem(PUBLIC, key.public().0.as_bytes()));
+        match std::fs::read(&path) {
+            Ok(old) if old == pem.as_bytes() => Ok(()),
+            _ => state::replace(&path, pem.as_bytes()),
+        }
+    }
+}
+
+impl Key {
+    /// Its public half.
+    pub fn public(&self) -> PublicKey {
+        PublicKey(self.0.verifying_key())
+    }
+
+    /// The signature of `message`, in Base64.
+    pub(crate) fn sign(&self, message: &[u8]) -> String {
+        BASE64_STANDARD.encode(self.0.sign(message).to_bytes())
+    }
+}
+
+impl PublicKey {
+    /// Reads a PEM block, or 64 hexadecimal digits.
+    pub fn parse(text: &str) -> Option<Self> {
+        let from_hex = |text: &str| {
+            let byte =
+                |at: usize| u8::from_str_radix(&text[2 * at..2 * at + 2], 16).unwrap_or_default();
+            crate::schema::is_digest(text).then(|| std::array::from_fn(byte))
+        };
+        let bytes = from_hex(text.trim()).or_else(|| from_pem(PUBLIC, text))?;
+        VerifyingKey::from_bytes(&bytes).ok().map(Self)
+    }
+
+    /// The SHA-256 of its 32 bytes.
+    pub fn id(&self) -> String {
+        sha256(self.0.as_bytes())
+    }
+
+    pub(crate) fn has_signed(&self, message: &[u8], signature: &[u8]) -> bool {
+        Signature::from_slice(signature).is_ok_and(|it| self.0.verify_strict(message, &it).is_ok())
+    }
+}
+
+impl fmt::Display for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex(self.0.as_bytes()))
+    }
+}
+
+fn to_pem((label, prefix): Form, key: &[u8; 32]) -> String {
+    let body = BASE64_STANDARD.encode([prefix, key].concat());
+    format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----\n")
+}
+
+fn from_pem((label, prefix): Form, text: &str) -> Option<[u8; 32]> {
+    let (_, rest) = text.split_once(&format!("-----BEGIN {label}-----"))?;
+    let body: String = rest.split_once("-----END")?.0.split_whitespace().collect();
+    BASE64_STANDARD.decode(body).ok()?.strip_prefix(prefix)?.try_into().ok()
+}

@@ -1,0 +1,301 @@
+//! A run's receipt: an in-toto statement about the files that it wrote.
+
+use std::io::Write;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sha2::{Digest as _, Sha256};
+use stell_policy::text::{canonical, hex, shown};
+use stell_policy::{Guarantees, RunId};
+
+use crate::dsse::Envelope;
+use crate::schema::{self, SCHEMA, ensure, malformed, required};
+use crate::{Author, Key, PublicKey};
+
+const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
+const PREDICATE_TYPE: &str = "urn:stell:receipt:v1";
+const FORMAT: &str = "stell-receipt";
+
+/// What a receipt says.
+#[derive(Debug, Clone)]
+pub struct Statement {
+    /// The files that the run wrote.
+    pub subject: Vec<Subject>,
+    /// The run.
+    pub predicate: Predicate,
+}
+
+/// A file that a run wrote.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Subject {
+    /// Its path: relative if it is in the project, and escaped for display.
+    pub name: String,
+    digest: Digests,
+    #[serde(default, skip_serializing_if = "Annotations::is_empty")]
+    annotations: Annotations,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Digests {
+    sha256: String,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Annotations {
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    link: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    shared: bool,
+}
+
+/// What is at a path.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Written {
+    /// The SHA-256 of a file's content, or of a link's text.
+    pub digest: String,
+    /// Whether it is a link.
+    pub link: bool,
+}
+
+/// What a receipt says of its run.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Predicate {
+    format: String,
+    schema: u32,
+    /// The run.
+    pub run: RunId,
+    /// When it started, in milliseconds since 1970.
+    pub started_ms: u64,
+    /// When it ended.
+    pub ended_ms: u64,
+    /// What stell exited with.
+    pub exit_code: u8,
+    /// The digest of its manifest.
+    pub manifest_digest: String,
+    /// How firmly each guarantee held.
+    pub guarantees: Guarantees,
+    /// What it started from, and changed.
+    pub workspace: Workspace,
+    /// What it was asked to do.
+    pub prompt: Prompt,
+    /// The agent's profile.
+    #[serde(deserialize_with = "required")]
+    pub agent: Option<String>,
+    /// The run that it undid.
+    #[serde(deserialize_with = "required")]
+    pub undoes: Option<RunId>,
+    /// The results of its checks.
+    pub checks: Vec<Value>,
+    /// The files that it removed.
+    pub deleted: Vec<String>,
+    /// The build folders, and the files that could not be read, which it may have changed too.
+    pub left_out: Vec<String>,
+    /// Who it is by.
+    pub author: Signer,
+    /// The installation of stell that it ran under.
+    pub environment: Signer,
+}
+
+/// The project as a run found and left it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Workspace {
+    /// The commit that was checked out at the start.
+    #[serde(deserialize_with = "required")]
+    pub commit: Option<String>,
+    /// That commit's tree.
+    #[serde(deserialize_with = "required")]
+    pub tree: Option<String>,
+    /// The digest of that tree's id and the run's changes.
+    pub digest: String,
+}
+
+/// What a run was asked to do.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Prompt {
+    /// `file` or `command`.
+    pub source: String,
+    /// Its SHA-256.
+    pub digest: String,
+}
+
+/// One of a receipt's two signers.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Signer {
+    /// The author's name, or the version of stell.
+    pub name: String,
+    /// The public key, in hexadecimal.
+    pub key: String,
+}
+
+/// The files of a receipt that is being made. A run can write any number, so they are kept as the
+/// text that they will be.
+#[derive(Debug, Default)]
+pub struct Files {
+    /// Subjects in canonical JSON, with commas between.
+    subjects: Vec<u8>,
+    /// The same for the names of removed files.
+    deleted: Vec<u8>,
+    /// Names that the receipt cannot vouch for.
+    pub left_out: Vec<String>,
+}
+
+impl Annotations {
+    fn is_empty(&self) -> bool {
+        !self.link && !self.shared
+    }
+}
+
+impl Subject {
+    /// What the run left there.
+    pub fn written(&self) -> Written {
+        Written { digest: self.digest.sha256.clone(), link: self.annotations.link }
+    }
+
+    /// Whether someone outside the run changed it during the run as well.
+    pub fn is_shared(&self) -> bool {
+        self.annotations.shared
+    }
+}
+
+impl Files {
+    /// Adds a file that was written, and whether someone else changed it too.
+    pub fn wrote(&mut self, name: String, Written { digest, link }: Written, shared: bool) {
+        let subject = Subject {
+            name,
+            digest: Digests { sha256: digest },
+            annotations: Annotations { link, shared },
+        };
+        push(&mut self.subjects, &subject);
+    }
+
+    /// Adds a file that was removed.
+    pub fn removed(&mut self, name: &str) {
+        push(&mut self.deleted, &name);
+    }
+
+    pub(crate) fn has_subjects(&self) -> bool {
+        !self.subjects.is_empty()
+    }
+
+    /// The statement in canonical JSON. `predicate` gets its lists and its workspace digest here.
+    pub(crate) fn into_statement(self, mut predicate: Predicate) -> Vec<u8> {
+        let tree = canonical(&predicate.workspace.tree);
+        let workspace = [
+            b"{\"deleted\":[",
+            &self.deleted[..],
+            b"],\"tree\":",
+            &tree,
+            b",\"written\":[",
+            &self.subjects,
+            b"]}",
+        ];
+        predicate.workspace.digest =
+            hex(&workspace.iter().fold(Sha256::new(), Sha256::chain_update).finalize());
+        (predicate.deleted, predicate.left_out) = (Vec::new(), self.left_out);
+
+        // In a string the quotes would be escaped, so this can only be the field itself.
+        let (mut predicate, list) = (canonical(&predicate), b"\"deleted\":[");
+        let at = memchr::memmem::rfind(&predicate, list).expect("it has the field") + list.len();
+        predicate.splice(at..at, self.deleted);
+        let mut start = format!(r#"{{"_type":"{STATEMENT_TYPE}","predicate":"#).into_bytes();
+        start.append(&mut predicate);
+        write!(start, r#","predicateType":"{PREDICATE_TYPE}","subject":["#)
+            .expect("a vector takes any write");
+        let mut statement = self.subjects;
+        statement.splice(..0, start);
+        statement.extend(b"]}");
+        statement
+    }
+}
+
+fn push(list: &mut Vec<u8>, item: &impl Serialize) {
+    list.extend((!list.is_empty()).then_some(b','));
+    list.extend(canonical(item));
+}
+
+impl Predicate {
+    /// That of a run that starts now, by `author`, with the two keys that will sign it.
+    pub fn new(
+        run: RunId,
+        manifest_digest: String,
+        prompt: Prompt,
+        author: &Author,
+        [own, environment]: [&Key; 2],
+    ) -> Self {
+        let signer =
+            |name: &str, key: &Key| Signer { name: name.into(), key: key.public().to_string() };
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        Self {
+            format: FORMAT.into(),
+            schema: SCHEMA,
+            run,
+            started_ms: now,
+            ended_ms: now,
+            exit_code: 0,
+            manifest_digest,
+            guarantees: Guarantees::default(),
+            workspace: Workspace::default(),
+            prompt,
+            agent: None,
+            undoes: None,
+            checks: Vec::new(),
+            deleted: Vec::new(),
+            left_out: Vec::new(),
+            author: signer(author.as_str(), own),
+            environment: signer(concat!("stell ", env!("CARGO_PKG_VERSION")), environment),
+        }
+    }
+}
+
+/// A receipt that has been read.
+pub struct Receipt {
+    envelope: Envelope,
+    /// What it says, which is not yet known to be true.
+    pub statement: Statement,
+}
+
+impl Receipt {
+    /// Refuses, with the cause in words, any format or version but a known one at or above `floor`.
+    pub fn parse(json: &[u8], floor: u32) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Fields<'a> {
+            _type: String,
+            #[serde(rename = "predicateType")]
+            predicate_type: String,
+            #[serde(borrow)]
+            predicate: &'a serde_json::value::RawValue,
+            subject: Vec<Subject>,
+        }
+        let envelope = Envelope::parse(json)?;
+        let fields: Fields = serde_json::from_slice(envelope.payload()).map_err(malformed)?;
+        for (found, known) in
+            [(&fields._type, STATEMENT_TYPE), (&fields.predicate_type, PREDICATE_TYPE)]
+        {
+            ensure(
+                found == known,
+                &format!("its type `{}` is unknown to this stell", shown(found)),
+            )?;
+        }
+        let predicate = schema::parse(fields.predicate.get().as_bytes(), FORMAT, floor)?;
+        let statement = Statement { subject: fields.subject, predicate };
+        Ok(Self { envelope, statement })
+    }
+
+    /// Checks that it has the signatures of its author and its environment, and that each of the
+    /// `trusted` keys is one of the two.
+    pub fn verify(&self, trusted: &[PublicKey]) -> Result<(), String> {
+        let Predicate { author, environment, .. } = &self.statement.predicate;
+        ensure(self.envelope.signatures.len() == 2, "it does not have two signatures")?;
+        let mut signers = Vec::new();
+        for (role, signer) in [("author", author), ("environment", environment)] {
+            let key = PublicKey::parse(&signer.key)
+                .filter(|key| self.envelope.is_signed_by(key) && !signers.contains(key));
+            signers.push(key.ok_or_else(|| format!("the {role}'s signature does not hold"))?);
+        }
+        match trusted.iter().find(|key| !signers.contains(key)) {
+            Some(key) => Err(format!("it is not signed by the key {key}")),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! The ledger's files, tampered with as someone without the key could.
+
+use std::fs;
+use std::path::PathBuf;
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+use serde_json::{Value, json};
+use stell_ledger::{
+    Author, Checks, Event, EventLog, Files, Key, Keys, Ledger, Predicate, Prompt, Verification,
+    Written,
+};
+use stell_policy::text::{canonical, sha256};
+
+const RUNS: usize = 6;
+
+struct Scratch {
+    folder: tempfile::TempDir,
+    ledger: Ledger,
+    keys: [Key; 2],
+}
+
+impl Scratch {
+    fn with(runs: usize) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let (ledger, keys) = (Ledger::new(folder.path()), Keys::new(folder.path()));
+        let keys = [keys.get(Some(&Author::default())).unwrap(), keys.get(None).unwrap()];
+        let scratch = Self { folder, ledger, keys };
+        (0..runs).for_each(|n| scratch.run(n).unwrap());
+        scratch
+    }
+
+    fn begin(&self, n: usize, manifest: usize) -> (EventLog, String) {
+        let run = format!("run{n}").parse().unwrap();
+        let mut log = self.ledger.begin(&run).unwrap();
+        let manifest = self.ledger.store_manifest(&json!({"n": manifest})).unwrap();
+        let command = vec!["true".into()];
+        log.append(&[Event::Started {
+            run,
+            author: "default".into(),
+            agent: None,
+            command,
+            manifest: manifest.clone(),
+        }])
+        .unwrap();
+        (log, manifest)
+    }
+
+    fn run(&self, n: usize) -> stell_policy::Result<()> {
+        let ((mut log, manifest), mut files) = (self.begin(n, n), Files::default());
+        files.wrote(format!("file{n}"), Written { digest: sha256("text"), link: false }, false);
+        let prompt = Prompt { source: "command".into(), digest: sha256("prompt") };
+        let predicate = Predicate::new(
+            format!("run{n}").parse()?,
+            manifest,
+            prompt,
+            &Author::default(),
+            self.keys.each_ref(),
+        );
+        let receipt = self.ledger.store_receipt(predicate, files, self.keys.each_ref())?;
+        log.append(&[Event::Ended { exit_code: 0, receipt }])?;
+        self.ledger.append(&mut log, &self.keys[1])
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join("ledger").join(name)
+    }
+
+    fn edit(&self, name: &str, change: impl FnOnce(&mut Vec<u8>)) {
+        let mut text = fs::read(self.path(name)).unwrap();
+        change(&mut text);
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    fn verify(&self) -> Verification {
+        self.ledger.verify(Some(&self.keys[1]), &Checks::default(), |_| ()).unwrap()
+    }
+
+    fn broken_at(&self) -> Option<u64> {
+        self.verify().broken.expect("the damage is found").index
+    }
+
+    #[track_caller]
+    fn assert_sound(&self, entries: u64) {
+        let found = self.verify();
+        assert!(found.broken.is_none() && found.head.count == entries, "{found:?}");
+    }
+}
+
+/// One change to a file of lines.
+#[derive(Debug, Clone)]
+enum Tamper {
+    Edit(Index, u8),
+    AddByte(Index, u8),
+    DropByte(Index),
+    Remove(Index),
+    Insert(Index, Index),
+    Swap(Index, Index),
+    Truncate(Index),
+}
+
+impl Tamper {
+    fn any() -> impl Strategy<Value = Self> {
+        let at = any::<Index>;
+        prop_oneof![
+            (at(), 1..=u8::MAX).prop_map(|(at, flip)| Self::Edit(at, flip)),
+            (at(), prop::sample::select(b" \n0a\"".to_vec()))
+                .prop_map(|(at, byte)| Self::AddByte(at, byte)),
+            at().prop_map(Self::DropByte),
+            at().prop_map(Self::Remove),
+            (at(), at()).prop_map(|(from, to)| Self::Insert(from, to)),
+            (at(), at()).prop_map(|(a, b)| Self::Swap(a, b)),
+            at().prop_map(Self::Truncate),
+        ]
+    }
+
+    /// Returns the first line that is no longer what it was, if there is one.
+    fn apply(&self, text: &mut Vec<u8>) -> Option<usize> {
+        let split = |text: &[u8]| {
+            text.split_inclusive(|byte| *byte == b'\n').map(Vec::from).collect::<Vec<_>>()
+        };
+        let (before, length) = (split(text), text.len());
+        let (mut lines, count) = (before.clone(), before.len());
+        match self {
+            Self::Edit(at, flip) => text[at.index(length)] ^= flip,
+            Self::AddByte(at, byte) => text.insert(at.index(length), *byte),
+            Self::DropByte(at) => drop(text.drain(at.index(length)..=at.index(length))),
+            Self::Truncate(at) => text.truncate(at.index(length)),
+            Self::Remove(at) => drop(lines.remove(at.index(count))),
+            Self::Insert(from, to) => lines.insert(to.index(count + 1), from.get(&before).clone()),
+            Self::Swap(a, b) => lines.swap(a.index(count), b.index(count)),
+        }
+        if lines != before {
+            *text = lines.concat();
+        }
+        let after = split(text);
+        (0..=count).find(|at| before.get(*at) != after.get(*at))
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..<_>::default() })]
+
+    #[test]
+    fn any_one_change_to_the_ledger_is_caught_at_its_entry(tamper in Tamper::any()) {
+        let (scratch, mut changed) = (Scratch::with(RUNS), None);
+        scratch.edit("ledger.jsonl", |text| changed = tamper.apply(text));
+        prop_assert_eq!(scratch.verify().broken.map(|it| it.index), changed.map(|at| Some(at as u64)));
+    }
+
+    #[test]
+    fn any_one_change_to_what_an_entry_cites_is_caught_at_that_entry(tamper in Tamper::any(), run in 0..RUNS, part in 0..3usize) {
+        let (scratch, mut changed) = (Scratch::with(RUNS), None);
+        let manifest = sha256(canonical(&json!({"n": run})));
+        let names = [format!("events/run{run}.jsonl"), format!("receipts/run{run}.json"), format!("manifests/{manifest}.json")];
+        scratch.edit(&names[part], |text| changed = tamper.apply(text));
+        prop_assert_eq!(scratch.verify().broken.map(|it| it.index), changed.map(|_| Some(run as u64)));
+        fs::remove_file(scratch.path(&names[part])).unwrap();
+        prop_assert_eq!(scratch.broken_at(), Some(run as u64));
+    }
+}
+
+/// Changes the entries, and then makes every index and digest add up again, in the events too.
+fn rewrite(scratch: &Scratch, change: impl FnOnce(&mut Vec<Value>)) {
+    let read = |name: &str| -> Vec<Value> {
+        fs::read_to_string(scratch.path(name))
+            .unwrap()
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    };
+    let write = |name: &str, lines: &[Value]| {
+        fs::write(
+            scratch.path(name),
+            lines
+                .iter()
+                .flat_map(|line| [canonical(line), b"\n".into()].concat())
+                .collect::<Vec<_>>(),
+        )
+        .unwrap();
+    };
+    let (mut entries, mut prev) = (read("ledger.jsonl"), json!("genesis"));
+    change(&mut entries);
+    for (index, entry) in entries.iter_mut().enumerate() {
+        let name = format!("events/{}.jsonl", entry["run"].as_str().unwrap());
+        let mut events = read(&name);
+        let last = events.last_mut().unwrap();
+        last["index"] = index.into();
+        (entry["events_head"], entry["index"], entry["prev"]) =
+            (sha256(canonical(last)).into(), index.into(), prev);
+        write(&name, &events);
+        entry.as_object_mut().unwrap().remove("hash");
+        prev = sha256(canonical(entry)).into();
+        entry["hash"] = prev.clone();
+    }
+    write("ledger.jsonl", &entries);
+}
+
+#[test]
+fn a_chain_that_is_rewritten_without_the_key_is_caught_and_never_signed() {
+    let scratch = Scratch::with(RUNS);
+    rewrite(&scratch, |_| ());
+    scratch.assert_sound(RUNS as u64);
+    rewrite(&scratch, |entries| entries.swap(1, 2));
+    assert_eq!(scratch.broken_at(), Some(RUNS as u64 - 1));
+    rewrite(&scratch, |entries| drop(entries.remove(2)));
+    assert_eq!(scratch.broken_at(), Some(RUNS as u64 - 1));
+
+    let forged = scratch.verify().head;
+    scratch.edit("head.json", |text| {
+        let mut head: Value = serde_json::from_slice(text).unwrap();
+        (head["count"], head["hash"]) = (forged.count.into(), forged.hash.into());
+        *text = canonical(&head);
+    });
+    assert!(scratch.verify().broken.unwrap().cause.contains("signature"));
+    for n in RUNS..RUNS + 2 {
+        assert!(scratch.run(n).is_err());
+        assert_eq!(
+            scratch.ledger.events(&format!("run{n}").parse().unwrap()).last().unwrap()["type"],
+            "ledger.refused"
+        );
+        assert_eq!(scratch.broken_at(), None);
+        let _ = fs::remove_file(scratch.path("head.json"));
+    }
+    fs::remove_file(scratch.path("ledger.jsonl")).unwrap();
+    assert_eq!(scratch.broken_at(), None);
+}
+
+#[test]
+fn a_head_kept_elsewhere_catches_going_back_in_time() {
+    let scratch = Scratch::with(2);
+    let (early, saved) = (
+        scratch.verify().head,
+        ["head.json", "ledger.jsonl"].map(|name| (name, fs::read(scratch.path(name)).unwrap())),
+    );
+    scratch.run(2).unwrap();
+    let late = scratch.verify().head;
+    let broken_at = |head: &stell_ledger::Head| {
+        let checks = Checks { expect_head: Some(head.clone()), ..Checks::default() };
+        scratch
+            .ledger
+            .verify(Some(&scratch.keys[1]), &checks, |_| ())
+            .unwrap()
+            .broken
+            .map(|it| it.index.unwrap())
+    };
+    assert_eq!([&early, &late].map(broken_at), [None, None]);
+    saved.into_iter().for_each(|(name, text)| fs::write(scratch.path(name), text).unwrap());
+    assert_eq!([&early, &late].map(broken_at), [None, Some(2)]);
+    scratch.run(3).unwrap();
+    assert_eq!([&early, &late].map(broken_at), [None, Some(2)]);
+}
+
+#[test]
+fn a_torn_last_line_is_a_status_of_its_own_and_the_next_run_carries_on() {
+    for runs in [0, 2] {
+        let scratch = Scratch::with(runs);
+        fs::create_dir_all(scratch.path("")).unwrap();
+        let old = fs::read(scratch.path("ledger.jsonl")).unwrap_or_default();
+        fs::write(scratch.path("ledger.jsonl"), [&old[..], br#"{"author":"def"#].concat()).unwrap();
+        assert!(scratch.verify().torn);
+        scratch.assert_sound(runs as u64);
+        scratch.run(runs).unwrap();
+        assert!(!scratch.verify().torn);
+        scratch.assert_sound(runs as u64 + 1);
+    }
+}
+
+#[test]
+fn appending_a_run_again_changes_nothing() {
+    let scratch = Scratch::with(2);
+    let files = || {
+        ["ledger.jsonl", "head.json", "events/run0.jsonl"]
+            .map(|name| fs::read(scratch.path(name)).unwrap())
+    };
+    let before = files();
+    scratch.ledger.append(&mut scratch.begin(0, 0).0, &scratch.keys[1]).unwrap();
+    let other = scratch.ledger.append(&mut scratch.begin(0, 9).0, &scratch.keys[1]);
+    assert!(other.unwrap_err().to_string().contains("another manifest"));
+    assert_eq!(files(), before);
+
+    let (mut log, _) = scratch.begin(2, 0);
+    (0..2).for_each(|_| scratch.ledger.append(&mut log, &scratch.keys[1]).unwrap());
+    scratch.assert_sound(3);
+}

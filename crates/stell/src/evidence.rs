@@ -1,0 +1,237 @@
+//! What one run puts on record: its events, its receipt and its entry in the ledger.
+
+use std::collections::BTreeSet;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use serde_json::Value;
+use stell_changes::{Change, Finished, Kind};
+use stell_ledger::{
+    Author, Event, EventLog, Files, Key, Keys, Ledger, Predicate, Prompt, Redactor, Written,
+};
+use stell_policy::git::Repo;
+use stell_policy::paths::bytes;
+use stell_policy::text::{canonical, digest_of, sha256, shown};
+use stell_policy::{Context, Host, Result, RunId, state};
+use stell_sandbox::Outcome;
+
+use crate::run::Run;
+
+/// What is known of a run before it starts.
+pub(crate) struct Opening<'a> {
+    pub host: &'a Host,
+    pub root: &'a Path,
+    pub run: &'a RunId,
+    pub author: &'a Author,
+    pub agent: Option<String>,
+    pub command: &'a [String],
+    /// The digest of `--prompt-file`.
+    pub prompt: Option<String>,
+    pub manifest: Value,
+    pub repo: Option<&'a Repo>,
+    pub redactor: Redactor,
+}
+
+/// A run's event log, for any thread.
+#[derive(Clone)]
+pub(crate) struct Recorder {
+    log: Arc<Mutex<EventLog>>,
+    pub redactor: Arc<Redactor>,
+}
+
+impl Recorder {
+    pub(crate) fn record(&self, events: &[Event]) -> Result<()> {
+        self.log.lock().expect("no holder panics").append(events)
+    }
+}
+
+/// The record of a run that has begun. If it is dropped, a later run enters it as aborted.
+pub(crate) struct Evidence {
+    pub recorder: Recorder,
+    pub predicate: Predicate,
+    ledger: Ledger,
+    root: PathBuf,
+    files: Files,
+    /// The author's and the environment's.
+    keys: [Key; 2],
+}
+
+/// What a receipt calls `path`.
+pub(crate) fn name_in(root: &Path, path: &Path) -> String {
+    let relative = path.strip_prefix(root).unwrap_or(path);
+    // A backslash of its own must not pass for the start of an escape.
+    let parts = bytes(relative).split(|byte| *byte == b'\\');
+    parts.map(|part| shown(stell_policy::paths::from_bytes(part))).collect::<Vec<_>>().join("\\\\")
+}
+
+/// What is at `path` now, as a receipt would have it. `None` unless it is a readable file or a link.
+pub(crate) fn written_at(path: &Path) -> Option<Written> {
+    match std::fs::read_link(path) {
+        Ok(text) => Some(Written { digest: sha256(bytes(&text)), link: true }),
+        Err(_) => Some(Written {
+            digest: stell_policy::paths::open_regular(path).and_then(digest_of).ok()?,
+            link: false,
+        }),
+    }
+}
+
+impl Evidence {
+    /// Records the start of a run, and `events` after it.
+    pub(crate) fn begin(opening: Opening, events: Vec<Event>) -> Result<Self> {
+        let Opening { host, root, run, author, agent, command, prompt, manifest, repo, redactor } =
+            opening;
+        let (ledger, keys) =
+            (Ledger::new(&state::project_folder(host, root)), Keys::new(&host.state.real));
+        let keys = [keys.get(Some(author))?, keys.get(None)?];
+        let manifest = ledger.store_manifest(&manifest)?;
+        let prompt = match prompt {
+            Some(digest) => Prompt { source: "file".into(), digest },
+            None => Prompt { source: "command".into(), digest: sha256(canonical(&command)) },
+        };
+        let mut predicate =
+            Predicate::new(run.clone(), manifest.clone(), prompt, author, keys.each_ref());
+        let commit = repo.and_then(Repo::head_commit);
+        predicate.workspace.tree =
+            repo.zip(commit.as_ref()).and_then(|(repo, commit)| repo.tree_of(commit));
+        (predicate.workspace.commit, predicate.agent) = (commit, agent.clone());
+
+        let command = redactor.command_for_event(command);
+        let started = Event::Started {
+            run: run.clone(),
+            author: author.as_str().into(),
+            agent,
+            command,
+            manifest,
+        };
+        let mut log = ledger.begin(run)?;
+        log.append(&[vec![started], events].concat()).inspect_err(|_| log.discard())?;
+        let recorder = Recorder { log: Arc::new(Mutex::new(log)), redactor: redactor.into() };
+        Ok(Self { recorder, predicate, ledger, root: root.into(), files: Files::default(), keys })
+    }
+
+    /// Forgets a run whose command never started.
+    pub(crate) fn discard(self) {
+        self.recorder.log.lock().expect("no holder panics").discard();
+    }
+
+    /// Puts a change into the receipt.
+    pub(crate) fn note(&mut self, change: &Change) {
+        if change.in_git {
+            return;
+        }
+        let (name, after) = (name_in(&self.root, &change.path), &change.after);
+        let written = match (after.kind, &after.digest) {
+            (Kind::File, Some(digest)) => Written { digest: digest.clone(), link: false },
+            (Kind::Link, _) => Written { digest: sha256(bytes(&after.target.0)), link: true },
+            (Kind::File, None) => return self.files.left_out.push(name),
+            _ if matches!(change.before.kind, Kind::File | Kind::Link) => {
+                return self.files.removed(&name);
+            }
+            _ => return,
+        };
+        self.files.wrote(name, written, change.foreign);
+    }
+
+    pub(crate) fn note_reaped(&self, outcome: Outcome) -> Result<()> {
+        let Outcome { status, timed_out, killed } = outcome;
+        self.recorder.record(&[Event::Reaped {
+            code: status.code(),
+            signal: status.signal(),
+            timed_out,
+            killed,
+        }])
+    }
+
+    /// Stores the receipt, and enters the run in the ledger.
+    pub(crate) fn conclude(mut self, finished: &Finished) -> Result<()> {
+        let (ending, redactor) = (&finished.ending, &self.recorder.redactor);
+        // Each connection over the network has had an event of its own.
+        let denials =
+            ending.denials.iter().filter(|it| it.action != "connect" || it.path.starts_with('/'));
+        let mut events: Vec<Event> = denials
+            .map(|it| Event::Denied {
+                action: it.action.clone(),
+                path: redactor.for_event(&it.path),
+                count: it.count,
+                rule: redactor.for_event(&it.rule),
+            })
+            .collect();
+        let (mut files, mut predicate) = (std::mem::take(&mut self.files), self.predicate.clone());
+        files.left_out.extend(finished.left_out.iter().map(|folder| name_in(&self.root, folder)));
+        (predicate.ended_ms, predicate.exit_code) =
+            (ending.ended_ms, ending.exit_code.unwrap_or_default());
+        let exit_code = predicate.exit_code;
+        let receipt = self.ledger.store_receipt(predicate, files, self.keys.each_ref());
+        events.extend(
+            receipt.iter().map(|receipt| Event::Ended { exit_code, receipt: receipt.clone() }),
+        );
+        self.recorder.record(&events).and(receipt).and_then(|_| self.enter())
+    }
+
+    /// Enters the run in the ledger as its events now stand.
+    pub(crate) fn enter(&self) -> Result<()> {
+        self.ledger.append(&mut self.recorder.log.lock().expect("no holder panics"), &self.keys[1])
+    }
+}
+
+impl Run {
+    /// What must not be recorded of this run.
+    pub(crate) fn redactor(&self) -> Redactor {
+        let (host, plan) = (&self.policy.host, &self.plan);
+        let keys = plan.gateway.routes.iter().map(|route| route.key.clone());
+        let dropped = host.env.keys().filter(|name| !plan.env.contains_key(*name));
+        let secrets: BTreeSet<String> = host.secrets(&plan.env).map(shown).chain(keys).collect();
+        Redactor::new(secrets, dropped.map(shown))
+    }
+
+    /// Records the start of this run, with its sandbox and then `more`.
+    pub(crate) fn begin_evidence(
+        &self,
+        redactor: Redactor,
+        more: Option<Event>,
+    ) -> Result<Evidence> {
+        let (policy, plan, request) = (&self.policy, &self.plan, &self.request);
+        let forced =
+            self.forced().into_iter().map(|path| redactor.for_event(&name_in(&plan.root, &path)));
+        let granted = Event::Granted {
+            backend: plan.backend,
+            network: plan.network,
+            guarantees: plan.guarantees.clone(),
+            dropped_variables: plan.dropped_variables,
+            force_overwrite: forced.collect(),
+        };
+        let unenforced = plan
+            .unenforced
+            .iter()
+            .map(|it| Event::Unenforced { guarantee: *it, level: plan.guarantees.level(*it) });
+        let events = match more {
+            Some(refusal @ Event::AdmissionRefused { .. }) => vec![refusal],
+            more => [granted].into_iter().chain(unenforced).chain(more).collect(),
+        };
+        let around = plan.seen.repos.iter().find(|repo| plan.root.starts_with(&repo.top));
+        let opening = Opening {
+            host: &policy.host,
+            root: &plan.root,
+            run: &self.target.run,
+            author: &request.author,
+            agent: policy.manifest.agent.as_ref().map(|agent| agent.name.clone()),
+            command: &request.argv.iter().map(shown).collect::<Vec<_>>(),
+            prompt: self.prompt.clone(),
+            manifest: policy.manifest_json(),
+            repo: around,
+            redactor,
+        };
+        let mut evidence = Evidence::begin(opening, events)?;
+        evidence.predicate.guarantees = plan.guarantees.clone();
+        Ok(evidence)
+    }
+}
+
+/// The digest of `--prompt-file`.
+pub(crate) fn prompt_digest(path: &Path) -> Result<String> {
+    let digest = std::fs::File::open(path).and_then(digest_of).on("read the prompt file", path);
+    digest.map_err(|error| {
+        error.with_hint("name the file that holds the prompt, or drop --prompt-file")
+    })
+}
