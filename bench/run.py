@@ -5,6 +5,7 @@ Usage: bench/run.py [NAME...]. Needs hyperfine, bwrap, rg, socat and curl. Every
 scratch home under target/, which is removed afterwards.
 """
 
+import hashlib
 import json
 import os
 import shlex
@@ -165,15 +166,22 @@ def undo(scratch: Scratch) -> Iterator[Row]:
 
 
 def peak_megabytes(scratch: Scratch, folder: Path, work: str, flags: str = "") -> float:
-    """The supervisor's peak resident size. It is polled, since `wait4` would add the command's."""
-    command = [*shlex.split(f"{STELL} run -q {flags} -- sh -ec"), f"{work}; sleep 0.1"]
+    """The supervisor's peak resident size."""
+    script = shlex.quote(f"{work}; sleep 0.1")
+    return peak_of(scratch, folder, f"{STELL} run -q {flags} -- sh -ec {script}")
+
+
+def peak_of(scratch: Scratch, folder: Path, work: str) -> float:
+    """It is polled, since `wait4` would add that of the process's children."""
     peak = 0.0
-    with subprocess.Popen(command, cwd=folder, env=scratch.env) as run:
+    with subprocess.Popen(
+        shlex.split(work), cwd=folder, env=scratch.env, stdout=subprocess.DEVNULL
+    ) as run:
         while run.poll() is None:
             for line in Path(f"/proc/{run.pid}/status").read_text().splitlines():
                 if line.startswith("VmHWM:"):
                     peak = int(line.split()[1]) / 1000
-            time.sleep(0.002)
+            time.sleep(0.0005)
     if run.returncode:
         sys.exit(f"this failed: {work}")
     return peak
@@ -185,6 +193,27 @@ def memory(scratch: Scratch) -> Iterator[Row]:
     shutil.copytree(scratch.project(100_000) / "src", folder / "old")
     work = "rm -r old; mkdir new; cd new; seq 100000 | xargs touch"
     yield Row("the same after 200,000 changes", "", peak_megabytes(scratch, folder, work), 50)
+
+
+def ledger(scratch: Scratch) -> Iterator[Row]:
+    build = ["cargo", "build", "--release", "--quiet", "--example", "fill"]
+    subprocess.run(build, cwd=ROOT, check=True)
+    fill, state = ROOT / "target/release/examples/fill", scratch.base / "home/.local/state/stell"
+    folders = {10: scratch.project(24), 100_000: scratch.project(25)}
+    for entries, folder in folders.items():
+        scratch.sh(folder, f"{STELL} run -- true")
+        kept = state / "projects" / hashlib.sha256(bytes(folder)).hexdigest()[:32]
+        subprocess.run([fill, state, kept, str(entries - 1)], check=True)
+    (short, long), everything = folders.values(), shlex.quote(str(kept / "ledger"))
+    scratch.sh(long, "sync")
+    digests = f"find {everything} -type f -exec sha256sum {{}} +"
+    theirs, ours = scratch.time(long, [digests, f"{STELL} verify"], runs=1, rounds=3)
+    yield ratio("verify of 100,000 entries, over sha256sum", ours, theirs, 5.0)
+    peaks = [peak_of(scratch, folder, f"{STELL} verify") for folder in (short, long)]
+    yield Row("the same, peak MB", f"{peaks[0]:.1f} MB at 10 entries", peaks[1], None)
+    commands = [f"env -C {shlex.quote(str(it))} {STELL} run -- /bin/true" for it in (short, long)]
+    theirs, ours = scratch.time(short, commands, runs=50)
+    yield ratio("start-up at 100,000 entries, over at 10", ours, theirs, 1.1)
 
 
 class Source(socketserver.BaseRequestHandler):
@@ -241,7 +270,7 @@ def network(scratch: Scratch) -> Iterator[Row]:
 
 
 BENCHMARKS: list[Callable[[Scratch], Iterator[Row]]]
-BENCHMARKS = [start, size, scan, reads, writes, undo, memory, network, build]
+BENCHMARKS = [start, size, scan, reads, writes, undo, memory, ledger, network, build]
 
 
 def main() -> int:
