@@ -11,7 +11,6 @@ use hyper::body::{Body as _, Bytes, Frame, Incoming, SizeHint};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use rustls::pki_types::ServerName;
-use stell_policy::Origin;
 use stell_policy::net::{KeyedRoute, Refusal};
 use stell_policy::text::sha256;
 use tokio::net::TcpStream;
@@ -63,10 +62,7 @@ impl Injector {
 
     fn objection(&self, request: &Request<Incoming>) -> Option<(StatusCode, String)> {
         let route = &self.keyed.route;
-        // An agent may send its own login to the base URL. That needs no key, and could go directly.
-        let is_in_reach = route.origin == Origin::Agent
-            && self.dialer.traffic.gateway.egress.may_connect(&route.upstream.endpoint).is_ok();
-        Some(if !self.has_stand_in(request) && !is_in_reach {
+        Some(if !self.has_stand_in(request) && !self.keyed.lets_others_through {
             let reason =
                 format!("its {} header lacks the stand-in key from {}", route.header, route.env);
             (StatusCode::UNAUTHORIZED, reason)
@@ -141,6 +137,9 @@ impl Injector {
 }
 
 impl Handler for Injector {
+    // A model should stop working on a request that was cancelled.
+    const WAITS_FOR_HALF_CLOSED: bool = false;
+
     async fn handle(&mut self, request: Request<Incoming>) -> Response<Body> {
         let to = self.keyed.route.upstream.endpoint.clone();
         if let Some((status, reason)) = self.objection(&request) {

@@ -30,6 +30,9 @@ const IDLE: Duration = Duration::from_secs(120);
 
 /// Answers the requests of one client.
 pub(crate) trait Handler: Send + 'static {
+    /// Whether a client that has closed its half still wants its answer, or has given up on it.
+    const WAITS_FOR_HALF_CLOSED: bool;
+
     fn handle(&mut self, request: Request<Incoming>)
     -> impl Future<Output = Response<Body>> + Send;
     /// Carries on once the client's connection has turned to another protocol, if it has.
@@ -37,10 +40,10 @@ pub(crate) trait Handler: Send + 'static {
 }
 
 /// `early` is what the client has sent so far.
-pub(crate) async fn serve(
+pub(crate) async fn serve<H: Handler>(
     client: TcpStream,
     early: Vec<u8>,
-    handler: impl Handler,
+    handler: H,
 ) -> io::Result<()> {
     let (handler, (from, to)) = (Arc::new(Mutex::new(handler)), client.into_split());
     let service = hyper::service::service_fn(|request| {
@@ -50,6 +53,7 @@ pub(crate) async fn serve(
     hyper::server::conn::http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE)
+        .half_close(H::WAITS_FOR_HALF_CLOSED)
         .max_buf_size(2 * head::LARGEST)
         .preserve_header_case(true)
         .title_case_headers(true)

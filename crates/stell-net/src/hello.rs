@@ -40,7 +40,8 @@ impl<'a> Reader<'a> {
 pub(crate) fn read(bytes: &[u8]) -> Greeting {
     match bytes {
         [] | [20..=24] => return Greeting::Partial,
-        [20..=24, 3, ..] => {}
+        // Some servers take a first record of almost any version.
+        [20..=24, 0..=15, ..] => {}
         _ => return Greeting::NotTls,
     }
     // The hello may be cut into any number of records.
@@ -97,6 +98,7 @@ mod tests {
         let record = |part: &[u8]| [&[22, 3, 1, 0, part.len() as u8], part].concat();
         assert_eq!(read(&whole[5..].chunks(3).flat_map(record).collect::<Vec<_>>()), named);
         assert_eq!(read(&hello_for("192.0.2.1")), Greeting::Hello(None));
+        assert_eq!(read(&[&[22, 2], &whole[2..]].concat()), named);
         assert_eq!(read(b"SSH-2.0-"), Greeting::NotTls);
     }
 

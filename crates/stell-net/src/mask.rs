@@ -7,7 +7,7 @@ use http_body_util::BodyExt;
 use hyper::Response;
 use hyper::body::{Bytes, Frame, Incoming, SizeHint};
 use hyper::header::HeaderValue;
-use stell_policy::net::KeyedRoute;
+use stell_policy::net::{KeyedRoute, is_distinct};
 
 use crate::exchange::Body;
 
@@ -27,7 +27,7 @@ pub(crate) struct Mask {
 
 impl Mask {
     pub(crate) fn new(keyed: &KeyedRoute) -> Self {
-        Self::of(if keyed.is_distinct() { &keyed.key } else { "" })
+        Self::of(if is_distinct(&keyed.key) { &keyed.key } else { "" })
     }
 
     fn of(key: &str) -> Self {

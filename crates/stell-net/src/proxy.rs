@@ -107,6 +107,8 @@ impl Forwarder {
 }
 
 impl Handler for Forwarder {
+    const WAITS_FOR_HALF_CLOSED: bool = true;
+
     async fn handle(&mut self, request: Request<Incoming>) -> Response<Body> {
         let uri = request.uri();
         let to = match uri.authority().filter(|_| uri.scheme_str() == Some("http")) {

@@ -2,13 +2,14 @@
 version: 1
 hosts: [api.anthropic.com, platform.claude.com, claude.ai, claude.com]
 credentials:
-  - env: ANTHROPIC_API_KEY
-    upstream: https://api.anthropic.com
-    header: x-api-key
-    max_request: 32MiB
+  # They share the base URL, and the first that you have is used.
   - env: ANTHROPIC_AUTH_TOKEN
     upstream: https://api.anthropic.com
     base_url_env: ANTHROPIC_BASE_URL
+    max_request: 32MiB
+  - env: ANTHROPIC_API_KEY
+    upstream: https://api.anthropic.com
+    header: x-api-key
     max_request: 32MiB
 without_own_sandbox: [--settings, '{"sandbox":{"enabled":false}}']
 env:
@@ -22,6 +23,7 @@ state:
     settings: [settings.json, settings.local.json, CLAUDE.md, keybindings.json, statusline.sh, statusline-command.sh,
       agents, commands, hooks, local, output-styles, rules, skills]
     made_if_missing: [plugins]
+    unshown: [session-env, shell-snapshots]
     carry:
       - file: .credentials.json
   - at: "~"

@@ -12,7 +12,8 @@ state:
   - at: ~/.codex
     moved_by: CODEX_HOME
     write: [sessions/, history.jsonl]
-    settings: [hooks.json, AGENTS.md, .env, plugins, prompts, rules]
+    settings: ["*.config.toml", hooks.json, AGENTS.md, plugins, prompts, rules]
+    unshown: [.env, packages, shell_snapshots, skills]
     carry:
       # Codex does not start in a new project until it has noted your trust in this file.
       - {file: config.toml, harmless: []}

@@ -13,8 +13,10 @@ state:
     moved_by: COPILOT_HOME
     settings: [settings.json, mcp-config.json, lsp-config.json, permissions-config.json,
       copilot-instructions.md, agents, hooks, skills]
+    unshown: [installed-plugins, pkg]
     carry:
       - file: config.json
         harmless: [copilotTokens, loggedInUsers, lastLoggedInUser, firstLaunchAt]
   - at: ~/.cache/copilot
     moved_by: XDG_CACHE_HOME/copilot
+    unshown: [pkg]

@@ -14,6 +14,7 @@ env:
 state:
   - at: ~/.gemini
     settings: [settings.json, GEMINI.md, agents, commands, extensions, hooks, policies, skills]
+    unshown: [.env]
     carry:
       - {file: trustedFolders.json, harmless: []}
       - file: oauth_creds.json

@@ -19,6 +19,7 @@ state:
     settings: [opencode.json, config.json, tui.json, AGENTS.md, agent, agents,
       command, commands, plugin, plugins, skill, skills, tool, tools]
     made_if_missing: [opencode.jsonc]
+    unshown: [node_modules, package.json]
   - at: ~/.local/share/opencode
     moved_by: XDG_DATA_HOME/opencode
     carry:
@@ -29,3 +30,4 @@ state:
     moved_by: XDG_STATE_HOME/opencode
   - at: ~/.cache/opencode
     moved_by: XDG_CACHE_HOME/opencode
+    unshown: [bin, node_modules, packages]

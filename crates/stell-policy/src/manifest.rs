@@ -61,6 +61,8 @@ pub struct Manifest {
     pub agent: Option<Agent>,
     /// The credential routes, one for each variable.
     pub routes: Vec<Route>,
+    /// The variables with the keys of those routes, and of any that a later layer has shut.
+    pub(crate) key_variables: BTreeSet<String>,
     pub(crate) egress: Egress,
     pub(crate) publish: BTreeSet<u16>,
     pub(crate) branches: BTreeSet<String>,
@@ -94,6 +96,7 @@ impl Manifest {
             containment_is_off: false,
             agent: None,
             routes: Vec::new(),
+            key_variables: BTreeSet::new(),
             egress: Egress::default(),
             publish: BTreeSet::new(),
             branches: BTreeSet::new(),
@@ -157,6 +160,9 @@ impl Manifest {
         self.egress.host_ports.extend(keys.host_ports.iter().map(|port| port.0));
         self.publish.extend(keys.publish.iter().map(|port| port.0));
 
+        for route in layer.credentials.iter().map(|keys| keys.route(origin)) {
+            self.key_variables.extend([route.env].into_iter().chain(route.also_env));
+        }
         let shut = origin == Origin::Agent && self.network == Network::None && mode_is_set;
         for mut route in layer.credentials.iter().filter(|_| !shut).map(|keys| keys.route(origin)) {
             let Some(old) = self.routes.iter_mut().find(|old| old.env == route.env) else {
@@ -187,7 +193,15 @@ impl Manifest {
                 warnings.push(format!("{name} from {origin} is ignored: stell always sets it"));
                 continue;
             }
-            if value.is_none() && CATALOG.is_sensitive(name) {
+            let steers =
+                |route: &Route| route.origin == Origin::Agent && route.base_url_env == *name;
+            if matches!(origin, Origin::Project(_)) && self.routes.iter().any(steers) {
+                warnings.push(format!(
+                    "{name} from {origin} is ignored: it says where your key is sent"
+                ));
+                continue;
+            }
+            if value.is_none() && !self.key_variables.contains(name) && CATALOG.is_sensitive(name) {
                 if let Origin::Project(file) = origin {
                     warnings.push(format!(
                         "{file} cannot take {name} from the host; pass it yourself with --env {name}"

@@ -228,11 +228,9 @@ impl Policy {
             _ if name == RUN_ID_VARIABLE => {
                 Verdict::Private("stell sets it anew for each run".into())
             }
-            None | Some(None) if self.manifest.routes.iter().any(|route| route.env == name) => {
-                Verdict::Denied(Denial::Other(
-                    "it has a credential route, so the command gets a stand-in",
-                ))
-            }
+            None | Some(None) if self.manifest.key_variables.contains(name) => Verdict::Denied(
+                Denial::Other("it has a credential route, so the command gets a stand-in"),
+            ),
             Some(Some(_)) => Verdict::Private("the policy sets its value".into()),
             Some(None) => Verdict::Allowed("the policy passes it".into()),
             None if name == "TMPDIR" && self.manifest.contains_writes() => {

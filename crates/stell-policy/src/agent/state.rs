@@ -1,13 +1,16 @@
 //! The folders in which an agent keeps its login, history and settings.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Component, PathBuf};
+use std::fmt;
+use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::KeyPath;
 use crate::layer::{Place, Variable, or_empty, scalar};
 use crate::paths::read_bounded;
+use crate::pattern::Name;
 use crate::text::shown;
 use crate::{Error, Host};
 
@@ -25,6 +28,9 @@ pub(crate) struct StateFolder {
     /// Settings that the agent makes by itself if they are missing, which then stay private.
     #[serde(default, deserialize_with = "or_empty")]
     pub made_if_missing: Vec<Entry>,
+    /// Settings that the sandbox is not shown at all.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub unshown: Vec<Entry>,
     #[serde(default, deserialize_with = "or_empty")]
     pub carry: Vec<CarryKeys>,
 }
@@ -63,6 +69,21 @@ scalar! {
     };
 }
 
+impl Entry {
+    /// Its path in `folder`, or if its name has a `*`, those that match.
+    pub(crate) fn paths_in(&self, folder: &Path) -> Vec<PathBuf> {
+        let path = folder.join(&self.path);
+        let pattern =
+            self.path.file_name().and_then(|name| name.to_str()).filter(|name| name.contains('*'));
+        let Some(Ok(pattern)) = pattern.map(Name::new) else { return vec![path] };
+        let entries = path.with_file_name("").read_dir().into_iter().flatten().flatten();
+        entries
+            .filter(|entry| pattern.matches(&entry.file_name()))
+            .map(|entry| entry.path())
+            .collect()
+    }
+}
+
 impl StateFolder {
     fn move_parts(&self) -> Option<(&str, &str)> {
         self.moved_by.as_ref().map(|text| text.split_once('/').unwrap_or((text, "")))
@@ -96,7 +117,7 @@ impl StateFolder {
     fn stored(&self, host: &Host, carried: &CarryKeys, at: &KeyPath) -> Option<String> {
         let text =
             read_bounded(&self.path(host).join(&carried.file.path), Carried::LARGEST).ok()?;
-        at.texts(&mut serde_json::from_slice(&text).ok()?).pop().cloned()
+        at.texts(&mut Carried::parse(&text)?).pop().cloned()
     }
 }
 
@@ -114,7 +135,7 @@ pub struct AgentFiles {
 }
 
 /// A file of the host whose copy inside is kept in step with it.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Carried {
     /// The host's file.
     pub path: PathBuf,
@@ -132,14 +153,54 @@ pub struct Carried {
     pub unreported: Vec<KeyPath>,
     /// The API keys, for which the copy has stand-ins.
     pub keys: Vec<KeyPath>,
+    /// Keys that have stand-ins wherever they are in it.
+    pub known_keys: Vec<String>,
 }
 
 impl Carried {
     /// The most bytes in such a file.
     pub const LARGEST: u64 = 64 << 20;
 
+    /// Reads a JSON object as the agents write it: perhaps under a comment, or with half of a
+    /// surrogate pair in a string, which is read as the replacement character.
+    pub fn parse(text: &[u8]) -> Option<Value> {
+        let lines = text.split_inclusive(|byte| *byte == b'\n');
+        let heading: usize =
+            lines.take_while(|line| line.starts_with(b"//")).map(<[u8]>::len).sum();
+        let json = &text[heading..];
+        let parsed = serde_json::from_slice(json)
+            .or_else(|_| serde_json::from_slice(&mend_surrogates(json)));
+        parsed.ok().filter(Value::is_object)
+    }
+
     /// Whether nothing of it is carried back. Such a file need not be JSON.
     pub fn is_one_way(&self) -> bool {
         self.harmless.as_ref().is_some_and(Vec::is_empty)
     }
+}
+
+impl fmt::Debug for Carried {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Carried").field("path", &self.path).finish_non_exhaustive()
+    }
+}
+
+fn mend_surrogates(json: &[u8]) -> Vec<u8> {
+    let unit = |at: usize| {
+        let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut mended, mut at) = (json.to_vec(), 0);
+    while at < json.len() {
+        at += match (unit(at), unit(at + 6)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => 12,
+            (Some(0xd800..0xe000), _) => {
+                mended[at + 2..at + 6].copy_from_slice(b"fffd");
+                6
+            }
+            _ if json[at] == b'\\' => 2,
+            _ => 1,
+        };
+    }
+    mended
 }

@@ -22,7 +22,9 @@ impl Compiler<'_> {
             agent.profile.settings.iter().map(|place| host.expand(&place.0)).collect();
         for folder in &agent.profile.state {
             let path = |entry: &Entry| folder.path(host).join(&entry.path);
-            settings.extend(folder.settings.iter().map(path));
+            settings.extend(
+                folder.settings.iter().flat_map(|entry| entry.paths_in(&folder.path(host))),
+            );
             let is_granted = |path: &PathBuf| {
                 !policy.manifest.contains_writes() || writable.iter().any(|it| path.starts_with(it))
             };
@@ -33,6 +35,11 @@ impl Compiler<'_> {
                     .map(path)
                     .filter(|path| path.exists() || is_granted(path)),
             );
+            let unshown = folder.unshown.iter().map(path).filter(is_granted);
+            self.plan
+                .agent
+                .settings
+                .extend(unshown.filter(|_| policy.manifest.switches.protect_host_run));
             // Without a copy to stand in for it, a file that is not all harmless is a setting.
             let mixed = folder.carry.iter().filter(|carried| carried.harmless.is_some());
             settings.extend(mixed.map(|carried| path(&carried.file)).filter(is_granted));
@@ -77,7 +84,10 @@ impl Compiler<'_> {
         };
         let is_home = top.real == host.home.real;
         if writable.iter().any(|granted| top.real.starts_with(granted)) {
-            // The user has granted all of it. Its settings are held like any protected path.
+            self.warn(format!(
+                "all of {} is granted, so any key in it can be read, and only the settings that stell knows of are held",
+                shown(&top.real)
+            ));
             return Ok(());
         }
         let home = grants.areas.home().map(|(_, kept)| kept.to_owned());
@@ -131,6 +141,7 @@ impl Compiler<'_> {
                 harmless: carried.harmless.clone(),
                 unreported: carried.unreported.clone(),
                 keys: carried.keys.values().cloned().collect(),
+                known_keys: Vec::new(),
             });
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 mod agent;
 mod areas;
+mod credentials;
 mod env;
 mod fence;
 mod holds;

@@ -107,7 +107,10 @@ impl Gateway {
 
     /// Adds a door on loopback, at a port that neither another door nor the command can want.
     pub(crate) fn open_own_door(&mut self, serves: Serves) -> Option<SocketAddr> {
-        let is_free = |port: &u16| self.doors.iter().all(|door| door.address.port() != *port);
+        let is_free = |port: &u16| {
+            !self.publish.contains(port)
+                && self.doors.iter().all(|door| door.address.port() != *port)
+        };
         // Web clients refuse 989 and some above it.
         let address = (Ipv4Addr::LOCALHOST, (880..989).find(is_free)?).into();
         self.doors.push(Door { address, serves });

@@ -12,6 +12,6 @@ pub(crate) use endpoint::parse_port;
 pub use endpoint::{Endpoint, HostName};
 pub use gateway::{Door, FIRST_STAND_IN_ADDRESS, Gateway, Serves};
 pub(crate) use route::RouteKeys;
-pub use route::{KeyedRoute, Route, Upstream, is_stand_in, stand_in};
+pub use route::{KeyedRoute, Route, Upstream, is_distinct, is_stand_in, replace_key, stand_in};
 pub use rule::HostRule;
 pub(crate) use rule::Hosts;

@@ -165,6 +165,17 @@ pub fn is_stand_in(key: &str) -> bool {
     key.ends_with(STAND_IN_END)
 }
 
+/// Whether `key` is long enough to be told from ordinary text.
+pub fn is_distinct(key: &str) -> bool {
+    key.len() >= 8
+}
+
+/// `text` with a stand-in wherever it has `key`, or the end that Claude Code remembers a key by.
+pub fn replace_key(text: &str, key: &str) -> String {
+    let end = key.get(key.len().saturating_sub(STAND_IN_END.len())..).unwrap_or(key);
+    text.replace(key, &stand_in(key, key)).replace(end, STAND_IN_END)
+}
+
 /// A route in one run.
 #[derive(Clone)]
 pub struct KeyedRoute {
@@ -174,22 +185,13 @@ pub struct KeyedRoute {
     pub key: String,
     /// What the sandbox holds in its place.
     pub stand_in: String,
+    /// Whether a request without the stand-in goes on as it is. An agent may send its own login to the
+    /// base URL, and could send it to the upstream directly.
+    pub lets_others_through: bool,
 }
 
 impl fmt::Debug for KeyedRoute {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("KeyedRoute").field("route", &self.route).finish_non_exhaustive()
-    }
-}
-
-impl KeyedRoute {
-    /// Whether the key is long enough to be told from ordinary text.
-    pub fn is_distinct(&self) -> bool {
-        self.key.len() >= 8
-    }
-
-    /// Whether `text` holds the key.
-    pub fn appears_in(&self, text: &[u8]) -> bool {
-        self.is_distinct() && text.windows(self.key.len()).any(|part| part == self.key.as_bytes())
     }
 }

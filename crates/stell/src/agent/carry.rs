@@ -71,6 +71,9 @@ impl Carrier {
                 )
             });
         }
+        if versions.host.is_some() && versions.base.is_none() {
+            return Some(format!("{name} was kept from the agent, as it is not a JSON object"));
+        }
         if versions.copy != versions.base
             && (versions.copy.is_none() || document(&versions.copy).is_none())
         {
@@ -105,7 +108,7 @@ impl Carrier {
             path.parent().map_or(Ok(()), make_private)?;
             replace(CWD, path.as_os_str(), &new.host).on("update", path)?;
         }
-        if new.copy != old.copy && self.file.mounted {
+        if self.file.mounted && (new.copy != old.copy || mend && new.copy.is_none()) {
             let flags = FILE | OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC;
             write(&folder, name, flags, new.copy.as_deref().unwrap_or_default())
                 .on("copy", path)?;

@@ -1,7 +1,7 @@
 //! Decides what crosses between a host's file and the sandbox's copy of it. No file is touched here.
 
 use serde_json::{Map, Value};
-use stell_policy::net::{is_stand_in, stand_in};
+use stell_policy::net::{is_distinct, is_stand_in, replace_key, stand_in};
 use stell_policy::{Carried, KeyPath};
 
 /// The content of the three versions of a carried file. `None` is a missing file.
@@ -18,32 +18,34 @@ type Change<'a> = (Vec<&'a str>, Option<&'a Value>);
 
 /// A missing file is an empty document.
 pub(super) fn document(text: &Option<Vec<u8>>) -> Option<Value> {
-    // Copilot puts a comment above its JSON.
-    let is_comment = |line: &&[u8]| line.starts_with(b"//");
-    let heading = |text: &[u8]| {
-        text.split_inclusive(|byte| *byte == b'\n')
-            .take_while(is_comment)
-            .map(<[u8]>::len)
-            .sum::<usize>()
-    };
-    let parsed = text.as_ref().map(|text| serde_json::from_slice(&text[heading(text)..]).ok());
-    parsed.unwrap_or(Some(Map::new().into())).filter(Value::is_object)
+    text.as_deref().map_or(Some(Map::new().into()), Carried::parse)
 }
 
 fn encode(document: &Value) -> Option<Vec<u8>> {
     Some(format!("{document:#}\n").into())
 }
 
-/// `text` with stand-ins for the API keys in it.
+/// `text` with stand-ins for the API keys in it. What may hold one and cannot be read is not shown.
 fn without_keys(file: &Carried, text: &Option<Vec<u8>>) -> Option<Vec<u8>> {
-    let Some(mut document) = document(text).filter(|_| !file.keys.is_empty()) else {
-        return text.clone();
-    };
-    let original = document.clone();
-    for at in &file.keys {
-        at.texts(&mut document).into_iter().for_each(|key| *key = stand_in(key, key));
+    let mut keys = file.known_keys.clone();
+    let mut shown = text.clone()?;
+    if !file.keys.is_empty() {
+        let (original, mut document) = document(text).map(|it| (it.clone(), it))?;
+        for key in file.keys.iter().flat_map(|at| replace_all(at, &mut document)) {
+            keys.extend(is_distinct(&key).then_some(key));
+        }
+        shown = if document == original { shown } else { encode(&document)? };
     }
-    if document == original { text.clone() } else { encode(&document) }
+    match String::from_utf8(shown) {
+        Ok(text) => Some(keys.iter().fold(text, |text, key| replace_key(&text, key)).into()),
+        Err(other) => Some(other.into_bytes()),
+    }
+}
+
+/// Returns the keys that were there.
+fn replace_all(at: &KeyPath, document: &mut Value) -> Vec<String> {
+    let replace = |key: &mut String| std::mem::replace(key, stand_in(key, key));
+    at.texts(document).into_iter().filter(|key| !is_stand_in(key)).map(replace).collect()
 }
 
 fn has_stand_in(file: &Carried, text: &Option<Vec<u8>>) -> bool {
@@ -62,6 +64,14 @@ impl Versions {
             // Someone is half-way through writing the host's.
             _ if document(&self.host).is_none() && document(&self.base).is_some() && !whole => {
                 return self.clone();
+            }
+            [Some(base), Some(now), Some(copy)]
+                if shown != self.base
+                    && self.copy != self.base
+                    && self.host.is_some()
+                    && self.copy.is_some() =>
+            {
+                self.merge_keys(file, &base, &now, &copy)
             }
             _ if shown != self.base && (whole || self.copy == self.base) => {
                 (self.host.clone(), shown)

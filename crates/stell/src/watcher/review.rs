@@ -72,7 +72,7 @@ impl Watcher {
         }
         ending.findings.extend(findings);
         // An agent is expected to keep files in its home.
-        let unexpected = self.private_home.iter().filter(|_| plan.first_args.is_none());
+        let unexpected = self.private_home.iter().filter(|_| policy.manifest.agent.is_none());
         ending.private_home = unexpected.map(|path| shown(Path::new("~").join(path))).collect();
         let vet = |change: &Change| {
             evidence.note(change);

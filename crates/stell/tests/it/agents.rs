@@ -195,3 +195,41 @@ fn a_profile_that_cannot_be_contained_is_refused_unless_containment_is_off() {
     world.write("stell.yaml", "agent: claude");
     world.inside("", "true").exits(125).says("agent: claude");
 }
+
+#[test]
+fn a_key_is_kept_out_of_a_copy_wherever_it_is_and_however_the_file_is_written() {
+    let mut world = World::new(users()[0]);
+    world.set("ANTHROPIC_API_KEY", KEY);
+    let end = &KEY[KEY.len() - 20..];
+    world.write("../.claude.json", format!(r#"{{"approved": ["{end}"], "server": "--key={KEY}", "cut": "a\ud83d", "numStartups": 1}}"#));
+    let script =
+        "cat ~/.claude.json; sed -i 's/\"numStartups\": 1/\"numStartups\": 2/' ~/.claude.json";
+    world
+        .inside("--agent claude", script)
+        .says("approved")
+        .never_says(end)
+        .never_says("private home");
+    let after = stored(&world, ".claude.json");
+    assert_eq!([&after["numStartups"], &after["approved"][0]], [&json!(2), &json!(end)]);
+
+    world.write("../.codex/auth.json", r#"{"OPENAI_API_KEY": "sk-stored-0123456789",}"#);
+    world
+        .inside("--agent codex", "cat ~/.codex/auth.json")
+        .never_says("sk-stored")
+        .says("not a JSON object");
+    world.write("../.claude.json", "");
+    world.inside("--agent claude --preset writes", "true").ok();
+}
+
+#[test]
+fn a_rotated_token_survives_a_kill_and_the_hosts_change_to_another() {
+    let world = World::new(users()[0]);
+    let file = "~/.claude/.credentials.json";
+    world.write("../.claude/.credentials.json", r#"{"login": "one", "other": "one"}"#);
+    world.inside("--agent claude", "true").ok();
+    // This is what a run leaves if stell is killed just after the rotation.
+    world.sh(&format!("sed -i s/one/two/ ~/.local/state/stell/projects/*/agent/*/.credentials.json; sed -i 's/one\"}}/three\"}}/' {file}")).ok();
+    let expected = json!({"login": "two", "other": "three"});
+    assert_eq!(world.inside("--agent claude", &format!("cat {file}")).json(), expected);
+    assert_eq!(stored(&world, ".claude/.credentials.json"), expected);
+}

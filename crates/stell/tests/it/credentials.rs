@@ -150,3 +150,24 @@ fn a_route_needs_trust_a_key_and_encryption() {
     ran.says("shuts the ports and credential routes");
     assert!(seen.all("connection").is_empty());
 }
+
+#[test]
+fn a_project_cannot_bring_the_key_inside_or_send_it_elsewhere() {
+    let mut world = routed(users()[0], "");
+    world.write("stell.yaml", "network: {mode: none}");
+    world.inside("--preset writes", "env").ok().never_says(KEY);
+
+    world.configure("");
+    world.set("COPILOT_PROVIDER_API_KEY", KEY);
+    world.set("COPILOT_PROVIDER_BASE_URL", "https://ok.test");
+    world.inside("--preset writes --agent copilot", "env").ok().never_says(KEY);
+    world.write("stell.yaml", "env: {set: {COPILOT_PROVIDER_BASE_URL: 'https://other.test'}}");
+    let script = r#"env; curl -s -H "Authorization: Bearer $COPILOT_PROVIDER_API_KEY" $COPILOT_PROVIDER_BASE_URL/x
+        curl -s -H "Authorization: login" $COPILOT_PROVIDER_BASE_URL/x"#;
+    let (ran, seen) = world.online_inside("--preset writes --agent copilot", script);
+    ran.never_says(KEY).says("is ignored");
+    assert_eq!(
+        seen.all("request"),
+        [&format!("GET /x ok.test Bearer {KEY} None 0"), "GET /x ok.test login None 0"]
+    );
+}
