@@ -98,14 +98,14 @@ impl Journal {
                 {
                     continue;
                 }
-                let foreign = seen_changing || died.is_some_and(is_later);
+                change.foreign = seen_changing || died.is_some_and(is_later);
                 tally.add(&change);
                 ending.findings.extend(vet(&change));
                 needed.extend(
                     change.before.content.map(|number| (number, change.before.inode.links > 1)),
                 );
                 change.after.inode = <_>::default();
-                let foreign = foreign.then(|| Line::Foreign(Text(change.path.clone())));
+                let foreign = change.foreign.then(|| Line::Foreign(Text(change.path.clone())));
                 for line in
                     foreign.into_iter().chain([Line::After(Text(change.path), change.after)])
                 {

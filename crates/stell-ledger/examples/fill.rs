@@ -16,7 +16,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let events: Vec<Event> = serde_json::from_value(ledger.events(&model).into())?;
     for n in 0..count.parse::<u64>()? {
         let id: RunId = format!("{n:012x}").parse()?;
-        let (mut log, mut digest) = (ledger.begin(&id)?, String::new());
+        let (mut log, mut digest) = (ledger.begin(&id, &keys[1])?, String::new());
         for mut event in events.iter().cloned() {
             match &mut event {
                 Event::Started { run, manifest, .. } => {

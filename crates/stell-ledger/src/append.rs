@@ -9,8 +9,9 @@
 //! 5. The log moves from `open/` to `events/`.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Write};
-use std::os::unix::fs::FileExt;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
 
 use stell_policy::text::shown;
 use stell_policy::{Context, Error, Result, RunId};
@@ -19,6 +20,7 @@ use crate::head::Signed;
 use crate::ledger::{appendable, in_folder};
 use crate::log::Summary;
 use crate::schema::{SCHEMA, Verdict, ensure};
+use crate::verify::has_digest;
 use crate::{Entry, Event, EventLog, Head, Key, Ledger};
 
 /// More than a torn line and the whole one before it.
@@ -66,12 +68,42 @@ impl Ledger {
         appended
     }
 
+    /// Signs the head of an empty ledger before any run leaves a trace, so that no trace is ever
+    /// there without a head.
+    pub(crate) fn found(&self, key: &Key) -> Result<()> {
+        let path = self.entries_path();
+        let file =
+            in_folder(&path, || appendable().create(true).open(&path)).on("create", &path)?;
+        self.lock(&file, false)?;
+        let is_empty = |path: &Path| !path.metadata().is_ok_and(|it| it.len() > 0);
+        match is_empty(&self.head_path()) && is_empty(&path) && !self.has_runs() {
+            true => Signed::default().store(&self.head_path(), key),
+            false => Ok(()),
+        }
+    }
+
+    fn has_runs(&self) -> bool {
+        ["events", "open", "receipts"].iter().any(|part| self.runs_in(part).next().is_some())
+    }
+
     /// The log in `open/` of `run`, locked, if its stell has died.
     pub(crate) fn dead_log(&self, run: &RunId) -> Option<File> {
         let file = appendable().open(self.open_path(run)).ok()?;
-        // A log is locked before its first line is written.
-        let is_dead = file.try_lock().is_ok() && file.metadata().is_ok_and(|it| it.len() > 0);
+        // A log is locked before its first line is written, and may be discarded before it is let go.
+        let is_dead = file.try_lock().is_ok()
+            && file.metadata().is_ok_and(|it| it.len() > 0 && it.nlink() > 0);
         is_dead.then_some(file)
+    }
+
+    /// Nothing has vouched for a dead run's log, but its receipt must vouch for itself.
+    pub(crate) fn check_dead(&self, run: &RunId, events: &Summary, key: Option<&Key>) -> Verdict {
+        ensure(
+            events.started.as_ref().is_none_or(|(own, ..)| own == run),
+            "its events are another run's",
+        )?;
+        let Some(digest) = &events.receipt else { return Ok(()) };
+        has_digest(&self.receipt_path(run), digest, "receipt")?;
+        self.signed_receipt(run, key, SCHEMA).map(drop)
     }
 
     /// The signed head. With no entry and no trace of one, there need be none.
@@ -83,7 +115,7 @@ impl Ledger {
     ) -> Verdict<Signed> {
         let signed = Signed::load(&self.head_path(), key, floor)
             .map_err(|cause| format!("the head: {cause}"))?;
-        let is_new = || length == 0 && self.runs_in("events").next().is_none();
+        let is_new = || length == 0 && !self.has_runs();
         signed
             .or_else(|| is_new().then(Signed::default))
             .ok_or_else(|| "the signed head is missing".into())
@@ -101,10 +133,9 @@ impl<'a> Appender<'a> {
             let last = (length > 0).then(|| Entry::parse(&line, SCHEMA)).transpose();
             let last = last.map_err(|cause| format!("the last entry: {cause}"))?;
             let head = last.as_ref().map_or_else(Head::default, Entry::head);
-            ensure(signed.allows(&head), "its end is not the one that was signed")
-                .map(|()| (last, head))
+            ensure(signed.allows(&head), "its end is not the one that was signed").map(|()| head)
         });
-        let (last, head) = sound.map_err(|cause| {
+        let head = sound.map_err(|cause| {
             Error::new(format!("the ledger cannot be added to: {cause}")).with_hint(format!(
                 "`stell verify` finds the damage; restore {}, or move it away to start a new ledger",
                 shown(&ledger.folder)
@@ -113,28 +144,39 @@ impl<'a> Appender<'a> {
         if file.metadata().is_ok_and(|it| it.len() > length) {
             file.set_len(length).on("mend", &path)?;
         }
-        let appender = Self { ledger, key, file, length, head };
-        if let Some(last) = last.filter(|last| !ledger.events_path(&last.run).exists()) {
-            // If its events are missing altogether, verification says so.
-            let _ = appender.settle(&last.run);
-        }
-        Ok(appender)
+        Ok(Self { ledger, key, file, length, head })
     }
 
-    /// A log that cannot be added stays where it is, and verification reports it.
     fn add_the_dead(&mut self) {
         for run in self.ledger.runs_in("open") {
-            let Some(file) = self.ledger.dead_log(&run) else { continue };
-            let _ = EventLog::resume(self.ledger.open_path(&run), file).and_then(|mut log| {
-                match &log.summary.started {
-                    // It died while it wrote its first line, before its command started.
-                    None => log.discard(),
-                    Some((own, ..)) if *own == run => self.add(&mut log)?,
-                    Some(_) => {}
-                }
-                Ok(())
-            });
+            // A log that cannot be added stays where it is, and verification reports it.
+            let _ = self.ledger.dead_log(&run).map(|file| self.add_dead(&run, file));
         }
+    }
+
+    fn add_dead(&mut self, run: &RunId, file: File) -> Result<()> {
+        let (mut log, has_last_event) = EventLog::resume(self.ledger.open_path(run), file)?;
+        if has_last_event && self.has_entry(run)? {
+            return self.settle(run);
+        }
+        if log.summary.started.is_none() {
+            // It died while it wrote its first line, before its command started.
+            log.discard();
+            return Ok(());
+        }
+        self.ledger.check_dead(run, &log.summary, Some(self.key)).map_err(Error::new)?;
+        log.go_back_to(log.summary.clone())?;
+        self.add(&mut log)
+    }
+
+    /// This reads the whole ledger, but only after a crash in the middle of an append.
+    fn has_entry(&self, run: &RunId) -> Result<bool> {
+        let (path, field) = (self.ledger.entries_path(), format!("\"run\":\"{run}\""));
+        let mut lines = BufReader::new(File::open(&path).on("read", &path)?).split(b'\n');
+        let found = lines.find(|line| {
+            line.as_ref().map_or(true, |it| memchr::memmem::find(it, field.as_bytes()).is_some())
+        });
+        Ok(found.transpose().on("read", &path)?.is_some())
     }
 
     fn add(&mut self, log: &mut EventLog) -> Result<()> {

@@ -4,12 +4,13 @@
 //! other authors, and only once it is about to change something, so one author alone pays nothing.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::{self, File};
+use std::fs;
 use std::io::{BufReader, Seek, SeekFrom, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use stell_policy::paths::open_regular;
 use stell_policy::text::{canonical, shown};
 use stell_policy::{Context, Error, Result, RunId};
 
@@ -37,12 +38,12 @@ pub struct Claim {
     ended_ms: u64,
 }
 
-/// What one author has last written at each name.
+/// What one author has written at each name. An undo can bring any of it back.
 #[derive(Default)]
 struct Work {
     /// How much of the list has been read.
     offset: u64,
-    files: HashMap<String, (Written, Arc<Claim>)>,
+    files: HashMap<String, Vec<(Written, Arc<Claim>)>>,
 }
 
 /// The claims that stand against one author.
@@ -70,6 +71,36 @@ impl Ledger {
             .on("write", &path)
     }
 
+    /// The authors who have a list.
+    pub(crate) fn claimants(&self) -> impl Iterator<Item = String> + use<> {
+        let lists = fs::read_dir(self.folder.join("claims")).into_iter().flatten().flatten();
+        lists.filter_map(|list| Some(list.file_name().to_str()?.strip_suffix(".jsonl")?.to_owned()))
+    }
+
+    /// Calls `each` with the runs in the list of `author` from `offset` on, and returns where it ends.
+    pub(crate) fn read_claims(
+        &self,
+        author: &str,
+        mut offset: u64,
+        mut each: impl FnMut(RunId) -> Result<()>,
+    ) -> Result<u64> {
+        let path = self.claims_path(author);
+        let Ok(mut file) = open_regular(&path) else { return Ok(offset) };
+        file.seek(SeekFrom::Start(offset)).on("read", &path)?;
+        let (mut lines, mut text) = (BufReader::new(file), Vec::new());
+        while read_line(&mut lines, &mut text).on("read", &path)? {
+            if text.ends_with(b"}") {
+                each(
+                    schema::parse::<Line>(&text, FORMAT, SCHEMA)
+                        .map_err(|cause| unreadable(&path, &cause))?
+                        .run,
+                )?;
+            }
+            offset += text.len() as u64 + 1;
+        }
+        Ok(offset)
+    }
+
     /// The claims of every author but `own`. Nothing is read yet.
     pub fn claims_against(&self, own: Author) -> Claims {
         Claims { ledger: self.clone(), own, read_at: None, by_author: BTreeMap::new() }
@@ -78,11 +109,8 @@ impl Ledger {
 
 impl Claims {
     /// The other authors who have written anything.
-    pub fn others(&self) -> Vec<String> {
-        let lists = fs::read_dir(self.ledger.folder.join("claims")).into_iter().flatten().flatten();
-        let names = lists
-            .filter_map(|list| Some(list.file_name().to_str()?.strip_suffix(".jsonl")?.to_owned()));
-        names.filter(|name| name != self.own.as_str()).collect()
+    fn others(&self) -> Vec<String> {
+        self.ledger.claimants().filter(|name| name != self.own.as_str()).collect()
     }
 
     /// Takes in the runs that have ended since it was last called. Says whether there is any claim.
@@ -95,54 +123,55 @@ impl Claims {
         Ok(!self.by_author.is_empty())
     }
 
-    /// The other author's run that wrote what is now at `name`, which `now` reads if need be.
+    /// The other author's run that wrote what is now at `name`, which `now` reads if need be. Only
+    /// runs that ended at `since_ms` or later count.
     pub fn on(
         &mut self,
         name: &str,
+        since_ms: u64,
         now: impl FnOnce() -> Option<Written>,
     ) -> Result<Option<Arc<Claim>>> {
         let own = self.own.as_str().to_owned();
-        if !self
-            .by_author
-            .iter()
-            .any(|(author, work)| *author != own && work.files.contains_key(name))
-        {
+        let counts = |claim: &Claim| claim.author != own && claim.ended_ms >= since_ms;
+        if !self.versions(name).any(|(_, claim)| counts(claim)) {
             return Ok(None);
         }
         // The same content may be this author's later work.
         self.read_list(&own)?;
-        let (now, claims) =
-            (now(), self.by_author.values().filter_map(|work| work.files.get(name)));
-        let standing =
-            claims.filter(|(written, _)| Some(written) == now.as_ref()).map(|(_, claim)| claim);
-        Ok(standing.max_by_key(|claim| claim.ended_ms).filter(|claim| claim.author != own).cloned())
+        let now = now();
+        let standing = self
+            .versions(name)
+            .filter(|(written, _)| Some(written) == now.as_ref())
+            .map(|(_, claim)| claim);
+        Ok(standing.max_by_key(|claim| claim.ended_ms).filter(|claim| counts(claim)).cloned())
+    }
+
+    fn versions<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a (Written, Arc<Claim>)> {
+        self.by_author.values().filter_map(move |work| work.files.get(name)).flatten()
     }
 
     fn read_list(&mut self, author: &str) -> Result<()> {
-        let (path, work) =
-            (self.ledger.claims_path(author), self.by_author.entry(author.into()).or_default());
-        let Ok(mut file) = File::open(&path) else { return Ok(()) };
-        file.seek(SeekFrom::Start(work.offset)).on("read", &path)?;
-        let (mut lines, mut text) = (BufReader::new(file), Vec::new());
-        while read_line(&mut lines, &mut text).on("read", &path)? {
-            let unreadable =
-                |path: &PathBuf, cause| Error::new(format!("cannot read {}: {cause}", shown(path)));
-            if text.ends_with(b"}") {
-                let Line { run, .. } = schema::parse(&text, FORMAT, SCHEMA)
-                    .map_err(|cause| unreadable(&path, cause))?;
-                let path = self.ledger.receipt_path(&run);
-                let receipt = Receipt::parse(&fs::read(&path).on("read", &path)?, SCHEMA);
-                let statement = receipt.map_err(|cause| unreadable(&path, cause))?.statement;
-                let claim = Arc::new(Claim {
-                    author: author.into(),
-                    run,
-                    ended_ms: statement.predicate.ended_ms,
-                });
-                let files = statement.subject.into_iter().map(|file| (file.written(), file.name));
-                work.files.extend(files.map(|(written, name)| (name, (written, claim.clone()))));
+        let (ledger, work) = (&self.ledger, self.by_author.entry(author.into()).or_default());
+        work.offset = ledger.read_claims(author, work.offset, |run| {
+            let path = ledger.receipt_path(&run);
+            let statement =
+                Receipt::read(&path, SCHEMA).map_err(|cause| unreadable(&path, &cause))?.statement;
+            let claim = Arc::new(Claim {
+                author: author.into(),
+                run,
+                ended_ms: statement.predicate.ended_ms,
+            });
+            // What two have written is neither's.
+            for file in statement.subject.into_iter().filter(|file| !file.is_shared()) {
+                let written = file.written();
+                work.files.entry(file.name).or_default().push((written, claim.clone()));
             }
-            work.offset += text.len() as u64 + 1;
-        }
+            Ok(())
+        })?;
         Ok(())
     }
+}
+
+fn unreadable(path: &Path, cause: &str) -> Error {
+    Error::new(format!("cannot read {}: {cause}", shown(path)))
 }

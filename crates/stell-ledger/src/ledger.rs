@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use sha2::{Digest, Sha256};
+use stell_policy::paths::open_regular;
 use stell_policy::state::{make_private, replace};
 use stell_policy::text::{canonical, hex, sha256, shown};
 use stell_policy::{Context, Error, Result, RunId};
@@ -69,8 +70,8 @@ impl Ledger {
 
     /// A run's events. They may move while this looks.
     pub(crate) fn open_events(&self, run: &RunId) -> io::Result<File> {
-        let settled = || File::open(self.events_path(run));
-        settled().or_else(|_| File::open(self.open_path(run))).or_else(|_| settled())
+        let settled = || open_regular(&self.events_path(run));
+        settled().or_else(|_| open_regular(&self.open_path(run))).or_else(|_| settled())
     }
 
     /// The lines of a run's event log, unchecked.
@@ -83,8 +84,11 @@ impl Ledger {
         std::iter::from_fn(next).collect()
     }
 
-    /// Starts the event log of a run.
-    pub fn begin(&self, run: &RunId) -> Result<EventLog> {
+    /// Starts the event log of a run. `key` is the environment's.
+    pub fn begin(&self, run: &RunId, key: &Key) -> Result<EventLog> {
+        if !self.head_path().metadata().is_ok_and(|head| head.len() > 0) {
+            self.found(key)?;
+        }
         let path = self.open_path(run);
         let file =
             in_folder(&path, || appendable().create_new(true).open(&path)).on("create", &path)?;

@@ -105,19 +105,15 @@ impl EventLog {
         Self { path, file, summary: Summary::default() }
     }
 
-    /// Takes over the log of a run that has died, without what that run had only begun to do.
-    pub(crate) fn resume(path: PathBuf, file: File) -> Result<Self> {
+    /// Reads the log of a run that has died. Returns it up to the event that would go with its entry,
+    /// and whether it has that event. Nothing is changed yet.
+    pub(crate) fn resume(path: PathBuf, file: File) -> Result<(Self, bool)> {
         let (mut lines, mut summary) = (io::BufReader::new(&file), Summary::default());
-        loop {
-            let mut longer = summary.clone();
-            if !longer.read_line(&mut lines, SCHEMA).map_err(Error::new)? || longer.index.is_some()
-            {
-                break;
-            }
-            summary = longer;
+        let mut longer = summary.clone();
+        while longer.read_line(&mut lines, SCHEMA).map_err(Error::new)? && longer.index.is_none() {
+            summary = longer.clone();
         }
-        let mut log = Self::new(path, file);
-        log.go_back_to(summary).map(|()| log)
+        Ok((Self { path, file, summary }, longer.index.is_some()))
     }
 
     pub(crate) fn go_back_to(&mut self, summary: Summary) -> Result<()> {

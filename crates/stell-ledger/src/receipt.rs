@@ -1,10 +1,12 @@
 //! A run's receipt: an in-toto statement about the files that it wrote.
 
 use std::io::Write;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};
+use stell_policy::paths::read_bounded;
 use stell_policy::text::{canonical, hex, shown};
 use stell_policy::{Guarantees, RunId};
 
@@ -256,6 +258,11 @@ pub struct Receipt {
 }
 
 impl Receipt {
+    /// [`Receipt::parse`] of a stored file.
+    pub fn read(path: &Path, floor: u32) -> Result<Self, String> {
+        Self::parse(&read_bounded(path, 1 << 32).map_err(|error| error.to_string())?, floor)
+    }
+
     /// Refuses, with the cause in words, any format or version but a known one at or above `floor`.
     pub fn parse(json: &[u8], floor: u32) -> Result<Self, String> {
         #[derive(Deserialize)]

@@ -15,10 +15,10 @@ const SECRET_NAMES: [&str; 11] = [
     "passwd",
     "passphrase",
     "apikey",
-    "api_key",
-    "api-key",
-    "access_key",
-    "private_key",
+    "_key",
+    "-key",
+    "_pass",
+    "-pass",
     "authorization",
 ];
 
@@ -47,7 +47,9 @@ impl Redactor {
         let values = values.into_iter().filter(|value| value.len() >= SHORTEST_VALUE);
         let mut values: Vec<String> = values.map(|value| value.to_ascii_lowercase()).collect();
         values.sort_by_key(|value| std::cmp::Reverse(value.len()));
-        Self { values, names: names.into_iter().filter(|name| name.len() > 1).collect() }
+        let mut names: Vec<String> = names.into_iter().filter(|name| name.len() > 1).collect();
+        names.sort_by_key(|name| std::cmp::Reverse(name.len()));
+        Self { values, names }
     }
 
     /// `text` without known secrets, or anything that has a secret's shape.
@@ -72,6 +74,7 @@ impl Redactor {
                 MASK.into()
             }
             "-u" | "--user" if word.contains(':') => MASK.into(),
+            "Bearer" => MASK.into(),
             _ => self.mask(word),
         };
         before.zip(words).map(mask).collect()
@@ -79,7 +82,10 @@ impl Redactor {
 
     /// `text` as an event may hold it: masked, without the names of dropped variables, and short.
     pub fn for_event(&self, text: &str) -> String {
-        let (masked, mut out) = (self.mask(text), String::new());
+        // A short name is in all sorts of words, and counts only as one of its own.
+        let long_names = self.names.iter().filter(|name| name.len() > 3);
+        let masked = long_names.fold(self.mask(text), |text, name| text.replace(name, MASK));
+        let mut out = String::new();
         let is_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
         for part in masked.split_inclusive(|c| !is_name(c)) {
             let (word, end) = part.split_at(part.trim_end_matches(|c| !is_name(c)).len());
@@ -104,8 +110,14 @@ impl Redactor {
 fn mask_shapes(mut rest: &str) -> String {
     let mut out = String::new();
     while let Some(start) = rest.find(is_word) {
-        out.push_str(&rest[..start]);
-        rest = &rest[start..];
+        // The letters of an escape are no part of the word that follows it.
+        let escape = match (&rest.as_bytes()[..start], &rest.as_bytes()[start..]) {
+            ([.., b'\\'], [b'n' | b'r' | b't', ..]) => 1,
+            ([.., b'%'], [b'0'..=b'7', low, ..]) if low.is_ascii_hexdigit() => 2,
+            _ => 0,
+        };
+        out.push_str(&rest[..start + escape]);
+        rest = &rest[start + escape..];
         let word = &rest[..rest.find(|c| !is_word(c)).unwrap_or(rest.len())];
         let (kept, masked) =
             secret_at(word, rest).filter(|(_, masked)| *masked > 0).unwrap_or((word.len(), 0));
@@ -138,6 +150,10 @@ fn secret_at(word: &str, text: &str) -> Option<(usize, usize)> {
         let value = &after[1..][..up_to(&after[1..], "'\"")];
         (value.len() >= 8 && !value.bytes().all(|byte| byte.is_ascii_lowercase()))
             .then_some((word.len() + 1, value.len()))
+    } else if ["-u", "--user"].contains(&word) {
+        let login = after.strip_prefix([' ', '='])?.trim_start_matches(['"', '\'']);
+        let length = up_to(login, "'\"");
+        login[..length].contains(':').then_some((text.len() - login.len(), length))
     } else if names_a_secret(word) {
         let sign = after.trim_start_matches(['"', '\'']).trim_start_matches(' ');
         let value = sign
@@ -183,6 +199,11 @@ mod tests {
             ),
             (r#"{"client_secret": "s3"}"#, r#"{"client_secret": "***"}"#),
             ("-----BEGIN RSA PRIVATE KEY-----\\nMIIE", "-----BEGIN RSA PRIVATE KEY***"),
+            (r"true\nghp_0123456789abcdef %20ghp_0123456789abcdef", r"true\n*** %20***"),
+            (
+                "SECRET_KEY=x a --pass y; curl -u me:pw --user=me:pw",
+                "SECRET_KEY=*** a --pass ***; curl -u *** --user=***",
+            ),
             ("hunter2hunter2.example.com 1", "***.example.com 1"),
         ] {
             assert_eq!(redactor.mask(text), masked);
@@ -200,10 +221,10 @@ mod tests {
     #[test]
     fn a_command_in_an_event_is_short_and_names_no_dropped_variable() {
         let mut words =
-            ["x", "--password", "pw", "echo $MINE ${MINE}x MINED"].map(String::from).to_vec();
+            ["x", "--password", "pw", "echo $MINE ${MINE}x -eMINE"].map(String::from).to_vec();
         words.extend(vec!["é".repeat(1000); 100]);
         let shown = Redactor::new([], ["MINE".into()]).command_for_event(&words);
-        assert_eq!(shown[..4], ["x", "--password", "***", "echo $*** ${***}x MINED"]);
+        assert_eq!(shown[..4], ["x", "--password", "***", "echo $*** ${***}x -e***"]);
         assert_eq!((shown.len(), shown[4].chars().count()), (MOST_ARGUMENTS + 1, LONGEST_TEXT + 1));
     }
 

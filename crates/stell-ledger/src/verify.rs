@@ -5,13 +5,14 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind, Read};
 use std::path::Path;
 
+use stell_policy::paths::open_regular;
 use stell_policy::text::digest_of;
 use stell_policy::{Context, Result, RunId};
 
 use crate::append::last_line;
 use crate::log::{Summary, read_line};
 use crate::schema::{Verdict, ensure, is_digest};
-use crate::{Entry, Head, Key, Ledger};
+use crate::{Entry, Head, Key, Ledger, Receipt};
 
 /// Runs mostly share a few manifests, which are then read once.
 const MANIFESTS_REMEMBERED: usize = 1024;
@@ -65,21 +66,26 @@ impl Ledger {
         mut visit: impl FnMut(&Entry),
     ) -> Result<Verification> {
         let (path, mut found) = (self.entries_path(), Verification::default());
-        let file = match File::open(&path) {
+        let file = match open_regular(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             other => Some(other.on("read", &path)?),
         };
         // Runs go on meanwhile, and wait only while the end is looked at.
-        let (mut last, mut length) = (Vec::new(), 0);
+        let mut length = 0;
         if let Some(file) = &file {
             self.lock(file, true)?;
-            (last, length) = last_line(file).on("read", &path)?;
+            (_, length) = last_line(file).on("read", &path)?;
             found.torn = file.metadata().on("read", &path)?.len() > length;
         }
         let signed = self.signed_head(length, key, checks.min_schema);
-        let last = Entry::parse(&last, 0).ok().map(|entry| entry.run);
-        let pending = self.runs_in("open").filter(|run| Some(run) != last.as_ref());
-        let pending: Vec<_> = pending.map(|run| self.pending(run, checks.min_schema)).collect();
+        let pending: Vec<_> = self
+            .runs_in("open")
+            .filter_map(|run| self.pending(run, key, checks.min_schema).transpose())
+            .collect();
+        if file.is_none() && path.exists() {
+            // The project's first run has just begun.
+            return self.verify(key, checks, visit);
+        }
         file.iter().try_for_each(File::unlock).on("unlock", &path)?;
 
         let mut walk =
@@ -122,14 +128,41 @@ impl Ledger {
                 Err(cause) => found.broken = found.broken.or(Some(Break { index: None, cause })),
             }
         }
+        let unreadable =
+            self.claimants().find_map(|author| self.read_claims(&author, 0, |_| Ok(())).err());
+        found.broken = found
+            .broken
+            .or(unreadable.map(|error| Break { index: None, cause: error.to_string() }));
         Ok(Verification { head: end, ..found })
     }
 
-    fn pending(&self, run: RunId, floor: u32) -> Verdict<Pending> {
-        let Some(file) = self.dead_log(&run) else { return Ok(Pending { run, status: "running" }) };
+    /// `None` if the run's entry is made, or was about to be.
+    fn pending(&self, run: RunId, key: Option<&Key>, floor: u32) -> Verdict<Option<Pending>> {
+        let Some(file) = self.dead_log(&run) else {
+            return Ok(Some(Pending { run, status: "running" }));
+        };
         let events = read_events(&file, floor)
-            .map_err(|cause| format!("run {run}, which has no entry yet: {cause}"))?;
-        Ok(Pending { run, status: if events.receipt.is_some() { "finished" } else { "aborted" } })
+            .and_then(|events| self.check_dead(&run, &events, key).map(|()| events));
+        let events =
+            events.map_err(|cause| format!("run {run}, which has no entry yet: {cause}"))?;
+        let status = if events.receipt.is_some() { "finished" } else { "aborted" };
+        Ok(events.index.is_none().then_some(Pending { run, status }))
+    }
+
+    /// The receipt of `run`, if it is that run's and the environment's `key` has signed it.
+    pub fn signed_receipt(
+        &self,
+        run: &RunId,
+        key: Option<&Key>,
+        floor: u32,
+    ) -> Result<Receipt, String> {
+        let check = |receipt: Receipt| {
+            receipt.verify(&[key.ok_or("the environment's key is missing")?.public()])?;
+            ensure(receipt.statement.predicate.run == *run, "it is another run's").map(|()| receipt)
+        };
+        Receipt::read(&self.receipt_path(run), floor)
+            .and_then(check)
+            .map_err(|cause| format!("its receipt: {cause}"))
     }
 }
 
@@ -196,8 +229,8 @@ impl Walk<'_> {
     }
 }
 
-fn has_digest(path: &Path, digest: &str, what: &str) -> Verdict {
-    match File::open(path).and_then(digest_of) {
+pub(crate) fn has_digest(path: &Path, digest: &str, what: &str) -> Verdict {
+    match open_regular(path).and_then(digest_of) {
         Ok(found) if found == digest => Ok(()),
         Ok(_) => Err(format!("its {what} has been changed")),
         Err(_) => Err(format!("its {what} is missing")),

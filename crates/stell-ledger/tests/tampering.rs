@@ -33,7 +33,7 @@ impl Scratch {
 
     fn begin(&self, n: usize, manifest: usize) -> (EventLog, String) {
         let run = format!("run{n}").parse().unwrap();
-        let mut log = self.ledger.begin(&run).unwrap();
+        let mut log = self.ledger.begin(&run, &self.keys[1]).unwrap();
         let manifest = self.ledger.store_manifest(&json!({"n": manifest})).unwrap();
         let command = vec!["true".into()];
         log.append(&[Event::Started {
@@ -256,9 +256,8 @@ fn a_head_kept_elsewhere_catches_going_back_in_time() {
 fn a_torn_last_line_is_a_status_of_its_own_and_the_next_run_carries_on() {
     for runs in [0, 2] {
         let scratch = Scratch::with(runs);
-        fs::create_dir_all(scratch.path("")).unwrap();
-        let old = fs::read(scratch.path("ledger.jsonl")).unwrap_or_default();
-        fs::write(scratch.path("ledger.jsonl"), [&old[..], br#"{"author":"def"#].concat()).unwrap();
+        scratch.begin(9, 0).0.discard();
+        scratch.edit("ledger.jsonl", |text| text.extend(br#"{"author":"def"#));
         assert!(scratch.verify().torn);
         scratch.assert_sound(runs as u64);
         scratch.run(runs).unwrap();
@@ -283,4 +282,32 @@ fn appending_a_run_again_changes_nothing() {
     let (mut log, _) = scratch.begin(2, 0);
     (0..2).for_each(|_| scratch.ledger.append(&mut log, &scratch.keys[1]).unwrap());
     scratch.assert_sound(3);
+}
+
+#[test]
+fn old_logs_cannot_be_passed_off_as_new_ones() {
+    let scratch = Scratch::with(2);
+    let reopen =
+        || fs::rename(scratch.path("events/run0.jsonl"), scratch.path("open/run0.jsonl")).unwrap();
+    reopen();
+    scratch.run(2).unwrap();
+    scratch.assert_sound(3);
+
+    // A dead run's log that cites a receipt which was not signed for it.
+    let (mut log, _) = scratch.begin(7, 0);
+    fs::copy(scratch.path("receipts/run1.json"), scratch.path("receipts/run7.json")).unwrap();
+    let receipt = sha256(fs::read(scratch.path("receipts/run7.json")).unwrap());
+    log.append(&[Event::Ended { exit_code: 0, receipt }]).unwrap();
+    drop(log);
+    scratch.run(3).unwrap();
+    let found = scratch.verify();
+    assert!(found.head.count == 4 && found.broken.unwrap().cause.contains("another run's"));
+
+    reopen();
+    fs::remove_dir_all(scratch.path("events")).unwrap();
+    ["ledger.jsonl", "head.json"]
+        .iter()
+        .for_each(|name| fs::remove_file(scratch.path(name)).unwrap());
+    assert!(scratch.run(4).is_err());
+    assert!(scratch.verify().broken.unwrap().cause.contains("head is missing"));
 }

@@ -62,6 +62,8 @@ keywords! {
         Undo = "undo",
         /// The branches in `git.protected_branches` cannot be moved.
         ProtectedBranches = "protected_branches",
+        /// A file that another author's receipt vouches for cannot be changed.
+        Authorship = "authorship",
     }
 }
 
@@ -87,6 +89,7 @@ impl Guarantee {
             Self::Signals => "signals to other processes",
             Self::Undo => "changes that cannot be undone",
             Self::ProtectedBranches => "moving protected branches",
+            Self::Authorship => "changing other authors' files",
             Self::TreeKill => "processes that outlive the run",
         }
     }

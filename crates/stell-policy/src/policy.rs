@@ -37,8 +37,8 @@ pub struct Policy {
 }
 
 /// The nearest folder from `start` upward with a policy file, else with `.git`, else `start`.
-pub fn project_root(host: &Host, start: &Path) -> Result<PathBuf> {
-    let start = resolve(&host.cwd, start);
+pub fn project_root(cwd: &Path, start: &Path) -> Result<PathBuf> {
+    let start = resolve(cwd, start);
     if !start.metadata.is_some_and(|found| found.is_dir()) {
         return Err(Error::new(format!("{} is not a folder", shown(&start.real)))
             .with_hint("name the project's folder with --dir"));
@@ -54,7 +54,7 @@ pub fn project_root(host: &Host, start: &Path) -> Result<PathBuf> {
 impl Policy {
     /// Reads the policy of the project around `start`.
     pub fn load(host: Host, start: &Path, flags: &Flags) -> Result<Self> {
-        let root = project_root(&host, start)?;
+        let root = project_root(&host.cwd, start)?;
         let mut layers = user_layers(&host, &root)?;
         let (program, after_config) = (flags.program.as_deref(), layers.len());
         let flags = (Origin::Flag, Layer::from_flags(flags)?);

@@ -13,6 +13,7 @@ pub(crate) struct Authorship {
     claims: Claims,
     root: PathBuf,
     forced: Vec<PathBuf>,
+    started_ms: u64,
 }
 
 impl Run {
@@ -32,26 +33,29 @@ impl Run {
     pub(crate) fn authorship(&self) -> Authorship {
         let claims =
             Ledger::new(&self.policy.state_folder()).claims_against(self.request.author.clone());
-        Authorship { claims, root: self.plan.root.clone(), forced: self.forced() }
+        Authorship {
+            claims,
+            root: self.plan.root.clone(),
+            forced: self.forced(),
+            started_ms: std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
+        }
     }
 }
 
 impl Authorship {
-    /// The authors whose files this would look after.
-    pub(crate) fn others(&self) -> Vec<String> {
-        self.claims.others()
-    }
-
     /// [`Plan::may_write`], and then whose work it is.
     pub(crate) fn may_write(&mut self, plan: &Plan, path: &Path) -> Verdict {
         let verdict = plan.may_write(path);
-        self.objection(verdict.allowed().then_some(path)).map_or(verdict, |(_, refusal)| refusal)
+        self.objection(verdict.allowed().then_some(path), |_| false)
+            .map_or(verdict, |(_, refusal)| refusal)
     }
 
-    /// The first of `paths` that may not be changed, and why.
+    /// The first of `paths` that may not be changed, and why. One that the run `has_touched` was
+    /// checked then, and only a run that has ended since can have a claim on it.
     pub(crate) fn objection<P: AsRef<Path>>(
         &mut self,
         paths: impl IntoIterator<Item = P>,
+        has_touched: impl Fn(&Path) -> bool,
     ) -> Option<(P, Verdict)> {
         let (claims, forced) = (&mut self.claims, &self.forced);
         let mut unforced = paths
@@ -65,7 +69,10 @@ impl Authorship {
             Ok(false) => None,
             Err(error) => refuse(unforced.next()?, unknown(error)),
             Ok(true) => unforced.find_map(|path| {
-                match claims.on(&name_in(&self.root, path.as_ref()), || written_at(path.as_ref())) {
+                let since_ms = if has_touched(path.as_ref()) { self.started_ms } else { 0 };
+                match claims
+                    .on(&name_in(&self.root, path.as_ref()), since_ms, || written_at(path.as_ref()))
+                {
                     Ok(claim) => refuse(
                         path,
                         claim.map(|it| format!("{} wrote it, in run {}", it.author, it.run))?,

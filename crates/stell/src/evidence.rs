@@ -104,7 +104,7 @@ impl Evidence {
             command,
             manifest,
         };
-        let mut log = ledger.begin(run)?;
+        let mut log = ledger.begin(run, &keys[1])?;
         log.append(&[vec![started], events].concat()).inspect_err(|_| log.discard())?;
         let recorder = Recorder { log: Arc::new(Mutex::new(log)), redactor: redactor.into() };
         Ok(Self { recorder, predicate, ledger, root: root.into(), files: Files::default(), keys })
@@ -192,14 +192,14 @@ impl Run {
         more: Option<Event>,
     ) -> Result<Evidence> {
         let (policy, plan, request) = (&self.policy, &self.plan, &self.request);
-        let forced =
-            self.forced().into_iter().map(|path| redactor.for_event(&name_in(&plan.root, &path)));
+        let forced: Vec<String> =
+            self.forced().iter().map(|path| name_in(&plan.root, path)).collect();
         let granted = Event::Granted {
             backend: plan.backend,
             network: plan.network,
             guarantees: plan.guarantees.clone(),
             dropped_variables: plan.dropped_variables,
-            force_overwrite: forced.collect(),
+            force_overwrite: redactor.command_for_event(&forced),
         };
         let unenforced = plan
             .unenforced

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use stell_ledger::Author;
-use stell_policy::text::{hex, shown, some_of};
+use stell_policy::text::hex;
 use stell_policy::{
     Backend, Context, Flags, Host, Network, Plan, Policy, RunId, Target, Watch, compile,
 };
@@ -96,7 +96,7 @@ impl Run {
         let prompt =
             request.prompt_file.as_ref().map(|file| prompt_digest(&policy.host.cwd.join(file)));
         let prompt = prompt.transpose().map_err(Error::policy)?;
-        let mut run = Self {
+        Ok(Self {
             policy,
             request,
             target,
@@ -104,9 +104,7 @@ impl Run {
             prompt,
             route_doors,
             concessions: Vec::new(),
-        };
-        run.warn_of_unguarded_work();
-        Ok(run)
+        })
     }
 
     /// Fails if the agent's profile says that it cannot be contained, and containment is on.
@@ -166,20 +164,8 @@ impl Run {
         self.concessions.push(reason);
         plan.warnings.splice(..0, self.concessions.iter().cloned());
         self.plan = plan.into();
-        self.warn_of_unguarded_work();
-        Ok(())
-    }
 
-    fn warn_of_unguarded_work(&mut self) {
-        let others =
-            if self.plan.watch == Watch::Off { self.authorship().others() } else { Vec::new() };
-        if !others.is_empty() {
-            let warning = format!(
-                "with no watcher, the files of {} can be overwritten",
-                some_of(others.iter().map(shown))
-            );
-            Arc::make_mut(&mut self.plan).warnings.push(warning);
-        }
+        Ok(())
     }
 }
 

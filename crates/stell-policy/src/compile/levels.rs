@@ -174,6 +174,7 @@ impl Compiler<'_> {
                 kernel(mounts && switches.protect_host_run).max(watched(switches.protect_host_run)),
             ),
             (G::Undo, watched(true)),
+            (G::Authorship, watched(true)),
             (G::ProtectedBranches, watched(!plan.branches.names.is_empty())),
             (G::ReadConfinement, kernel(self.has_private_home())),
             (G::OwnState, Level::Kernel),

@@ -33,7 +33,7 @@ impl History {
         let base = host.resolve(host.cwd.join(shared.dir.as_deref().unwrap_or(".".as_ref()))).real;
         let store = |folder: &Path| Store::new(state::project_folder(&host, folder));
         // With `.git` gone the root would be found too high, or not at all, so the journals decide.
-        let marked = stell_policy::project_root(&host, &base).ok();
+        let marked = stell_policy::project_root(&host.cwd, &base).ok();
         let marked = marked.filter(|root| {
             [STELL_YAML, AGENT_LOCK, ".git"].iter().any(|name| root.join(name).exists())
         });

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use stell_ledger::{
-    Author, Break, Checks, Entry, Keys, Ledger, PublicKey, Receipt, Statement, Status, Verification,
+    Author, Break, Checks, Entry, Keys, Ledger, PublicKey, Receipt, Statement, Status, Subject,
+    Verification,
 };
 use stell_policy::paths::{lexical, read_bounded, resolve};
 use stell_policy::text::{count, shell_word, shown};
-use stell_policy::{Context, Error, Result, RunId};
+use stell_policy::{Context, Error, Result, RunId, project_root};
 
 use super::args::VerifyArgs;
 use super::history::{History, time};
@@ -45,46 +46,36 @@ pub(super) fn verify(shared: &Shared, args: &VerifyArgs) -> Result<u8> {
 fn verify_ledger(history: &History, args: &VerifyArgs) -> Result<Finding> {
     let (ledger, key) =
         (Ledger::new(&history.folder), Keys::new(&history.host.state.real).find(None));
-    let checks = Checks {
-        min_schema: args.min_schema,
-        expect_head: args.expect_head.as_deref().map(str::parse).transpose()?,
-    };
     let path = args.path.as_ref().map(|path| locate(&history.base, path));
     let name = path.as_ref().map(|path| name_in(&history.root, path));
-    let (mut aborted, mut writer, mut unseen) = (0, Ok(None), 0);
-    let visit = |entry: &Entry| {
-        aborted += usize::from(entry.status == Status::Aborted);
-        let Some(name) =
-            name.as_ref().filter(|_| entry.status != Status::Refused && writer.is_ok())
-        else {
-            return;
+    let (mut aborted, mut search) = (0, Search::default());
+    let verify = || {
+        let (key, min_schema) = (key?, args.min_schema);
+        let checks = Checks {
+            min_schema,
+            expect_head: args.expect_head.as_deref().map(str::parse).transpose()?,
         };
-        let receipt = (entry.status == Status::Finished)
-            .then(|| read_receipt(&ledger.receipt_path(&entry.run), args.min_schema));
-        match receipt.transpose() {
-            Ok(Some(receipt)) if mentions(&receipt.statement, name) => {
-                (writer, unseen) = (Ok(Some(receipt)), 0)
-            }
-            Ok(Some(receipt)) if saw_all(&receipt.statement) => {}
-            Ok(_) => unseen += 1,
-            Err(cause) => {
-                writer =
-                    Err(Break { index: Some(entry.index), cause: format!("its receipt: {cause}") })
-            }
-        }
+        let mut verified = ledger.verify(key.as_ref(), &checks, |entry| {
+            aborted += usize::from(entry.status == Status::Aborted);
+            name.iter().for_each(|name| search.consider(&ledger, entry, name));
+        })?;
+        // The signed head vouches for it already. An answer about one file can afford both checks.
+        let writer = search.writer.as_ref().map(|(index, it)| {
+            (*index, ledger.signed_receipt(&it.predicate.run, key.as_ref(), min_schema))
+        });
+        let unsigned = writer
+            .and_then(|(index, receipt)| Some(Break { index: Some(index), cause: receipt.err()? }));
+        verified.broken = verified.broken.or(search.broken.take()).or(unsigned);
+        Ok(verified)
     };
-    let verified = key.and_then(|key| ledger.verify(key.as_ref(), &checks, visit));
-    let mut verified = verified.unwrap_or_else(|error| Verification {
+    let verified = { verify }().unwrap_or_else(|error: Error| Verification {
         broken: Some(Break { index: None, cause: error.to_string() }),
         ..Verification::default()
     });
-    let writer = writer.unwrap_or_else(|broken| {
-        verified.broken = Some(broken);
-        None
-    });
-    let mut finding = describe_ledger(&verified, aborted);
+    let (mut finding, Search { writer, unseen, .. }) =
+        (describe_ledger(&verified, aborted), search);
     if let Some((path, name)) = path.zip(name).filter(|_| finding.holds) {
-        let file = describe_file(writer.as_ref().map(|it| &it.statement), &path, &name);
+        let file = describe_file(writer.as_ref().map(|(_, statement)| statement), &path, &name);
         let caveat = (unseen > 0).then(|| {
             format!("{} on record since, and did not list their files", count(unseen, "run"))
         });
@@ -92,6 +83,52 @@ fn verify_ledger(history: &History, args: &VerifyArgs) -> Result<Finding> {
         (finding.holds, finding.json["file"]) = (file.holds, file.json);
     }
     Ok(finding)
+}
+
+/// Looks for the last run that wrote one file.
+#[derive(Default)]
+struct Search {
+    /// That run's entry and receipt.
+    writer: Option<(u64, Statement)>,
+    /// How many later runs did not list their files.
+    unseen: usize,
+    broken: Option<Break>,
+}
+
+impl Search {
+    fn consider(&mut self, ledger: &Ledger, entry: &Entry, name: &str) {
+        let statement = match entry.status {
+            Status::Refused => return,
+            Status::Finished => {
+                Receipt::read(&ledger.receipt_path(&entry.run), 0).map(|it| it.statement)
+            }
+            _ => return self.unseen += 1,
+        };
+        match statement {
+            Err(cause) => drop(self.broken.get_or_insert(Break {
+                index: Some(entry.index),
+                cause: format!("its receipt: {cause}"),
+            })),
+            Ok(statement) if mentions(&statement, name) => {
+                // A run that only saw someone else write this is not who wrote it.
+                let known = self
+                    .writer
+                    .as_ref()
+                    .and_then(|(_, earlier)| subject(earlier, name))
+                    .map(Subject::written);
+                if !subject(&statement, name)
+                    .is_some_and(|file| file.is_shared() && Some(file.written()) == known)
+                {
+                    (self.writer, self.unseen) = (Some((entry.index, statement)), 0);
+                }
+            }
+            Ok(statement) => self.unseen += usize::from(!saw_all(&statement)),
+        }
+    }
+}
+
+fn subject<'a>(statement: &'a Statement, name: &str) -> Option<&'a Subject> {
+    statement.subject.iter().find(|file| file.name == name)
 }
 
 fn describe_ledger(verified: &Verification, aborted: usize) -> Finding {
@@ -128,8 +165,7 @@ fn describe_ledger(verified: &Verification, aborted: usize) -> Finding {
 }
 
 fn mentions(statement: &Statement, name: &str) -> bool {
-    statement.subject.iter().any(|file| file.name == name)
-        || statement.predicate.deleted.iter().any(|it| it == name)
+    subject(statement, name).is_some() || statement.predicate.deleted.iter().any(|it| it == name)
 }
 
 /// Whether the run had a watcher, and so knows which files it wrote.
@@ -158,6 +194,8 @@ fn describe_file(statement: Option<&Statement>, path: &Path, name: &str) -> Find
         _ => "changed",
     };
     let verb = if file.is_some() { "written" } else { "deleted" };
+    let undo =
+        predicate.undoes.as_ref().map(|undone| format!("that run was the undo of run {undone}"));
     let (run, author, manifest) =
         (&predicate.run, shown(&predicate.author.name), shown(&predicate.manifest_digest));
     let since = match state {
@@ -172,6 +210,7 @@ fn describe_file(statement: Option<&Statement>, path: &Path, name: &str) -> Find
         ),
         format!("its policy was the manifest sha256:{manifest}"),
     ];
+    lines.extend(undo);
     let shared = file.is_some_and(|file| file.is_shared());
     lines.extend(shared.then(|| "someone else changed it during that run too".into()));
     let json = json!({"path": name, "state": state, "change": verb, "shared": shared, "run": run, "author": author, "manifest_digest": manifest});
@@ -188,15 +227,12 @@ fn locate(base: &Path, path: &Path) -> PathBuf {
     real.unwrap_or(written)
 }
 
-fn read_receipt(path: &Path, floor: u32) -> Result<Receipt, String> {
-    Receipt::parse(&read_bounded(path, LARGEST_RECEIPT).map_err(|error| error.to_string())?, floor)
-}
-
 /// It reads no state, and needs no home.
 fn verify_receipt(shared: &Shared, file: &Path, args: &VerifyArgs) -> Result<Finding> {
     let keys = args.key.iter().map(|key| public_key(key)).collect::<Result<Vec<_>>>()?;
-    let text = std::fs::read(file).on("read", file)?;
-    let checked = Receipt::parse(&text, args.min_schema)
+    let text = std::fs::read(file).step("read it").map_err(|error| error.to_string());
+    let checked = text
+        .and_then(|text| Receipt::parse(&text, args.min_schema))
         .and_then(|it| it.verify(&keys).map(|()| it.statement));
     let statement = match checked {
         Ok(statement) => statement,
@@ -227,14 +263,12 @@ fn verify_receipt(shared: &Shared, file: &Path, args: &VerifyArgs) -> Result<Fin
     if let Some(path) = &args.path {
         let base = std::path::absolute(shared.dir.as_deref().unwrap_or(".".as_ref()))
             .step("find the working folder")?;
-        let (base, path) = (resolve("/".as_ref(), &base).real, locate(&base, path));
-        // The receipt's root is not known here, so the shortest name that it has is taken.
-        let name = base
-            .ancestors()
-            .map(|root| name_in(root, &path))
-            .find(|name| mentions(&statement, name));
-        let file =
-            describe_file(Some(&statement), &path, &name.unwrap_or_else(|| name_in(&base, &path)));
+        let path = locate(&base, path);
+        let file = describe_file(
+            Some(&statement),
+            &path,
+            &name_in(&project_root("/".as_ref(), &base)?, &path),
+        );
         finding.lines.extend(file.lines);
         (finding.holds, finding.json["file"]) = (file.holds, file.json);
     }
@@ -273,15 +307,12 @@ pub(super) fn receipt(shared: &Shared, wanted: &str) -> Result<u8> {
             .with_hint("a run gets one when stell sees it end; `stell log` lists the others"));
     }
     let text = read_bounded(&path, LARGEST_RECEIPT).on("read", &path)?;
-    let environment = keys.find(None)?;
-    let trusted: Vec<PublicKey> = environment.iter().map(|key| key.public()).collect();
-    let author = match Receipt::parse(&text, 0)
-        .and_then(|it| it.verify(&trusted).map(|()| it.statement.predicate.author))
-    {
+    let signed = ledger.signed_receipt(&run, keys.find(None)?.as_ref(), 0);
+    let author = match signed.map(|it| it.statement.predicate.author) {
         Ok(author) => author.name.parse::<Author>()?,
         Err(cause) => {
             print::err(&format!(
-                "error: the receipt of run {run} is broken: {cause}\nhint: `stell verify` checks the rest\n"
+                "error: run {run}: {cause}\nhint: `stell verify` checks the rest\n"
             ));
             return Ok(NEGATIVE);
         }

@@ -225,9 +225,8 @@ impl Watcher {
     }
 
     fn check_authorship(&mut self, paths: impl IntoIterator<Item = PathBuf>) -> Answer {
-        // What the run has changed already is its own.
-        let untouched = paths.into_iter().filter(|path| !self.journal.has_touched(path));
-        let Some((path, verdict)) = self.authorship.objection(untouched) else { return Ok(()) };
+        let objection = self.authorship.objection(paths, |path| self.journal.has_touched(path));
+        let Some((path, verdict)) = objection else { return Ok(()) };
         self.denials.add("write", &path, verdict);
         Err(Errno::PERM)
     }

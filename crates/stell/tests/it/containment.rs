@@ -216,7 +216,8 @@ fn each_backend_promises_what_the_docs_say() {
             }
             _ => "missing_paths watched",
         };
-        let expected = format!("{expected}, protected_branches none, undo watched");
+        let expected =
+            format!("authorship watched, {expected}, protected_branches none, undo watched");
         assert_eq!(weaker.join(", "), expected);
         let ran = world.inside("--quiet", "true").ok();
         assert_eq!(ran.err.lines().count(), usize::from(backend == "landlock"), "{ran:?}");

@@ -97,7 +97,7 @@ fn verify_says_which_run_last_wrote_a_file_and_whether_it_still_matches() {
     world.inside("--exec", "true").ok();
     world.sh(&format!("stell verify --expect-head {head}")).ok().says("ok: 5 entries");
     world.sh(&format!("stell verify --expect-head {}", head.replace("4:", "3:"))).exits(1);
-    world.sh("stell verify --expect-head nonsense").exits(2);
+    world.sh("stell verify --expect-head nonsense").exits(1).says("is not a head");
     world.sh("stell verify --min-schema 2").exits(1).says("below --min-schema 2");
     world
         .sh(&format!("sed -i '2s/finished/aborted/' {LEDGER}/ledger.jsonl; stell verify b"))
@@ -219,7 +219,7 @@ fn events_tell_the_run_without_its_secrets() {
     world.inside("--no-watch", "true").ok();
     let weaker: Vec<Value> =
         world.events("sandbox.unenforced").iter().map(|event| event["guarantee"].clone()).collect();
-    assert_eq!(weaker, ["missing_paths", "undo"]);
+    assert_eq!(weaker, ["missing_paths", "undo", "authorship"]);
     let docs = include_str!("../../../../docs/evidence.md");
     let source = include_str!("../../../stell-ledger/src/event.rs");
     for name in source.split("rename = \"").skip(1).filter_map(|rest| rest.split('"').next()) {
@@ -337,9 +337,7 @@ fn another_authors_file_is_changed_only_by_force() {
         world.sh("cat dir/a; stat -c %a dir/a").prints("alice\n644\n");
         world.inside("", "rm dir/a").exits(1);
         world.sh("stell why write dir/a --author bob").exits(1).says("--force-overwrite dir/a");
-        world
-            .inside("--author bob --no-watch", "true")
-            .says("the files of alice can be overwritten");
+        world.inside("--author bob --no-watch", "true").says("changing other authors' files");
         world.inside("--author alice", "echo again > dir/a").ok();
 
         world.inside("--author bob --force-overwrite dir/a", "echo bob > dir/a").ok();
@@ -353,6 +351,24 @@ fn another_authors_file_is_changed_only_by_force() {
         world.sh("echo mine > dir/a").ok();
         world.inside("--author bob", "rm dir/a").ok();
     });
+}
+
+#[test]
+fn a_run_is_not_credited_with_what_another_wrote_meanwhile() {
+    let world = World::new(users()[0]);
+    // The pause lets the watcher note what Bob left there.
+    let bob = world.pause_between(
+        "--author bob",
+        "echo bob | tee file > other; sleep 1",
+        "echo again > other",
+    );
+    world.inside("--author alice", "echo alice | tee file > other").ok();
+    bob.resume().says("alice wrote it");
+    assert_eq!(world.read("other"), "alice\n");
+
+    world.sh("stell verify file").ok().says("(alice,");
+    world.inside("--author bob", "rm file").exits(1);
+    world.inside("--author alice", "rm file").ok();
 }
 
 /// Every later release must still verify this, and add to it.
@@ -392,4 +408,5 @@ fn a_version_1_ledger_opens_whole_and_an_unknown_version_is_refused() {
     }
     world.sh(&format!("{install}; sed -i 's/\"schema\":1/\"schema\":2/' {LEDGER}/claims/*")).ok();
     world.inside("--author bob", "rm file").exits(1).says("schema 2 is unknown");
+    world.sh("stell verify").exits(1).says("schema 2 is unknown");
 }
