@@ -58,7 +58,7 @@ impl Ledger {
             return Ok(());
         }
         let appended = Appender::open(self, key).and_then(|mut ledger| {
-            ledger.add_the_dead();
+            ledger.add_the_dead(log.summary.started.as_ref().map(|(run, ..)| run));
             ledger.add(log)
         });
         if let Some(error) = appended.as_ref().err().filter(|_| log.summary.index.is_none()) {
@@ -147,8 +147,8 @@ impl<'a> Appender<'a> {
         Ok(Self { ledger, key, file, length, head })
     }
 
-    fn add_the_dead(&mut self) {
-        for run in self.ledger.runs_in("open") {
+    fn add_the_dead(&mut self, own: Option<&RunId>) {
+        for run in self.ledger.runs_in("open").filter(|run| Some(run) != own) {
             // A log that cannot be added stays where it is, and verification reports it.
             let _ = self.ledger.dead_log(&run).map(|file| self.add_dead(&run, file));
         }

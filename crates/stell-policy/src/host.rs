@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
@@ -70,6 +71,7 @@ pub struct Host {
     pub config: Resolved,
     /// The environment.
     pub env: BTreeMap<OsString, OsString>,
+    shared_temp: OnceLock<Vec<PathBuf>>,
 }
 
 impl Host {
@@ -96,6 +98,7 @@ impl Host {
             config: folder("XDG_CONFIG_HOME", ".config"),
             home,
             env,
+            shared_temp: OnceLock::new(),
         })
     }
 
@@ -159,7 +162,8 @@ impl Host {
     /// The temp folders that every process of the host shares, links resolved.
     pub fn shared_temp(&self) -> Vec<PathBuf> {
         let fixed = ["/tmp", "/var/tmp", "/dev/shm"].map(Path::new);
-        fixed.into_iter().chain(self.path_var("TMPDIR")).map(|dir| self.resolve(dir).real).collect()
+        let all = fixed.into_iter().chain(self.path_var("TMPDIR"));
+        self.shared_temp.get_or_init(|| all.map(|dir| self.resolve(dir).real).collect()).clone()
     }
 }
 

@@ -21,7 +21,8 @@ pub(crate) enum Message {
     ForkFailed(Errno),
     /// Every step succeeded, and the program could not be executed.
     ExecFailed(Errno),
-    /// To the supervisor: the command is running. Between init and the command: my part is done.
+    /// To the supervisor: the command is running. To init, and between init and the command: my
+    /// part is done.
     Started,
     /// The command was stopped by a signal.
     Stopped(Signal),

@@ -14,7 +14,10 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags, RawDir};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, getpid, pidfd_send_signal};
-use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces};
+use rustix::thread::{
+    CpuSet, ThreadNameSpaceType, move_into_thread_name_spaces, sched_getaffinity, sched_getcpu,
+    sched_setaffinity,
+};
 
 use crate::channel::{Channel, Message};
 use crate::doors;
@@ -60,10 +63,17 @@ fn start(script: &mut Script, keep: &[RawFd]) -> Result<(Process, SignalQueue), 
     let command = command.map_err(Message::ForkFailed)?;
     drop(to_init);
 
+    let cpus = script.own_network.then(|| send_to_other_cpus(command.pid)).flatten();
     script.execute(Phase::Init)?;
     match to_command.receive() {
         Some(Message::Started) => {}
         other => return Err(other.unwrap_or(Message::ForkFailed(Errno::SRCH))),
+    }
+    if let Some([all, _]) = cpus {
+        sched_setaffinity(Some(command.pid), &all).map_err(Message::ForkFailed)?;
+    }
+    if script.supervisor.and_then(Channel::receive) != Some(Message::Started) {
+        return Err(Message::ForkFailed(Errno::SRCH));
     }
     if script.own_network {
         // Otherwise `/proc/1/net` would show the host's network.
@@ -78,8 +88,19 @@ fn start(script: &mut Script, keep: &[RawFd]) -> Result<(Process, SignalQueue), 
     // Init's copies would keep pipes open after the command has closed them.
     sys::close_stdio().map_err(Message::ForkFailed)?;
     to_command.send(Message::Started);
+    // Init's exit then overlaps with the supervisor's last work.
+    let _ = cpus.map(|[_, others]| sched_setaffinity(None, &others));
     // The command's end closes, with nothing more said, when the program is executed.
     to_command.receive().map_or(Ok((command, children)), Err)
+}
+
+/// A scheduler may leave a new process waiting behind its parent, though another processor is idle.
+/// Returns all the processors, and those that `child` now has.
+fn send_to_other_cpus(child: Pid) -> Option<[CpuSet; 2]> {
+    let all = sched_getaffinity(None).ok()?;
+    let mut others = all;
+    others.unset(Some(sched_getcpu()).filter(|own| *own < CpuSet::MAX_CPU)?);
+    sched_setaffinity(Some(child), &others).ok().map(|()| [all, others])
 }
 
 /// The command's process, up to `exec`. It runs the program only on init's word.

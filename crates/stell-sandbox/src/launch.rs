@@ -71,13 +71,8 @@ impl From<Error> for Failure {
 }
 
 impl<'a> Launch<'a> {
-    /// Starts the command under a supervisor, and returns once the program is running. If the plan
-    /// has a watcher, `watch` must start serving its listener.
-    pub fn spawn(
-        self,
-        foreground: Option<&'a Foreground>,
-        watch: impl FnOnce(Listener, Remounter) -> Result<(), Error>,
-    ) -> Result<(Running, Doors), Failure> {
+    /// Starts building the sandbox, under a supervisor. The program waits for [`Starting::release`].
+    pub fn start(self, foreground: Option<&'a Foreground>) -> Result<Starting<'a>, Failure> {
         let temp = self.prepare()?;
         let (cgroups, joins) = Cgroups::create(self.plan, &self.target.run)?;
         let (ours, theirs) = Channel::pair().step("make a socket pair")?;
@@ -102,23 +97,8 @@ impl<'a> Launch<'a> {
         let init =
             init.step(if self.plan.mounts() { "make the namespaces" } else { "start a process" })?;
 
-        let running = Running::new(init, ours.clone(), cgroups, temp);
-        let (mut doors, mut watch) = (Doors::new(asking), Some(watch));
-        loop {
-            match ours.receive_with(&mut []) {
-                Some((Message::Door(at), Some(socket))) => {
-                    doors.open.push((self.plan.gateway.doors[at].serves, socket))
-                }
-                Some((Message::Listener, Some(listener))) => {
-                    let listener = Listener::new(listener, self.plan);
-                    watch
-                        .take()
-                        .map_or(Ok(()), |watch| watch(listener, Remounter(ours.clone())))?;
-                }
-                Some((Message::Started, _)) => return Ok((running, doors)),
-                other => return Err(self.explain(&steps, other.map(|(message, _)| message))),
-            }
-        }
+        let running = Running::new(init, ours, cgroups, temp);
+        Ok(Starting { launch: self, steps, running, doors: Doors::new(asking) })
     }
 
     /// Confines this process, which must have one thread, and replaces it with the command.
@@ -303,6 +283,42 @@ impl<'a> Launch<'a> {
                 ),
             },
             _ => Error::new("init died while it was setting up the sandbox").into(),
+        }
+    }
+}
+
+/// A sandbox that is being built. Dropping it takes that down.
+pub struct Starting<'a> {
+    launch: Launch<'a>,
+    steps: Vec<(Phase, Step)>,
+    running: Running,
+    doors: Doors,
+}
+
+impl Starting<'_> {
+    /// Lets the program run, and returns once it does. If the plan has a watcher, `watch` must
+    /// start serving its listener.
+    pub fn release(
+        self,
+        watch: impl FnOnce(Listener, Remounter) -> Result<(), Error>,
+    ) -> Result<(Running, Doors), Failure> {
+        let Self { launch, steps, running, mut doors } = self;
+        let (init, mut watch) = (running.channel.clone(), Some(watch));
+        init.send(Message::Started);
+        loop {
+            match init.receive_with(&mut []) {
+                Some((Message::Door(at), Some(socket))) => {
+                    doors.open.push((launch.plan.gateway.doors[at].serves, socket))
+                }
+                Some((Message::Listener, Some(listener))) => {
+                    let listener = Listener::new(listener, launch.plan);
+                    watch
+                        .take()
+                        .map_or(Ok(()), |watch| watch(listener, Remounter(init.clone())))?;
+                }
+                Some((Message::Started, _)) => return Ok((running, doors)),
+                other => return Err(launch.explain(&steps, other.map(|(message, _)| message))),
+            }
         }
     }
 }

@@ -30,7 +30,7 @@ mod watch;
 
 pub use doors::{Doors, Inside};
 pub use foreground::Foreground;
-pub use launch::{Failure, FailureKind, Launch};
+pub use launch::{Failure, FailureKind, Launch, Starting};
 pub use probe::{probe_namespaces, target};
 pub use supervisor::{Outcome, Remounter, Running};
 pub use sys::has_writer;

@@ -8,7 +8,7 @@ use stell_changes::{Ending, Header, Journal, Scope, Store, Text};
 use stell_ledger::{Event, Redactor};
 use stell_policy::text::shown;
 use stell_policy::{Context, Plan};
-use stell_sandbox::{Doors, Failure, FailureKind, Foreground, Launch, Outcome, Running};
+use stell_sandbox::{Doors, Failure, FailureKind, Foreground, Launch, Outcome, Running, Starting};
 
 use crate::Error;
 use crate::agent::{Courier, remove_planted_links};
@@ -74,11 +74,11 @@ impl Run {
     }
 
     /// Starts both of the run's records. `more` is as for [`Run::begin_evidence`].
-    fn begin_records(&self, more: Option<Event>) -> Result<(Journal, Evidence), Error> {
+    fn begin_records(&self, more: Event) -> Result<(Journal, Evidence), Error> {
         let redactor = self.redactor();
         let journal = self.begin_journal(&redactor)?;
         let evidence = self
-            .begin_evidence(redactor, more)
+            .begin_evidence(redactor, Some(more))
             .inspect_err(|_| self.store().discard(&self.target.run));
         Ok((journal, evidence.map_err(Error::failed)?))
     }
@@ -109,7 +109,7 @@ impl Run {
         };
         let ending =
             Ending { exit_code: Some(NOT_RUN), findings: vec![reason], ..Ending::default() };
-        let (journal, evidence) = self.begin_records(Some(event))?;
+        let (journal, evidence) = self.begin_records(event)?;
         journal
             .finish(ending, |_| None)
             .step("end the run's journal")
@@ -120,7 +120,7 @@ impl Run {
 
     /// Records the start of the run, and replaces this process with the command.
     pub(crate) fn exec(&self) -> Error {
-        let begun = self.admit().and_then(|()| self.begin_records(Some(Event::Detached)));
+        let begun = self.admit().and_then(|()| self.begin_records(Event::Detached));
         let entered = begun.and_then(|(_, evidence)| evidence.enter().map_err(Error::failed));
         entered
             .err()
@@ -137,14 +137,23 @@ impl Run {
         self.admit()?;
         loop {
             announce(&self.plan);
-            let (journal, evidence) = self.begin_records(None)?;
-            let tips = self.plan.branches.tips();
+            let redactor = self.redactor();
+            let (journal, tips, mut evidence) =
+                (self.begin_journal(&redactor)?, self.plan.branches.tips(), None);
             let attempt = || {
-                let mut network = Network::prepare(&self, evidence.recorder.clone())?;
+                let obituary = journal
+                    .descriptor()
+                    .try_clone_to_owned()
+                    .step("share the journal with init")?;
+                let courier = Courier::start(&self.plan)?;
+                let starting = self.launch(stdio, Some(&obituary)).start(foreground)?;
+                // All this is done while init makes the mounts.
+                let recorder =
+                    evidence.insert(self.begin_evidence(redactor, None)?).recorder.clone();
+                let mut network = Network::prepare(&self, recorder)?;
                 let traffic = network.as_ref().map(|network| network.traffic.clone());
                 let watcher = Watcher::new(self.plan.clone(), journal, traffic, self.authorship());
-                let courier = Courier::start(&self.plan)?;
-                let (running, doors, watching) = self.try_spawn(stdio, foreground, watcher)?;
+                let (running, doors, watching) = release(starting, watcher)?;
                 if let Some(network) = &mut network {
                     // A library's caller keeps its own limits.
                     foreground.into_iter().for_each(|_| raise_descriptor_limit());
@@ -160,14 +169,14 @@ impl Run {
                         watching,
                         network,
                         courier,
-                        evidence: Some(evidence),
+                        evidence,
                         tips,
                     });
                 }
                 Err(failure) => failure,
             };
             self.store().discard(&self.target.run);
-            evidence.discard();
+            evidence.into_iter().for_each(Evidence::discard);
             match failure.kind {
                 FailureKind::NoListener => self.go_unwatched(&failure.error)?,
                 FailureKind::SetUp if self.fall_back()? => {}
@@ -175,35 +184,27 @@ impl Run {
             }
         }
     }
+}
 
-    fn try_spawn(
-        &self,
-        stdio: &[Option<OwnedFd>; 3],
-        foreground: Option<&Foreground>,
-        watcher: Watcher,
-    ) -> Result<(Running, Doors, Option<Watching>), Failure> {
-        let journal = watcher
-            .journal()
-            .descriptor()
-            .try_clone_to_owned()
-            .step("share the journal with init")?;
-        let mut watching = Some(Watching::Idle(Box::new(watcher)));
-        let (running, doors) =
-            self.launch(stdio, Some(&journal)).spawn(foreground, |listener, remounter| {
-                if let Some(Watching::Idle(mut watcher)) = watching.take() {
-                    watcher.remount_with(remounter);
-                    let serve = move || {
-                        listener.serve(&mut *watcher);
-                        *watcher
-                    };
-                    watching = Some(Watching::Serving(
-                        std::thread::Builder::new().spawn(serve).step("start the watcher")?,
-                    ));
-                }
-                Ok(())
-            })?;
-        Ok((running, doors, watching))
-    }
+fn release(
+    starting: Starting,
+    watcher: Watcher,
+) -> Result<(Running, Doors, Option<Watching>), Failure> {
+    let mut watching = Some(Watching::Idle(Box::new(watcher)));
+    let (running, doors) = starting.release(|listener, remounter| {
+        if let Some(Watching::Idle(mut watcher)) = watching.take() {
+            watcher.remount_with(remounter);
+            let serve = move || {
+                listener.serve(&mut *watcher);
+                *watcher
+            };
+            watching = Some(Watching::Serving(
+                std::thread::Builder::new().spawn(serve).step("start the watcher")?,
+            ));
+        }
+        Ok(())
+    })?;
+    Ok((running, doors, watching))
 }
 
 impl Supervised {

@@ -79,10 +79,6 @@ impl Watcher {
         }
     }
 
-    pub(crate) fn journal(&self) -> &Journal {
-        &self.journal
-    }
-
     /// Lets it mount again what the host replaces.
     pub(crate) fn remount_with(&mut self, remounter: Remounter) {
         self.keeper.arm(remounter);
