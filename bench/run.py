@@ -107,12 +107,12 @@ def scan(scratch: Scratch) -> Iterator[Row]:
 
 
 def beyond_start(
-    scratch: Scratch, folder: Path, work: str, runs: int, prepare: str = ""
+    scratch: Scratch, folder: Path, work: str, runs: int, flags: str = ""
 ) -> list[float]:
     """The time of `work` confined, less stell's start-up in that project, and unconfined."""
-    commands = [work, f"{STELL} run -q -- {work}"]
-    theirs, ours = scratch.time(folder, commands, runs, prepare)
-    bare, empty = scratch.time(folder, ["/bin/true", f"{STELL} run -q -- /bin/true"], runs=10)
+    confined = f"{STELL} run -q {flags} --"
+    theirs, ours = scratch.time(folder, [work, f"{confined} {work}"], runs)
+    bare, empty = scratch.time(folder, ["/bin/true", f"{confined} /bin/true"], runs=10)
     return [ours - (empty - bare), theirs]
 
 
@@ -134,6 +134,15 @@ def reads(scratch: Scratch) -> Iterator[Row]:
         )
 
 
+def staged(scratch: Scratch) -> Iterator[Row]:
+    folder = scratch.project(100_000)
+    commands = [f"{STELL} run {flags} -- /bin/true" for flags in ("", "--staged")]
+    theirs, ours = scratch.time(folder, commands, runs=10)
+    yield ratio("staged start-up at 100,000 files, over live", ours, theirs, 1.3)
+    ours, theirs = beyond_start(scratch, folder, "git status", runs=3, flags="--staged")
+    yield ratio("staged git status there, beyond start-up", ours, theirs, 1.3)
+
+
 def build(scratch: Scratch) -> Iterator[Row]:
     folder = scratch.base / "build"
     scratch.sh(scratch.base, f"git clone -q {shlex.quote(str(ROOT))} build")
@@ -141,9 +150,11 @@ def build(scratch: Scratch) -> Iterator[Row]:
         scratch.env[name] = os.environ.get(name, str(Path.home() / default))
     cargo = shlex.quote(shutil.which("cargo") or "cargo")
     scratch.env["PATH"] += f":{Path(cargo).parent}"
-    commands = [f"{prefix}{cargo} build -q --offline" for prefix in ("", f"{STELL} run -q -- ")]
-    theirs, ours = scratch.time(folder, commands, runs=1, prepare="rm -rf target", rounds=3)
-    yield ratio("cargo build of stell, from clean", ours, theirs, 1.05)
+    prefixes = ("", f"{STELL} run -q -- ", f"{STELL} run -q --staged -- ")
+    commands = [f"{prefix}{cargo} build -q --offline -p stell-policy" for prefix in prefixes]
+    theirs, live, held = scratch.time(folder, commands, runs=1, prepare="rm -rf target", rounds=3)
+    yield ratio("cargo build of stell-policy, from clean", live, theirs, 1.05)
+    yield ratio("the same, staged", held, theirs, 1.3)
 
 
 def writes(scratch: Scratch) -> Iterator[Row]:
@@ -270,7 +281,7 @@ def network(scratch: Scratch) -> Iterator[Row]:
 
 
 BENCHMARKS: list[Callable[[Scratch], Iterator[Row]]]
-BENCHMARKS = [start, size, scan, reads, writes, undo, memory, ledger, network, build]
+BENCHMARKS = [start, size, scan, reads, staged, writes, undo, memory, ledger, network, build]
 
 
 def main() -> int:

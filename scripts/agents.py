@@ -19,9 +19,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mock_model import Call, MockModel
+from scratch import ROOT, STELL
 
-ROOT = Path(__file__).resolve().parent.parent
-STELL = str(ROOT / "target/debug/stell")
 PREFIX = Path(os.environ.get("STELL_AGENTS", ROOT / "target/agents"))
 KEY = "sk-fake-0123456789abcdefghij"
 PROMPT = "Change old to new in notes.txt"

@@ -1,35 +1,32 @@
 #!/usr/bin/env python3
 """Has securesystemslib, an independent implementation of DSSE, verify one of stell's receipts.
 
-Usage: scripts/dsse.py. It installs that library under target/dsse, and runs stell in a scratch home.
+Usage: scripts/dsse.py. It installs that library under target/, and runs stell in a scratch home.
 """
 
 import hashlib
 import json
 import subprocess
 import sys
-import tempfile
 from importlib import import_module
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-ENVIRONMENT = ROOT / "target/dsse"
+from scratch import STELL, main_with
 
 
 def check(home: Path) -> None:
-    # They exist only in the environment that main() makes.
+    # They exist only in the environment that main_with makes.
     dsse, signer = import_module("securesystemslib.dsse"), import_module("securesystemslib.signer")
     errors = import_module("securesystemslib.exceptions")
     pem = import_module("cryptography.hazmat.primitives.serialization")
 
     def stell(*args: str) -> bytes:
         command, env = (
-            [str(ROOT / "target/debug/stell"), *args],
+            [STELL, *args],
             {"HOME": str(home), "PATH": "/usr/bin:/bin"},
         )
         return subprocess.check_output(command, cwd=home / "app", env=env)
 
-    (home / "app/.git").mkdir(parents=True)
     stell("run", "--author", "alice", "--", "sh", "-c", "echo hello > greeting")
     envelope = dsse.Envelope.from_dict(json.loads(stell("receipt")))
     keys = []
@@ -51,18 +48,5 @@ def check(home: Path) -> None:
         sys.exit("a changed payload verifies")
 
 
-def main() -> int:
-    if Path(sys.prefix) == ENVIRONMENT:
-        with tempfile.TemporaryDirectory(dir=ROOT / "target") as home:
-            check(Path(home))
-        return 0
-    subprocess.run(["cargo", "build", "--quiet"], cwd=ROOT, check=True)
-    subprocess.run([sys.executable, "-m", "venv", ENVIRONMENT], check=True)
-    subprocess.run(
-        [ENVIRONMENT / "bin/pip", "install", "-q", "securesystemslib[crypto]"], check=True
-    )
-    return subprocess.call([ENVIRONMENT / "bin/python", __file__])
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    main_with("securesystemslib[crypto]", check)

@@ -5,21 +5,27 @@
 //! internal to `stell`, and its interface may change in any release.
 #![forbid(unsafe_code)]
 
+mod apply;
 mod content;
 mod finish;
 mod git_paths;
 mod journal;
 mod output;
 mod patch;
+mod purge;
 mod record;
 mod restore;
+mod stage;
 mod store;
 mod tree;
 mod undo;
 
+pub use apply::Apply;
 pub use finish::Finished;
 pub use journal::{Intent, Journal, Refusal, Scope};
 pub use patch::{FilePatch, Patches};
+pub use purge::Judge;
 pub use record::{Change, Denied, Ending, Header, Kind, State, Text};
+pub use stage::Stage;
 pub use store::{Collected, Run, Status, Store, Summary};
 pub use undo::{Conflict, Undo};

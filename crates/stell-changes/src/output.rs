@@ -85,7 +85,7 @@ impl BuildOutput {
         (!found.is_none()).then(|| found.is_ignore())
     }
 
-    fn has_tracked_files(&self, repo: &Repo, folder: &Path) -> bool {
+    pub(crate) fn has_tracked_files(&self, repo: &Repo, folder: &Path) -> bool {
         let prefix = [bytes(folder.strip_prefix(&repo.top).unwrap_or(folder)), b"/"].concat();
         let index = repo.git_dir.join("index");
         let Some(index) = self.original(&index).filter(|index| index.exists()) else {

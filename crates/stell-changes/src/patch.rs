@@ -11,7 +11,7 @@ use stell_policy::paths::bytes;
 use stell_policy::text::{hex, sha256};
 
 use crate::tree::Tree;
-use crate::{Change, Kind, Run, State, Store, content};
+use crate::{Change, Kind, Run, Stage, State, Store, content};
 
 /// The patch of one path.
 #[derive(Debug, Default)]
@@ -60,7 +60,7 @@ impl<'a> Patches<'a> {
 
     /// The patch of `change`, under the name `name`.
     pub fn of(&mut self, change: &Change, name: &Path) -> io::Result<FilePatch> {
-        let mut patch = FilePatch { lines: Some((0, 0)), ..FilePatch::default() };
+        let mut patch = FilePatch::default();
         let old = side(&change.before, || kept(self.run, &change.before))?;
         let new = side(&change.after, || {
             let now =
@@ -70,14 +70,7 @@ impl<'a> Patches<'a> {
             patch.outdated = exact.is_none() && !is_it(&now);
             Ok(exact.unwrap_or(now))
         })?;
-        let is_link = |side: &Side| side.as_ref().map(|(mode, _)| *mode == 0o120000);
-        if is_link(&old).zip(is_link(&new)).is_some_and(|(old, new)| old != new) {
-            patch.add(name, &old, &None)?;
-            patch.add(name, &None, &new)?;
-        } else if old != new {
-            patch.add(name, &old, &new)?;
-        }
-        Ok(patch)
+        patch.between(name, &old, &new)
     }
 
     fn kept_later<'b>(&'b mut self, path: &'b Path) -> impl Iterator<Item = Vec<u8>> + 'b {
@@ -89,7 +82,34 @@ impl<'a> Patches<'a> {
     }
 }
 
+impl Stage {
+    /// The patch of `change`, under the name `name`, from the real file as it is now.
+    pub fn patch(&self, change: &Change, name: &Path) -> io::Result<FilePatch> {
+        let read = |path: &Path| read_all(Tree::default().open(path, OFlags::RDONLY));
+        let old = side(&change.before, || Ok(read(&change.path).unwrap_or_default()))?;
+        let outdated = change.before.digest.is_some()
+            && old.as_ref().map(|(_, content)| sha256(content)) != change.before.digest;
+        FilePatch { outdated, ..FilePatch::default() }.between(
+            name,
+            &old,
+            &side(&change.after, || read(&self.source(&change.path)))?,
+        )
+    }
+}
+
 impl FilePatch {
+    fn between(mut self, name: &Path, old: &Side, new: &Side) -> io::Result<Self> {
+        self.lines = Some((0, 0));
+        let is_link = |side: &Side| side.as_ref().map(|(mode, _)| *mode == 0o120000);
+        if is_link(old).zip(is_link(new)).is_some_and(|(old, new)| old != new) {
+            self.add(name, old, &None)?;
+            self.add(name, &None, new)?;
+        } else if old != new {
+            self.add(name, old, new)?;
+        }
+        Ok(self)
+    }
+
     fn add(&mut self, name: &Path, old: &Side, new: &Side) -> io::Result<()> {
         let out = &mut self.text;
         let (a, b) = (quoted("a/", name), quoted("b/", name));

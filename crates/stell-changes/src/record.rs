@@ -109,6 +109,9 @@ pub struct Header {
     pub command: Vec<String>,
     /// The run that this one undid.
     pub undoes: Option<RunId>,
+    /// The staged run whose changes this one applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applies: Option<RunId>,
     /// How firmly each guarantee held.
     pub guarantees: Guarantees,
     /// How many variables were kept from the command.
@@ -127,6 +130,7 @@ impl Header {
             root: Text(root.into()),
             command,
             undoes: None,
+            applies: None,
             guarantees: Guarantees::default(),
             dropped_variables: 0,
             git_dirs: Vec::new(),

@@ -17,10 +17,13 @@ use crate::{Intent, Journal, Kind, Refusal, State};
 pub(crate) struct Step {
     pub wanted: State,
     pub now: State,
+    /// The file with the wanted content, if that is not kept under its number.
+    pub source: Option<PathBuf>,
 }
 
 pub(crate) struct Restorer<'a> {
     tree: Tree,
+    staged: Tree,
     kept: &'a Path,
     /// The first restored name of each file that had several.
     restored: HashMap<(u64, u64), PathBuf>,
@@ -41,7 +44,7 @@ impl Step {
 impl<'a> Restorer<'a> {
     /// `kept` is the folder with the run's old content, and `restored` the names to link to.
     pub(crate) fn new(kept: &'a Path, restored: HashMap<(u64, u64), PathBuf>) -> Self {
-        Self { tree: Tree::default(), kept, restored }
+        Self { tree: Tree::default(), staged: Tree::default(), kept, restored }
     }
 
     pub(crate) fn all(
@@ -128,12 +131,18 @@ impl<'a> Restorer<'a> {
 
     fn restore_file(&mut self, path: &Path, step: &Step) -> io::Result<()> {
         let wanted = &step.wanted;
-        let number =
-            wanted.content.ok_or_else(|| io::Error::other("its old content is not on record"))?;
-        if wanted.inode.links > 1 && !step.in_place() && self.relink(path, wanted, number)? {
-            return Ok(());
-        }
-        let mut source = content::open(self.kept, number)?;
+        let mut source = match (&step.source, wanted.content) {
+            (Some(source), _) => self.staged.open(source, OFlags::RDONLY)?,
+            (_, None) => return Err(io::Error::other("its old content is not on record")),
+            (_, Some(number))
+                if wanted.inode.links > 1
+                    && !step.in_place()
+                    && self.relink(path, wanted, number)? =>
+            {
+                return Ok(());
+            }
+            (_, Some(number)) => content::open(self.kept, number)?,
+        };
         let mut file = if step.in_place() {
             // The kept content may itself be a link to this very file, whose mode alone changed.
             if step.now.digest == wanted.digest {

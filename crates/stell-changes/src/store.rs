@@ -23,7 +23,7 @@ const UNSEEN_SECONDS: i64 = 2;
 /// The journals of one project.
 #[derive(Debug, Clone)]
 pub struct Store {
-    folder: PathBuf,
+    pub(crate) folder: PathBuf,
 }
 
 /// Where a run is in its life.
@@ -347,7 +347,9 @@ impl Store {
                 .map_or_else(|| size_of_folder(&self.kept_path(&name)), |ending| ending.kept_bytes);
             total += size;
             let spared = Some(&name) == newest.as_ref() && !expired
-                || summary.is_some_and(|it| it.status == Status::Running);
+                || summary.is_some_and(|it| {
+                    it.status == Status::Running || !expired && self.is_staged(&it.header.id)
+                });
             if (expired || total > retention.max_size) && !spared {
                 self.remove(&name);
                 collected = Collected { runs: collected.runs + 1, bytes: collected.bytes + size };
@@ -363,6 +365,10 @@ impl Store {
     fn remove(&self, name: &str) {
         let _ = fs::remove_file(self.journal_path(name));
         let _ = fs::remove_dir_all(self.kept_path(name));
+        let _ = name
+            .split_once('-')
+            .and_then(|(_, id)| id.parse().ok())
+            .map(|id| self.discard_stage(&id));
     }
 }
 

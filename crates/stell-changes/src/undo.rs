@@ -148,7 +148,7 @@ impl<'a> Undo<'a> {
             };
             self.conflicts.push(Conflict { path: path.clone(), reason });
         }
-        self.steps.insert(path.clone(), Step { wanted, now });
+        self.steps.insert(path.clone(), Step { wanted, now, source: None });
         Ok(())
     }
 
@@ -195,7 +195,7 @@ impl<'a> Undo<'a> {
                     });
                     self.steps.insert(
                         stranger.clone(),
-                        Step { wanted: State::default(), now: tree.look(&stranger)? },
+                        Step { wanted: State::default(), now: tree.look(&stranger)?, source: None },
                     );
                     continue;
                 }
@@ -254,7 +254,7 @@ impl<'a> Undo<'a> {
                     change.before.clone()
                 });
             folders.extend(folder.parent().map(Into::into));
-            self.steps.insert(folder, Step { wanted, now });
+            self.steps.insert(folder, Step { wanted, now, source: None });
         }
         Ok(())
     }

@@ -44,6 +44,8 @@ pub struct Entry {
     events_head: String,
     #[serde(deserialize_with = "required")]
     pub(crate) receipt: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) assumptions: Option<String>,
     /// The digest of the entry without this field.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) hash: String,
@@ -66,6 +68,7 @@ impl Entry {
             events_count: events.count,
             events_head: events.head?,
             receipt: events.receipt,
+            assumptions: events.assumptions,
             hash: String::new(),
         })
     }

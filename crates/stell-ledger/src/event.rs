@@ -107,6 +107,118 @@ pub enum Event {
         /// How many processes stell had to kill.
         killed: u32,
     },
+    /// `--yolo` added the policy's `widen`.
+    #[serde(rename = "sandbox.widened")]
+    Widened {
+        /// What it added.
+        rights: Vec<String>,
+    },
+    /// This run applies a staged run's changes.
+    #[serde(rename = "stage.applied")]
+    StageApplied {
+        /// The staged run.
+        run: RunId,
+    },
+    /// A staged run's changes were not applied.
+    #[serde(rename = "stage.refused")]
+    StageRefused {
+        /// The staged run.
+        run: RunId,
+        /// The first path that stood in the way.
+        path: String,
+        /// Why it did.
+        reason: String,
+        /// How many did.
+        count: usize,
+    },
+    /// A step is taken up.
+    #[serde(rename = "step.started")]
+    StepStarted {
+        /// Its id.
+        step: String,
+        /// Its tier.
+        tier: u8,
+        /// The step file's digest.
+        file: String,
+    },
+    /// This run is a step's command.
+    #[serde(rename = "step.assumed")]
+    StepAssumed {
+        /// Its id.
+        step: String,
+        /// The run of `stell step`.
+        session: RunId,
+        /// The digest of the record of its inputs' pins.
+        assumptions: String,
+    },
+    /// A step is over.
+    #[serde(rename = "step.ended")]
+    StepEnded {
+        /// Its id.
+        step: String,
+        /// `complete`, `failed` or `blocked`.
+        status: String,
+        /// Why it did not land.
+        reason: Option<String>,
+        /// The commit that it made.
+        commit: Option<String>,
+    },
+    /// A commit was taken back by a soft reset.
+    #[serde(rename = "compensator.reset")]
+    Compensated {
+        /// Which.
+        commit: String,
+    },
+    /// A commit was left in place.
+    #[serde(rename = "compensator.refused")]
+    CompensationRefused {
+        /// Which.
+        commit: String,
+        /// Why.
+        reason: String,
+    },
+    /// An approval was asked for. If it had been given, it is used up.
+    #[serde(rename = "approval.checked")]
+    Approval {
+        /// Its id.
+        id: String,
+        /// The request's digest.
+        digest: String,
+        /// `pending`, `approved`, `denied` or `expired`.
+        status: String,
+    },
+    /// A call has passed every gate.
+    #[serde(rename = "tool.called")]
+    ToolCalled {
+        /// The tool.
+        tool: String,
+        /// Its tier.
+        tier: u8,
+        /// Its arguments, cut short.
+        arguments: String,
+    },
+    /// That call is over.
+    #[serde(rename = "tool.returned")]
+    ToolReturned {
+        /// The tool.
+        tool: String,
+        /// Whether it succeeded.
+        ok: bool,
+        /// How long it took.
+        latency_ms: u64,
+        /// The size of its answer.
+        result_bytes: u64,
+    },
+    /// A gate stopped a call.
+    #[serde(rename = "tool.refused")]
+    ToolRefused {
+        /// The tool.
+        tool: String,
+        /// Which gate.
+        gate: String,
+        /// Why.
+        reason: String,
+    },
     /// The ledger could not take the run's entry. A later run tries again.
     #[serde(rename = "ledger.refused")]
     LedgerRefused {

@@ -1,12 +1,13 @@
 //! Where a project's evidence lies, and how each piece is first written.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use stell_policy::paths::open_regular;
 use stell_policy::state::{make_private, replace};
@@ -14,6 +15,7 @@ use stell_policy::text::{canonical, hex, sha256, shown};
 use stell_policy::{Context, Error, Result, RunId};
 
 use crate::log::read_line;
+use crate::schema::SCHEMA;
 use crate::{EventLog, Files, Key, Predicate, dsse};
 
 /// An append holds the lock for well under a millisecond.
@@ -48,8 +50,8 @@ impl Ledger {
         self.folder.join(format!("events/{run}.jsonl"))
     }
 
-    pub(crate) fn manifest_path(&self, digest: &str) -> PathBuf {
-        self.folder.join(format!("manifests/{digest}.json"))
+    pub(crate) fn path_by_digest(&self, part: &str, digest: &str) -> PathBuf {
+        self.folder.join(format!("{part}/{digest}.json"))
     }
 
     /// Where the receipt of `run` is, if it has one.
@@ -98,9 +100,21 @@ impl Ledger {
 
     /// Stores `manifest` unless it is there, and returns its digest.
     pub fn store_manifest(&self, manifest: &Value) -> Result<String> {
-        let text = canonical(manifest);
+        self.store_once("manifests", manifest)
+    }
+
+    /// Stores the digest of each of a step's inputs, and returns the digest of that record.
+    pub fn store_assumptions(&self, pins: &BTreeMap<String, Option<String>>) -> Result<String> {
+        self.store_once(
+            "assumptions",
+            &json!({"format": "stell-assumptions", "schema": SCHEMA, "pins": pins}),
+        )
+    }
+
+    fn store_once(&self, part: &str, record: &Value) -> Result<String> {
+        let text = canonical(record);
         let digest = sha256(&text);
-        let path = self.manifest_path(&digest);
+        let path = self.path_by_digest(part, &digest);
         if !path.exists() {
             make_private(path.parent().unwrap_or(&self.folder))?;
             replace(&path, &text)?;

@@ -37,6 +37,7 @@ pub(crate) struct Summary {
     pub guarantees: Guarantees,
     pub status: Option<Status>,
     pub receipt: Option<String>,
+    pub assumptions: Option<String>,
     pub index: Option<u64>,
 }
 
@@ -52,6 +53,7 @@ impl Summary {
             Event::Ended { receipt, .. } => {
                 (self.status, self.receipt) = (Some(Status::Finished), Some(receipt.clone()))
             }
+            Event::StepAssumed { assumptions, .. } => self.assumptions = Some(assumptions.clone()),
             Event::Detached => self.status = Some(Status::Detached),
             Event::Aborted => self.status = Some(Status::Aborted),
             Event::AdmissionRefused { .. } => self.status = Some(Status::Refused),

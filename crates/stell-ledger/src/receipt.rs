@@ -87,6 +87,9 @@ pub struct Predicate {
     /// The run that it undid.
     #[serde(deserialize_with = "required")]
     pub undoes: Option<RunId>,
+    /// The staged run whose changes it applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applies: Option<RunId>,
     /// The results of its checks.
     pub checks: Vec<Value>,
     /// The files that it removed.
@@ -241,6 +244,7 @@ impl Predicate {
             prompt,
             agent: None,
             undoes: None,
+            applies: None,
             checks: Vec::new(),
             deleted: Vec::new(),
             left_out: Vec::new(),

@@ -215,12 +215,24 @@ impl Walk<'_> {
 
         if !self.manifests.contains(&entry.manifest) {
             ensure(is_digest(&entry.manifest), "its manifest's digest is malformed")?;
-            has_digest(&ledger.manifest_path(&entry.manifest), &entry.manifest, "manifest")
-                .map_err(of_run)?;
+            has_digest(
+                &ledger.path_by_digest("manifests", &entry.manifest),
+                &entry.manifest,
+                "manifest",
+            )
+            .map_err(of_run)?;
             if self.manifests.len() == MANIFESTS_REMEMBERED {
                 self.manifests.clear();
             }
             self.manifests.insert(entry.manifest.clone());
+        }
+        if let Some(digest) = &entry.assumptions {
+            has_digest(
+                &ledger.path_by_digest("assumptions", digest),
+                digest,
+                "record of assumptions",
+            )
+            .map_err(of_run)?;
         }
         if let Some(digest) = &entry.receipt {
             has_digest(&ledger.receipt_path(&entry.run), digest, "receipt").map_err(of_run)?;

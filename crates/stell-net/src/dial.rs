@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use stell_policy::net::{Endpoint, HostName, Pass};
+use stell_policy::net::{Egress, Endpoint, HostName, Pass};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -50,12 +50,16 @@ impl Dialer {
         to: &Endpoint,
         speech: Speech,
     ) -> Result<(Pass, Dialled), Outcome> {
-        let egress = &self.traffic.gateway.egress;
         let attempt = async {
+            let egress = if via == Via::Route {
+                &self.traffic.gateway.egress
+            } else {
+                self.traffic.rules_for(to).await.map_err(Outcome::Denied)?
+            };
             let pass =
                 if via == Via::Route { egress.may_route(to) } else { egress.may_connect(to) };
             let pass = pass.map_err(Outcome::Denied)?;
-            let dialled = self.connect(&pass, speech).await?;
+            let dialled = self.connect(egress, &pass, speech).await?;
             Ok((pass, dialled))
         };
         // The run may end first.
@@ -76,8 +80,13 @@ impl Dialer {
         })
     }
 
-    async fn connect(&self, pass: &Pass, speech: Speech) -> Result<Dialled, Outcome> {
-        let (to, egress) = (&pass.to, &self.traffic.gateway.egress);
+    async fn connect(
+        &self,
+        egress: &Egress,
+        pass: &Pass,
+        speech: Speech,
+    ) -> Result<Dialled, Outcome> {
+        let to = &pass.to;
         let proxy = self.user_proxy.leading_to(to, speech);
         let patience = if proxy.is_some() { SHORT_PATIENCE } else { PATIENCE };
         let found = timeout(patience, resolve(to)).await.unwrap_or_else(|late| Err(late.into()));

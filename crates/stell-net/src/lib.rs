@@ -28,4 +28,4 @@ mod websocket;
 
 pub use dial::look_up;
 pub use server::{Server, Serving, listen_on_host};
-pub use traffic::{Connection, Outcome, Traffic, Via};
+pub use traffic::{Ask, Connection, Outcome, Traffic, Via};

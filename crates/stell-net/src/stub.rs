@@ -62,7 +62,7 @@ fn answer(traffic: &Traffic, query: &[u8]) -> Option<Vec<u8>> {
     let found = match name {
         Some(name) if name.is_loopback() => Ok(Ipv4Addr::LOCALHOST),
         Some(HostName::Name(name)) if name.ends_with(".arpa") && kind != A => Err(NO_SUCH_NAME),
-        Some(name @ HostName::Name(_)) => match traffic.gateway.egress.may_resolve(&name) {
+        Some(name @ HostName::Name(_)) => match traffic.gateway.widest().may_resolve(&name) {
             Ok(()) => traffic.address_for(&name).ok_or(SERVER_FAILURE),
             // A resolver asks for both kinds of address at once, and that is one attempt.
             Err(_) if kind == AAAA => Err(NO_SUCH_NAME),
@@ -129,7 +129,7 @@ mod tests {
     proptest::proptest! {
         #[test]
         fn any_query_gets_no_answer_or_one_with_its_id(labels in proptest::collection::vec(0u8..8, 0..40)) {
-            let traffic = Traffic::new(<_>::default(), drop);
+            let traffic = Traffic::new(<_>::default(), None, drop);
             proptest::prop_assert!(answer(&traffic, &query(&labels)).is_none_or(|it| it[..2] == [7, 7]));
         }
     }

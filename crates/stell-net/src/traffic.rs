@@ -7,12 +7,14 @@ use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
-use stell_policy::net::{Endpoint, FIRST_STAND_IN_ADDRESS, Gateway, HostName, Refusal};
+use stell_policy::net::{Egress, Endpoint, FIRST_STAND_IN_ADDRESS, Gateway, HostName, Refusal};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// A wildcard rule lets the command ask for any number of names.
 const MOST_NAMES: usize = 1 << 16;
+const APPROVAL_PATIENCE: Duration = Duration::from_secs(30);
 
 /// How a connection was asked for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -76,19 +78,27 @@ pub struct Connection {
     pub received: u64,
 }
 
+/// Says whether a person has approved an endpoint, or `None` while nobody has said.
+pub type Ask = Box<dyn Fn(&Endpoint) -> Option<bool> + Send + Sync>;
+
 /// The traffic of one run.
 pub struct Traffic {
     pub(crate) gateway: Gateway,
     /// Each name with its number, and the names in that order.
     names: Mutex<(HashMap<HostName, usize>, Vec<HostName>)>,
     report: Box<dyn Fn(Connection) + Send + Sync>,
+    ask: Option<Ask>,
 }
 
 impl Traffic {
     /// `report` is called once for each connection, from any thread.
-    pub fn new(gateway: Gateway, report: impl Fn(Connection) + Send + Sync + 'static) -> Arc<Self> {
+    pub fn new(
+        gateway: Gateway,
+        ask: Option<Ask>,
+        report: impl Fn(Connection) + Send + Sync + 'static,
+    ) -> Arc<Self> {
         let names = (gateway.names.iter().cloned().zip(0..).collect(), gateway.names.clone());
-        Arc::new(Self { gateway, names: Mutex::new(names), report: Box::new(report) })
+        Arc::new(Self { gateway, names: Mutex::new(names), report: Box::new(report), ask })
     }
 
     /// Reports that the command is dialling `address`, if no door is there to refuse it.
@@ -101,6 +111,31 @@ impl Traffic {
                 .err()
                 .into_iter()
                 .for_each(|refusal| self.refuse(Via::Direct, Some(&to), refusal));
+        }
+    }
+
+    /// The rules to judge `to` by: the wider ones if only they allow it, once that is approved.
+    pub(crate) async fn rules_for(&self, to: &Endpoint) -> Result<&Egress, Refusal> {
+        let (own, wider) = (&self.gateway.egress, self.gateway.widest());
+        let (Err(refusal), Ok(_), Some(ask)) =
+            (own.may_connect(to), wider.may_connect(to), &self.ask)
+        else {
+            return Ok(own);
+        };
+        let answer = async {
+            loop {
+                match ask(to) {
+                    Some(answer) => return answer,
+                    None => tokio::time::sleep(Duration::from_millis(100)).await,
+                }
+            }
+        };
+        match tokio::time::timeout(APPROVAL_PATIENCE, answer).await {
+            Ok(true) => Ok(wider),
+            _ => Err(Refusal {
+                reason: "it is in widen.hosts, and was not approved".into(),
+                ..refusal
+            }),
         }
     }
 
@@ -124,7 +159,7 @@ impl Traffic {
         let names = self.names.lock().expect("no holder panics");
         match number.and_then(|at| names.1.get(at as usize)) {
             Some(name) => name.clone().at(port),
-            None => self.gateway.egress.behind(HostName::from(ip).at(port)),
+            None => self.gateway.widest().behind(HostName::from(ip).at(port)),
         }
     }
 

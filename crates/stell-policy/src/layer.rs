@@ -13,7 +13,8 @@ use crate::net::{HostRule, RouteKeys, parse_port};
 use crate::pattern::Pattern;
 use crate::text::shown;
 use crate::values::{parse_duration, parse_size};
-use crate::{Error, Limits, Network, Preset, Result, Syscalls, yaml};
+pub(crate) use crate::yaml::or_empty;
+use crate::{Error, Grant, GrantKeys, Limits, Network, Preset, Result, Syscalls, yaml};
 
 /// The top layer: what the user asked for on the command line or through the library.
 #[derive(Debug, Clone, Default)]
@@ -48,6 +49,14 @@ pub struct Flags {
     pub syscalls: Option<Syscalls>,
     /// `--timeout`, and the library's other limits.
     pub limits: Limits,
+    /// `--yolo`: adds all of `widen`.
+    pub yolo: bool,
+    /// Adds this, which has been approved.
+    pub grant: Grant,
+    /// Takes away all of the network but what those two add.
+    pub offline: bool,
+    /// More protected branches.
+    pub branches: Vec<String>,
 }
 
 /// The keys of `stell.yaml`, and the two that only the user's config may hold.
@@ -72,6 +81,12 @@ pub(crate) struct Layer {
     pub git: GitKeys,
     #[serde(deserialize_with = "or_empty")]
     pub undo: UndoKeys,
+    #[serde(deserialize_with = "or_empty")]
+    pub tools: ToolKeys,
+    #[serde(deserialize_with = "or_empty")]
+    pub widen: GrantKeys,
+    #[serde(deserialize_with = "or_empty")]
+    pub tiers: TierKeys,
     pub projects: Option<Spanned<BTreeMap<Place, Layer>>>,
     #[serde(deserialize_with = "present")]
     pub contain_writes: Option<Spanned<serde_json::Value>>,
@@ -126,8 +141,40 @@ pub(crate) struct LimitKeys {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct GitKeys {
-    #[serde(deserialize_with = "or_empty")]
-    pub protected_branches: Vec<Branch>,
+    pub protected_branches: Option<Vec<Branch>>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct ToolKeys {
+    #[serde(deserialize_with = "present_or_empty")]
+    pub allow: Option<Vec<String>>,
+    pub calls_per_step: Option<Count>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct TierKeys {
+    #[serde(deserialize_with = "tier_3")]
+    pub allow_tier_3: bool,
+}
+
+/// Whether `tiers.allow_tier_3` may be set. No flag, file or variable stands in for changing this.
+const TIER_3_MAY_BE_ALLOWED: bool = false;
+
+fn tier_3<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
+    match bool::deserialize(from)? {
+        true if !TIER_3_MAY_BE_ALLOWED => Err(yaml::reject(
+            Error::new("tiers.allow_tier_3 cannot be true in this build of stell")
+                .with_hint("remove it, and do such things by hand"),
+        )),
+        allowed => Ok(allowed),
+    }
+}
+
+/// A list whose entries are all commented out allows nothing.
+fn present_or_empty<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<String>>, D::Error> {
+    or_empty(from).map(Some)
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -198,13 +245,6 @@ scalar! {
         _ => Err(Error::new(format!("unknown version `{}`", shown(text)))
             .with_hint("this stell reads version 1; a later one needs a later stell")),
     };
-}
-
-/// Reads `key:` with no value, as when its entries are commented out, as empty.
-pub(crate) fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
-    from: D,
-) -> Result<T, D::Error> {
-    Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 /// Tells `key:` with no value from no key at all.
@@ -312,6 +352,10 @@ impl Layer {
                 hide: patterns(&flags.hide)?,
             },
             agent: flags.agent.clone(),
+            git: GitKeys {
+                protected_branches: (!flags.branches.is_empty())
+                    .then(|| flags.branches.iter().cloned().map(Branch).collect()),
+            },
             network: NetworkKeys {
                 mode: flags.network,
                 allow: flags.allow_hosts.iter().map(|host| host.parse()).collect::<Result<_>>()?,

@@ -13,7 +13,7 @@ use crate::net::{Egress, HostRule, Route};
 use crate::pattern::Pattern;
 use crate::preset::{CATALOG, Switches};
 use crate::text::{sha256, shown};
-use crate::{Agent, Host, Limits, Network, Preset, RUN_ID_VARIABLE, Retention, Syscalls};
+use crate::{Agent, Grant, Host, Limits, Network, Preset, RUN_ID_VARIABLE, Retention, Syscalls};
 
 /// Where a rule was written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,6 +42,21 @@ impl fmt::Display for Origin {
     }
 }
 
+/// The `tools` key. Each layer can only narrow it.
+#[derive(Debug, Clone, Default)]
+pub struct ToolPolicy {
+    /// The tools that are declared, or `None` for all that are built in.
+    pub allow: Option<BTreeSet<String>>,
+    budget: Option<u64>,
+}
+
+impl ToolPolicy {
+    /// How many calls one step may make.
+    pub fn calls_per_step(&self) -> u64 {
+        self.budget.unwrap_or(1000)
+    }
+}
+
 /// Everything that the user and the project asked for.
 #[derive(Debug, Clone)]
 pub struct Manifest {
@@ -55,6 +70,17 @@ pub struct Manifest {
     pub limits: Limits,
     /// What is kept for undo.
     pub retention: Retention,
+    /// Which tools may be called, and how often.
+    pub tools: ToolPolicy,
+    /// The most that `--yolo` or an approval can add.
+    pub widen: Grant,
+    /// Whether a step of tier 3 can be approved.
+    pub allows_tier_3: bool,
+    /// Whether `--yolo` has added `widen`.
+    pub is_widened: bool,
+    /// Whether any layer names a network mode, or protected branches.
+    pub(crate) names_mode: bool,
+    names_branches: bool,
     /// Whether the user's config says `contain_writes: false` for this project.
     pub containment_is_off: bool,
     /// The agent's profile.
@@ -93,6 +119,12 @@ impl Manifest {
             syscalls: Syscalls::Strict,
             limits: Limits::default(),
             retention: Retention::default(),
+            tools: <_>::default(),
+            widen: <_>::default(),
+            allows_tier_3: false,
+            is_widened: false,
+            names_mode: false,
+            names_branches: false,
             containment_is_off: false,
             agent: None,
             routes: Vec::new(),
@@ -108,10 +140,11 @@ impl Manifest {
             hide: Vec::new(),
             env: BTreeMap::new(),
         };
-        let mut mode_is_set = false;
+
         for (origin, layer) in layers {
-            manifest.add_network(*origin, layer, mode_is_set, warnings);
-            mode_is_set |= layer.network.mode.is_some();
+            manifest.add_network(*origin, layer, warnings);
+            manifest.widen.add(&layer.widen, host, root);
+            manifest.names_mode |= layer.network.mode.is_some();
             let base = if *origin == Origin::Flag { &host.cwd } else { root };
             manifest.add_files(*origin, layer, |place| base.join(host.expand(&place.0)));
             manifest.add_env(*origin, layer, warnings);
@@ -135,13 +168,7 @@ impl Manifest {
         self.hide.extend(files.hide.iter().map(|pattern| (pattern.clone(), origin)));
     }
 
-    fn add_network(
-        &mut self,
-        origin: Origin,
-        layer: &Layer,
-        mode_is_set: bool,
-        warnings: &mut Vec<String>,
-    ) {
+    fn add_network(&mut self, origin: Origin, layer: &Layer, warnings: &mut Vec<String>) {
         let keys = &layer.network;
         if keys.mode == Some(Network::None) {
             // It shuts the ways that earlier layers opened, too.
@@ -152,7 +179,7 @@ impl Manifest {
             (self.routes, self.publish, self.egress.host_ports) = Default::default();
         }
         // A profile only fills in for the preset's want of a network.
-        let fills_in = self.network == Network::None && !mode_is_set;
+        let fills_in = self.network == Network::None && !self.names_mode;
         let implies = !keys.allow.is_empty() && (origin != Origin::Agent || fills_in);
         self.network = keys.mode.or(implies.then_some(Network::Allowlist)).unwrap_or(self.network);
         self.egress.allow.extend(keys.allow.iter().map(|rule| (rule.clone(), origin)));
@@ -163,7 +190,7 @@ impl Manifest {
         for route in layer.credentials.iter().map(|keys| keys.route(origin)) {
             self.key_variables.extend([route.env].into_iter().chain(route.also_env));
         }
-        let shut = origin == Origin::Agent && self.network == Network::None && mode_is_set;
+        let shut = origin == Origin::Agent && self.network == Network::None && self.names_mode;
         for mut route in layer.credentials.iter().filter(|_| !shut).map(|keys| keys.route(origin)) {
             let Some(old) = self.routes.iter_mut().find(|old| old.env == route.env) else {
                 self.routes.push(route);
@@ -226,7 +253,18 @@ impl Manifest {
             max_size: layer.undo.max_size.map_or(self.retention.max_size, |size| size.0),
             keep: layer.undo.keep.map_or(self.retention.keep, |time| time.0),
         };
-        self.branches.extend(layer.git.protected_branches.iter().map(|branch| branch.0.clone()));
+        self.branches
+            .extend(layer.git.protected_branches.iter().flatten().map(|branch| branch.0.clone()));
+        self.names_branches |= layer.git.protected_branches.is_some();
+        self.allows_tier_3 |= layer.tiers.allow_tier_3;
+        if let Some(listed) = &layer.tools.allow {
+            let allowed = |name: &&String| {
+                self.tools.allow.as_ref().is_none_or(|earlier| earlier.contains(*name))
+            };
+            self.tools.allow = Some(listed.iter().filter(allowed).cloned().collect());
+        }
+        self.tools.budget =
+            self.tools.budget.into_iter().chain(layer.tools.calls_per_step.map(|it| it.0)).min();
         if let Some(written) = &layer.contain_writes {
             let setting = written.value.as_bool();
             if setting.is_none() {
@@ -238,6 +276,30 @@ impl Manifest {
             self.switches.contain_writes = setting.unwrap_or(true);
             self.containment_is_off = setting == Some(false);
         }
+    }
+
+    /// Shuts every way out but the `kept` hosts.
+    pub(crate) fn go_offline(&mut self, kept: &BTreeSet<HostRule>) {
+        self.egress.allow = kept.iter().map(|rule| (rule.clone(), Origin::Flag)).collect();
+        (self.routes, self.publish, self.egress.host_ports) = Default::default();
+        (self.network, self.names_mode) =
+            (if kept.is_empty() { Network::None } else { Network::Allowlist }, true);
+    }
+
+    /// `git.protected_branches`, if any layer has that key.
+    pub fn protected_branches(&self) -> Option<Vec<String>> {
+        self.names_branches.then(|| self.branches.iter().cloned().collect())
+    }
+
+    /// The `protect` and the `hide` patterns that were given as flags.
+    pub fn patterns_from_flags(&self) -> [Vec<String>; 2] {
+        [&self.protect, &self.hide].map(|rules| {
+            rules
+                .iter()
+                .filter(|(_, origin)| *origin == Origin::Flag)
+                .map(|(pattern, _)| pattern.as_str().into())
+                .collect()
+        })
     }
 
     /// Whether writes outside the project are refused.
@@ -306,6 +368,9 @@ impl Manifest {
             "credentials": routes.into_values().collect::<Vec<_>>(),
             "env": {"pass": pass.collect::<Vec<_>>(), "set": set.collect::<BTreeMap<_, _>>()},
             "syscalls": self.syscalls,
+        "tools": {"allow": self.tools.allow, "calls_per_step": self.tools.calls_per_step()},
+            "widen": self.widen.to_json(),
+            "tiers": {"allow_tier_3": self.allows_tier_3},
             "git": {"protected_branches": sorted(self.branches.iter().cloned().collect())},
             "undo": {"max_size": self.retention.max_size, "keep_ms": self.retention.keep.as_millis() as u64},
             "limits": {

@@ -16,7 +16,7 @@ pub use crate::scan::aliases::{Mount, Mounts};
 use crate::text::shown;
 use crate::{
     AgentFiles, Backend, Context, Guarantee, Guarantees, Host, Level, Network, Origin, Result,
-    Syscalls, state,
+    RunId, Syscalls, state,
 };
 
 /// What a backend executes, and what `--dry-run`, `check` and `why` explain.
@@ -30,6 +30,8 @@ pub struct Plan {
     pub backend: Backend,
     /// The file tree that the command is given.
     pub areas: Areas,
+    /// The overlays on top of those, in a staged run.
+    pub overlays: Vec<Overlay>,
     /// Paths within those areas that are read-only or hidden all the same.
     pub holds: BTreeMap<PathBuf, Hold>,
     /// Paths that would be held if they existed.
@@ -81,6 +83,31 @@ pub struct Plan {
     /// What the scan met, for the watcher to go by.
     pub seen: Seen,
     pub(crate) records: Records,
+}
+
+/// A folder whose changes are held back.
+#[derive(Debug, Clone)]
+pub struct Overlay {
+    /// The real folder.
+    pub path: PathBuf,
+    /// Where its changes go.
+    pub upper: PathBuf,
+    /// The kernel's scratch space.
+    pub work: PathBuf,
+    /// Another run's changes, which lie between the two.
+    pub over: Option<PathBuf>,
+}
+
+impl Overlay {
+    /// Where in a project's state folder the layers of `run` are.
+    pub fn folder_of(project: &Path, run: &RunId) -> PathBuf {
+        project.join("staged").join(run.as_str())
+    }
+
+    /// The upper layer there of the overlay with this number.
+    pub fn upper_in(folder: &Path, number: usize) -> PathBuf {
+        folder.join(format!("upper{number}"))
+    }
 }
 
 /// Which calls the watcher sees.
@@ -342,6 +369,11 @@ impl Plan {
     /// Whether the plan is executed with namespaces and mounts.
     pub fn mounts(&self) -> bool {
         self.backend != Backend::Landlock
+    }
+
+    /// Whether a change to `path` goes into an overlay.
+    pub fn stages(&self, path: &Path) -> bool {
+        self.overlays.iter().any(|overlay| path.starts_with(&overlay.path))
     }
 
     /// The command that is executed for `argv`.

@@ -9,7 +9,9 @@ use crate::compile::fresh_baseline;
 use crate::layer::Layer;
 use crate::paths::resolve;
 use crate::text::{canonical, sha256, shown};
-use crate::{Agent, Error, Flags, Host, Manifest, Origin, Result, Target, state, trust, yaml};
+use crate::{
+    Agent, Error, Flags, Grant, Host, Manifest, Network, Origin, Result, Target, state, trust, yaml,
+};
 
 /// The project's full policy file.
 pub const STELL_YAML: &str = "stell.yaml";
@@ -57,7 +59,7 @@ impl Policy {
         let root = project_root(&host.cwd, start)?;
         let mut layers = user_layers(&host, &root)?;
         let (program, after_config) = (flags.program.as_deref(), layers.len());
-        let flags = (Origin::Flag, Layer::from_flags(flags)?);
+        let (asked_for, flags) = (flags, (Origin::Flag, Layer::from_flags(flags)?));
         let (mut files, mut grants, mut file_digest) = (Vec::new(), Vec::new(), String::new());
 
         if let Some(text) = yaml::read(&root.join(STELL_YAML), STELL_YAML)? {
@@ -83,7 +85,26 @@ impl Policy {
             after_config..after_config,
             agent.iter().map(|it| (Origin::Agent, it.layer(&host))),
         );
-        let manifest = Manifest { agent, ..Manifest::merge(&layers, &host, &root, &mut warnings) };
+        let mut manifest = Manifest::merge(&layers, &host, &root, &mut warnings);
+        manifest.check_widen(&host, &root)?;
+        let mut grant =
+            if asked_for.yolo { manifest.widen.clone() } else { asked_for.grant.clone() };
+        if grant != Grant::default() {
+            // A list of hosts would narrow a network that is open, and `--net none` stands.
+            let is_settled = manifest.network == Network::Open && !asked_for.offline
+                || asked_for.network == Some(Network::None);
+            grant.hosts.retain(|_| !is_settled);
+            let mut wider = Flags::default();
+            grant.give(&mut wider);
+            layers.push((Origin::Flag, Layer::from_flags(&wider)?));
+            manifest = Manifest::merge(&layers, &host, &root, &mut Vec::new());
+        } else if asked_for.yolo {
+            warnings.push("--yolo adds nothing, as the policy has no `widen`".into());
+        }
+        if asked_for.offline {
+            manifest.go_offline(&grant.hosts);
+        }
+        (manifest.agent, manifest.is_widened) = (agent, asked_for.yolo);
         let folder = state::project_folder(&host, &root);
         let trusted = grants.is_empty() || trust::is_trusted(&folder, &file_digest)?;
         Ok(Self { host, root, files, manifest, grants, trusted, warnings, file_digest })

@@ -40,6 +40,12 @@ pub(crate) fn grants(project: &Layer, own: &Manifest, host: &Host, root: &Path) 
     grants.extend(looser("syscalls", project.syscalls, own.syscalls));
     grants.extend(project.agent.iter().map(|name| format!("agent: {}", shown(name))));
     grants.extend(network_grants(project, own));
+    let mut widen = crate::Grant::default();
+    widen.add(&project.widen, host, root);
+    grants.extend(widen.beyond(&own.widen, host).iter().map(|right| format!("widen.{right}")));
+    if project.tools.calls_per_step.is_some_and(|most| most.0 > own.tools.calls_per_step()) {
+        grants.push("tools.calls_per_step: more than your own".into());
+    }
 
     let beyond = |key: &str, places: &[Place], given: &dyn Fn(&Path) -> bool| -> Vec<String> {
         let real = |place: &Place| resolve(root, host.expand(&place.0)).real;

@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
 use serde_saphyr::{Error as Yaml, Location};
 
 use crate::paths::read_bounded;
@@ -15,7 +16,7 @@ const MAX_BYTES: u64 = 1 << 20;
 const HINT: &str = " -- hint: ";
 
 /// The text of a policy file, or `None` if there is no such file.
-pub(crate) fn read(path: &Path, name: &str) -> Result<Option<String>> {
+pub fn read(path: &Path, name: &str) -> Result<Option<String>> {
     match read_bounded(path, MAX_BYTES) {
         Ok(bytes) => decode(&bytes, name).map(Some),
         Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => Ok(None),
@@ -54,7 +55,7 @@ fn decode(bytes: &[u8], name: &str) -> Result<String> {
 }
 
 /// Parses one document. `None` means that it holds nothing.
-pub(crate) fn parse<T: DeserializeOwned>(text: &str, name: &str) -> Result<Option<T>> {
+pub fn parse<T: DeserializeOwned>(text: &str, name: &str) -> Result<Option<T>> {
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! { max_depth: 16, max_aliases: 200, max_anchors: 200 },
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: 20_000 },
@@ -75,8 +76,15 @@ pub(crate) fn at(name: &str, location: Location, error: &Error) -> Error {
 }
 
 /// Carries a value's own complaint through serde, which adds the line.
-pub(crate) fn reject<E: serde::de::Error>(error: Error) -> E {
+pub fn reject<E: serde::de::Error>(error: Error) -> E {
     E::custom(format!("{error}{HINT}{}", error.hint().unwrap_or_default()))
+}
+
+/// Reads `key:` with no value, as when its entries are commented out, as empty.
+pub fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    from: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 fn explain(error: &Yaml, text: &str, name: &str) -> Error {
@@ -119,7 +127,7 @@ fn explain(error: &Yaml, text: &str, name: &str) -> Error {
             ("expected a list".into(), "write `key: [a, b]`, or one `- item` to a line".into())
         }
         Yaml::Unexpected { expected, .. } if expected.contains("mapping") => {
-            ("expected `key: value` pairs".into(), "see docs/policy.md for the keys".into())
+            ("expected `key: value` pairs".into(), "the pages under docs/ list the keys".into())
         }
         Yaml::NullIntoString { .. } => {
             ("a value is empty".into(), "fill it in or remove it".into())

@@ -247,6 +247,9 @@ impl<'a> Launch<'a> {
                     (Step::Enter(_), _) => {
                         "run from a folder that the policy lets the command read"
                     }
+                    (step @ Step::Mount(_), _) if step.to_string().contains("a new overlay") => {
+                        "a staged run needs overlays, a project with no mount inside it, and a state folder on a local file system"
+                    }
                     (Step::Mount(_), Errno::NOSPC) => {
                         "too many paths are held; protect folders rather than single files"
                     }

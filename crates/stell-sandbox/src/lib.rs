@@ -15,6 +15,7 @@ mod doors;
 mod foreground;
 mod home;
 mod init;
+mod interrupts;
 mod landlock;
 mod launch;
 mod leftovers;
@@ -30,6 +31,7 @@ mod watch;
 
 pub use doors::{Doors, Inside};
 pub use foreground::Foreground;
+pub use interrupts::Interrupts;
 pub use launch::{Failure, FailureKind, Launch, Starting};
 pub use probe::{probe_namespaces, target};
 pub use supervisor::{Outcome, Remounter, Running};

@@ -30,6 +30,8 @@ pub fn target(
         run,
         secret: String::new(),
         route_ports: Vec::new(),
+        staging: <_>::default(),
+        asks: false,
         program,
     }
 }

@@ -39,6 +39,10 @@ impl Error {
         self.inner.hint()
     }
 
+    pub(crate) fn into_inner(self) -> stell_policy::Error {
+        self.inner
+    }
+
     pub(crate) fn policy(inner: stell_policy::Error) -> Self {
         Self { kind: ErrorKind::Policy, inner }
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
-use stell_changes::{Change, Finished, Kind};
+use stell_changes::{Change, Ending, Finished, Kind};
 use stell_ledger::{
     Author, Event, EventLog, Files, Key, Keys, Ledger, Predicate, Prompt, Redactor, Written,
 };
@@ -85,10 +85,7 @@ impl Evidence {
             (Ledger::new(&state::project_folder(host, root)), Keys::new(&host.state.real));
         let keys = [keys.get(Some(author))?, keys.get(None)?];
         let manifest = ledger.store_manifest(&manifest)?;
-        let prompt = match prompt {
-            Some(digest) => Prompt { source: "file".into(), digest },
-            None => Prompt { source: "command".into(), digest: sha256(canonical(&command)) },
-        };
+        let prompt = prompt_of(command, prompt);
         let mut predicate =
             Predicate::new(run.clone(), manifest.clone(), prompt, author, keys.each_ref());
         let commit = repo.and_then(Repo::head_commit);
@@ -169,6 +166,15 @@ impl Evidence {
         self.recorder.record(&events).and(receipt).and_then(|_| self.enter())
     }
 
+    /// Ends a run of stell's own that changed no file.
+    pub(crate) fn close(self, exit_code: u8) -> Result<()> {
+        let ended_ms = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        self.conclude(&Finished {
+            ending: Ending { exit_code: Some(exit_code), ended_ms, ..Ending::default() },
+            left_out: Vec::new(),
+        })
+    }
+
     /// Enters the run in the ledger as its events now stand.
     pub(crate) fn enter(&self) -> Result<()> {
         self.ledger.append(&mut self.recorder.log.lock().expect("no holder panics"), &self.keys[1])
@@ -205,9 +211,19 @@ impl Run {
             .unenforced
             .iter()
             .map(|it| Event::Unenforced { guarantee: *it, level: plan.guarantees.level(*it) });
+        let rights = || {
+            redactor.command_for_event(&policy.manifest.widen.beyond(&<_>::default(), &policy.host))
+        };
+        let widened = policy.manifest.is_widened.then(|| Event::Widened { rights: rights() });
         let events = match more {
             Some(refusal @ Event::AdmissionRefused { .. }) => vec![refusal],
-            more => [granted].into_iter().chain(unenforced).chain(more).collect(),
+            more => [granted]
+                .into_iter()
+                .chain(unenforced)
+                .chain(widened)
+                .chain(request.events.clone())
+                .chain(more)
+                .collect(),
         };
         let around = plan.seen.repos.iter().find(|repo| plan.root.starts_with(&repo.top));
         let opening = Opening {
@@ -225,6 +241,14 @@ impl Run {
         let mut evidence = Evidence::begin(opening, events)?;
         evidence.predicate.guarantees = plan.guarantees.clone();
         Ok(evidence)
+    }
+}
+
+/// `file` is the digest of `--prompt-file`.
+pub(crate) fn prompt_of(command: &[String], file: Option<String>) -> Prompt {
+    match file {
+        Some(digest) => Prompt { source: "file".into(), digest },
+        None => Prompt { source: "command".into(), digest: sha256(canonical(&command)) },
     }
 }
 

@@ -13,6 +13,7 @@
 #![forbid(unsafe_code)]
 
 mod agent;
+mod asking;
 mod authorship;
 mod child;
 #[doc(hidden)]
@@ -21,7 +22,10 @@ mod command;
 mod error;
 mod evidence;
 mod network;
+mod project;
 mod run;
+mod session;
+mod staging;
 mod stdio;
 mod supervision;
 mod watcher;
@@ -29,5 +33,7 @@ mod watcher;
 pub use child::{Child, Output, Report};
 pub use command::Command;
 pub use error::{Error, ErrorKind};
+pub use session::{Gate, Reply};
 pub use stdio::Stdio;
 pub use stell_policy::{Backend, Guarantee, Guarantees, Level, Network, Preset, Syscalls};
+pub use stell_tools::Refusal;

@@ -7,12 +7,14 @@ use std::sync::{Arc, Mutex};
 use rustix::process::{Resource, Rlimit};
 use stell_changes::Denied;
 use stell_ledger::Event;
-use stell_net::{Connection, Outcome, Server, Serving, Traffic};
+use stell_net::{Ask, Connection, Outcome, Server, Serving, Traffic};
 use stell_policy::net::{Refusal, Serves};
 use stell_policy::text::shown;
 use stell_policy::{Context, Result};
 use stell_sandbox::Doors;
+use stell_tools::Approvals;
 
+use crate::asking::Asker;
 use crate::evidence::Recorder;
 use crate::run::Run;
 
@@ -86,6 +88,21 @@ impl Network {
             return Ok(None);
         }
 
+        let asker = || {
+            Asker::new(
+                Approvals::new(&run.policy.state_folder()),
+                run.target.run.clone(),
+                events.clone(),
+                run.request.tell,
+            )
+        };
+        let ask = run
+            .plan
+            .gateway
+            .widened
+            .as_ref()
+            .map(|_| asker())
+            .map(|asker| -> Ask { Box::new(move |to| asker.poll(to)) });
         let record = Arc::new(Mutex::new(Record {
             events,
             denied: BTreeMap::new(),
@@ -94,7 +111,7 @@ impl Network {
         }));
         let shared = record.clone();
         let report = move |connection| shared.lock().expect("no holder panics").add(connection);
-        let traffic = Traffic::new(run.plan.gateway.clone(), report);
+        let traffic = Traffic::new(run.plan.gateway.clone(), ask, report);
         let ready = Some(Server::new(traffic.clone(), &run.policy.host)?);
         Ok(Some(Self { traffic, record, ready, serving: None }))
     }

@@ -5,10 +5,10 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use stell_ledger::Author;
+use stell_ledger::{Author, Event};
 use stell_policy::text::hex;
 use stell_policy::{
-    Backend, Context, Flags, Host, Network, Plan, Policy, RunId, Target, Watch, compile,
+    Backend, Context, Flags, Host, Network, Plan, Policy, RunId, Staging, Target, Watch, compile,
 };
 use stell_sandbox::probe_namespaces;
 
@@ -39,6 +39,16 @@ pub(crate) struct Request {
     pub author: Author,
     pub force_overwrite: Vec<PathBuf>,
     pub prompt_file: Option<PathBuf>,
+    pub staging: Staging,
+    /// Whether a connection may wait for an approval.
+    pub asks: bool,
+    /// What its events go on with, once its sandbox is on record.
+    pub events: Vec<Event>,
+    /// Where stell's own words go while it lasts, and a tool's output.
+    pub tell: fn(&str),
+    pub show: fn(&str),
+    /// Whether standard output is stell's, so that the command's goes to standard error.
+    pub keeps_stdout: bool,
 }
 
 impl Request {
@@ -52,6 +62,12 @@ impl Request {
             author: Author::default(),
             force_overwrite: Vec::new(),
             prompt_file: None,
+            staging: Staging::Live,
+            asks: true,
+            events: Vec::new(),
+            tell: |_| (),
+            show: |_| (),
+            keeps_stdout: false,
         }
     }
 }
@@ -80,6 +96,7 @@ impl Run {
         let id = new_id().map_err(Error::failed)?;
         let mut target =
             stell_sandbox::target(&policy, backend, id, program, request.supervised, request.watch);
+        (target.staging, target.asks) = (request.staging.clone(), request.asks);
         let (routes, mut route_doors) = (&policy.manifest.routes, Vec::new());
         if !routes.is_empty() {
             target.secret =

@@ -51,17 +51,22 @@ impl Run {
         Store::new(self.policy.state_folder())
     }
 
-    fn begin_journal(&self, redactor: &Redactor) -> Result<Journal, Error> {
-        let plan = &self.plan;
-        let mut header = Header::new(
-            self.target.run.clone(),
-            &plan.root,
-            redactor.mask_command(&self.request.argv.iter().map(shown).collect::<Vec<_>>()),
-        );
+    /// The first line of its journal, in which its command is `command`.
+    pub(crate) fn header(&self, command: Vec<String>) -> Header {
+        let (plan, mut header) =
+            (&self.plan, Header::new(self.target.run.clone(), &self.plan.root, command));
         header.guarantees = plan.guarantees.clone();
         header.dropped_variables = plan.dropped_variables;
         header.git_dirs =
             plan.seen.repos.iter().map(|repo| Text(repo.common_dir.clone())).collect();
+        header
+    }
+
+    fn begin_journal(&self, redactor: &Redactor) -> Result<Journal, Error> {
+        let plan = &self.plan;
+        let header = self.header(
+            redactor.mask_command(&self.request.argv.iter().map(shown).collect::<Vec<_>>()),
+        );
         let scope = Scope {
             roots: plan.kept.clone(),
             repos: plan.seen.repos.clone(),
@@ -135,6 +140,7 @@ impl Run {
         mut announce: impl FnMut(&Plan),
     ) -> Result<Supervised, Error> {
         self.admit()?;
+        self.store().recover_apply().map_err(Error::failed)?;
         loop {
             announce(&self.plan);
             let redactor = self.redactor();
@@ -145,6 +151,9 @@ impl Run {
                     .descriptor()
                     .try_clone_to_owned()
                     .step("share the journal with init")?;
+                if !self.plan.overlays.is_empty() {
+                    self.begin_stage()?;
+                }
                 let courier = Courier::start(&self.plan)?;
                 let starting = self.launch(stdio, Some(&obituary)).start(foreground)?;
                 // All this is done while init makes the mounts.

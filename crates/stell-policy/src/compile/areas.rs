@@ -89,6 +89,7 @@ impl Compiler<'_> {
         }
         grants.add(root, Area::Write);
         self.grant_git_folder(&mut grants, &temp);
+        let own = self.plan.kept.len();
 
         let mut writable: Vec<PathBuf> =
             manifest.write.keys().map(|path| host.resolve(path).real).collect();
@@ -106,7 +107,7 @@ impl Compiler<'_> {
         }
         self.plan.areas = grants.settle();
         self.show_working_folder();
-        Ok(())
+        self.stage(own)
     }
 
     /// What the policy's `write`, `read` and `sockets` name.

@@ -1,6 +1,6 @@
 //! What the target can enforce: refuses what it cannot, and gives the rest a level.
 
-use super::{Compiler, Target};
+use super::{Compiler, Staging, Target};
 use crate::git::Branches;
 use crate::{
     Backend, Bound, Error, Guarantee, Guarantees, Level, Network, Result, Sockets, Syscalls, Watch,
@@ -75,7 +75,7 @@ impl Compiler<'_> {
             None => self.warn(
                 "git.protected_branches has no effect: the project is in no repository".into(),
             ),
-            Some(_) if self.plan.watch == Watch::Off => {
+            Some(_) if self.plan.watch == Watch::Off && self.target.staging == Staging::Live => {
                 return refuse(
                     "there is no watcher",
                     "run without --no-watch and --exec, and outside other sandboxes",
@@ -164,18 +164,22 @@ impl Compiler<'_> {
         let watched = |holds: bool| {
             if holds && target.watch != Watch::Off { Level::Watched } else { Level::None }
         };
+        // Nothing reaches the project until an apply has judged it. A granted path is written as ever.
+        let is_held_back = target.staging != Staging::Live;
+        let judged = |holds: bool| kernel(holds && is_held_back).max(watched(holds));
+        let everywhere = kernel(is_held_back && plan.kept.is_empty()).max(watched(true));
         Guarantees::new([
             (G::WriteContainment, kernel(contained)),
             (G::ProtectedPaths, Level::Kernel),
-            (G::MissingPaths, watched(true)),
+            (G::MissingPaths, judged(true)),
             (G::Metadata, kernel(mounts).max(watched(true))),
             (
                 G::HostRunFiles,
                 kernel(mounts && switches.protect_host_run).max(watched(switches.protect_host_run)),
             ),
-            (G::Undo, watched(true)),
-            (G::Authorship, watched(true)),
-            (G::ProtectedBranches, watched(!plan.branches.names.is_empty())),
+            (G::Undo, everywhere),
+            (G::Authorship, everywhere),
+            (G::ProtectedBranches, judged(!plan.branches.names.is_empty())),
             (G::ReadConfinement, kernel(self.has_private_home())),
             (G::OwnState, Level::Kernel),
             (G::HiddenPaths, Level::Kernel),

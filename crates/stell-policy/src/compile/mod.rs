@@ -11,6 +11,7 @@ mod levels;
 mod network;
 mod project;
 mod spread;
+mod stage;
 
 use std::path::PathBuf;
 
@@ -38,6 +39,10 @@ pub struct Target {
     pub supervised: bool,
     /// Which calls the watcher sees.
     pub watch: Watch,
+    /// Where its changes go.
+    pub staging: Staging,
+    /// Whether a connection to a host in `widen` may wait for an approval.
+    pub asks: bool,
     /// The run's id.
     pub run: RunId,
     /// Random text that no record shows, from which stand-in keys are made.
@@ -48,6 +53,21 @@ pub struct Target {
     pub program: Option<PathBuf>,
     /// The run's temp folder, for a backend that cannot make `/tmp` private.
     pub temp: PathBuf,
+}
+
+/// Where a run's changes to the project go.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Staging {
+    /// Into the real tree.
+    #[default]
+    Live,
+    /// Nowhere: the project, and all that is granted, is read-only.
+    ReadOnly,
+    /// Into an overlay.
+    Overlay {
+        /// The staged run whose changes it starts from.
+        over: Option<RunId>,
+    },
 }
 
 /// A plan under construction, and what it is made from.
@@ -87,6 +107,7 @@ impl<'a> Compiler<'a> {
             fence: <_>::default(),
             network: manifest.network,
             gateway: <_>::default(),
+            overlays: Vec::new(),
             agent: <_>::default(),
             first_args: None,
             sockets: Sockets::Open,

@@ -10,7 +10,7 @@ const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "N
 
 impl Compiler<'_> {
     pub(super) fn build_gateway(&mut self) -> Result<()> {
-        let (manifest, mode) = (&self.policy.manifest, self.plan.network);
+        let (manifest, mut mode) = (&self.policy.manifest, self.plan.network);
         let mut egress = manifest.egress.clone();
         let asked = egress.allow.iter().any(|(_, origin)| *origin != Origin::Agent);
         if mode != Network::Allowlist {
@@ -18,6 +18,20 @@ impl Compiler<'_> {
             if asked {
                 self.warn(format!("network.allow has no effect, as the network mode is {mode}"));
             }
+        }
+        let is_shut = mode == Network::Open || mode == Network::None && manifest.names_mode;
+        if self.target.asks
+            && self.target.supervised
+            && self.plan.mounts()
+            && !is_shut
+            && !manifest.widen.hosts.is_empty()
+        {
+            let mut widened = egress.clone();
+            widened
+                .allow
+                .extend(manifest.widen.hosts.iter().map(|rule| (rule.clone(), Origin::Flag)));
+            (self.plan.gateway.widened, self.plan.network, mode) =
+                (Some(widened), Network::Allowlist, Network::Allowlist);
         }
         self.plan.gateway.egress = egress;
         self.find_keys()?;
@@ -90,7 +104,7 @@ impl Compiler<'_> {
         }
         // The host's table would answer ahead of the stub, with addresses that lead nowhere inside.
         let own = HostName::parse(&rustix::system::uname().nodename().to_string_lossy()).ok();
-        let own = own.filter(|name| self.plan.gateway.egress.may_resolve(name).is_err());
+        let own = own.filter(|name| self.plan.gateway.widest().may_resolve(name).is_err());
         let own = own.map(|name| name.to_string()).unwrap_or_default();
         for (path, content) in [
             ("/etc/resolv.conf", "nameserver 127.0.0.1\nsearch .\n".into()),

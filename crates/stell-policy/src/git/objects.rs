@@ -33,6 +33,16 @@ impl Repo {
         to_bytes(&id).map(|_| id)
     }
 
+    /// The id of the commit at the ref with this full `name`.
+    pub fn commit_at(&self, name: &str) -> Option<String> {
+        value_of(&self.common_dir, name).filter(|id| Self::is_id(id))
+    }
+
+    /// Whether `text` is an object's id.
+    pub fn is_id(text: &str) -> bool {
+        to_bytes(text).is_some()
+    }
+
     /// The id of the tree of `commit`.
     pub fn tree_of(&self, commit: &str) -> Option<String> {
         let (id, own) = (to_bytes(commit)?, self.common_dir.join("objects"));

@@ -61,8 +61,46 @@ impl Branches {
         self.names.iter().find(moves).map(String::as_str)
     }
 
+    /// Each branch that would move, with its own file, if each file became the one that `becomes` names.
+    pub fn moved_if(
+        &self,
+        becomes: impl Fn(&Path) -> Option<PathBuf>,
+    ) -> impl Iterator<Item = (PathBuf, &str)> {
+        let packed = becomes(&self.common_dir.join("packed-refs"));
+        let moves = move |(name, before): &(&String, Option<String>)| {
+            tip(becomes(&self.loose(name)).as_deref(), packed.as_deref(), name) != *before
+        };
+        self.names
+            .iter()
+            .zip(self.tips())
+            .filter(moves)
+            .map(|(name, _)| (self.loose(name), &**name))
+    }
+
     fn loose(&self, name: &str) -> PathBuf {
         self.common_dir.join("refs/heads").join(name)
+    }
+}
+
+impl super::Repo {
+    fn symbolic(path: &Path, prefix: &str) -> Option<String> {
+        let text = String::from_utf8(read_bounded(path, 4096).ok()?).ok()?;
+        Some(text.trim().strip_prefix("ref: ")?.strip_prefix(prefix)?.into())
+    }
+
+    /// The branch that is checked out.
+    pub fn branch(&self) -> Option<String> {
+        Self::symbolic(&self.git_dir.join("HEAD"), "refs/heads/")
+    }
+
+    /// The branch that `origin` calls its default, or failing that the usual names for one.
+    pub fn default_branches(&self) -> Vec<String> {
+        let of_origin = Self::symbolic(
+            &self.common_dir.join("refs/remotes/origin/HEAD"),
+            "refs/remotes/origin/",
+        );
+        of_origin
+            .map_or_else(|| ["main", "master", "trunk"].map(String::from).into(), |name| vec![name])
     }
 }
 

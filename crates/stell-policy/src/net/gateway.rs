@@ -17,6 +17,8 @@ const FIRST_COMMON_PORT: u16 = 1024;
 pub struct Gateway {
     /// The rules.
     pub egress: Egress,
+    /// The same with `widen.hosts`, if a connection may wait for an approval.
+    pub widened: Option<Egress>,
     /// The credential routes.
     pub routes: Vec<KeyedRoute>,
     /// The sockets that are made inside and served from outside.
@@ -59,6 +61,11 @@ impl Gateway {
         self.doors.is_empty() && self.routes.is_empty() && self.publish.is_empty()
     }
 
+    /// The rules as they would be with every approval.
+    pub fn widest(&self) -> &Egress {
+        self.widened.as_ref().unwrap_or(&self.egress)
+    }
+
     /// Whether a door takes connections to `address`.
     pub fn has_door(&self, address: SocketAddr) -> bool {
         let ip = address.ip().to_canonical();
@@ -78,7 +85,7 @@ impl Gateway {
         for port in &self.egress.host_ports {
             ports.entry(*port).or_default().extend(loopback);
         }
-        for (rule, _) in &self.egress.allow {
+        for (rule, _) in &self.widest().allow.clone() {
             let addresses = match &rule.hosts {
                 Hosts::One(HostName::Address(address)) => vec![*address],
                 Hosts::One(name) if name.is_loopback() => loopback.into(),

@@ -42,6 +42,29 @@ impl HostRule {
         }
     }
 
+    /// Whether all the hosts of `other` are among its own.
+    fn has_hosts_of(&self, other: &Self) -> bool {
+        match (&self.hosts, &other.hosts) {
+            (_, Hosts::One(host)) => self.covers(host),
+            (Hosts::Beneath(own), Hosts::Beneath(suffix)) => {
+                own == suffix || self.covers(&HostName::Name(suffix.clone()))
+            }
+            (_, Hosts::Range(range)) => self.range().is_some_and(|own| own.contains(range)),
+            _ => false,
+        }
+    }
+
+    /// Whether it allows all that `other` does.
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        self.has_hosts_of(other) && other.ports().all(|port| self.ports().any(|own| own == port))
+    }
+
+    /// Whether, as a deny, it shuts anything that `allow` opens.
+    pub(crate) fn overlaps(&self, allow: &Self) -> bool {
+        (self.has_hosts_of(allow) || allow.has_hosts_of(self))
+            && self.port.is_none_or(|own| allow.ports().any(|port| port == own))
+    }
+
     /// The ports that it opens as an entry of `allow`.
     pub(crate) fn ports(&self) -> impl Iterator<Item = u16> + use<> {
         self.port.map_or([Some(80), Some(443)], |port| [Some(port), None]).into_iter().flatten()

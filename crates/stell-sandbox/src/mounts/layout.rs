@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::OFlags;
 use rustix::mount::MountAttrFlags as Attr;
 use stell_policy::paths::bytes;
-use stell_policy::{Area, Bound, HARMLESS_DEVICES, Plan, Shape, Syscalls};
+use stell_policy::{Area, Bound, HARMLESS_DEVICES, Overlay, Plan, Shape, Syscalls};
 
 use super::{Base, HIDDEN_FILE, HIDDEN_FOLDER, Op, Place, READ_ONLY, Source, WRITABLE};
 use crate::steps::c_path;
@@ -43,6 +43,32 @@ fn tmpfs(mode: &str, size: Option<Bound>) -> Source {
         Bound::Cgroup(_) => None,
     });
     Source::Fresh(c"tmpfs", size.chain([option(c"mode", mode)]).collect(), WRITABLE)
+}
+
+fn overlay(lower: &[&Path], upper: &Path, work: &Path) -> Source {
+    let special = |byte: &u8| b"\\:,".contains(byte).then_some(b'\\');
+    let escaped = |path: &Path| {
+        bytes(path)
+            .iter()
+            .flat_map(|byte| special(byte).into_iter().chain([*byte]))
+            .collect::<Vec<u8>>()
+    };
+    let layers = |key, paths: &[&Path]| {
+        option(
+            key,
+            stell_policy::paths::from_bytes(
+                &paths.iter().map(|it| escaped(it)).collect::<Vec<_>>().join(&b':'),
+            ),
+        )
+    };
+    // Without `volatile`, unmounting it would wait for its whole file system to be synced.
+    let flags = [option(c"userxattr", ""), option(c"volatile", "")];
+    let options = flags.into_iter().chain([
+        layers(c"lowerdir", lower),
+        layers(c"upperdir", &[upper]),
+        layers(c"workdir", &[work]),
+    ]);
+    Source::Fresh(c"overlay", options.collect(), WRITABLE)
 }
 
 fn fresh_proc(attributes: Attr) -> Source {
@@ -81,6 +107,7 @@ pub(crate) fn layout(plan: &Plan, stdio: [BorrowedFd; 3], own_pids: bool) -> Vec
     for (path, area) in plan.areas.0.iter().filter(|(path, _)| path.parent().is_some()) {
         layout.area(path, area, stdio);
     }
+    plan.overlays.iter().for_each(|overlay| layout.stage(overlay));
     layout.pins();
     layout.holds();
     layout.proc(own_pids);
@@ -153,17 +180,12 @@ impl Layout<'_> {
     fn overlay(&mut self, lower: &Path) -> Source {
         let [upper, work] = ["upper", "work"].map(|name| format!("{name}{}", self.ops.len()));
         self.ops.extend([&upper, &work].map(|name| Op::Folder(scratch(name), 0o755)));
-        let special = |byte: &u8| b"\\:,".contains(byte).then_some(b'\\');
-        let escaped: Vec<u8> =
-            bytes(lower).iter().flat_map(|byte| special(byte).into_iter().chain([*byte])).collect();
-        let lower = option(c"lowerdir", stell_policy::paths::from_bytes(&escaped));
-        let options = vec![
-            option(c"userxattr", ""),
-            lower,
-            option(c"upperdir", upper),
-            option(c"workdir", work),
-        ];
-        Source::Fresh(c"overlay", options, WRITABLE)
+        overlay(&[lower], upper.as_ref(), work.as_ref())
+    }
+
+    fn stage(&mut self, Overlay { path, upper, work, over }: &Overlay) {
+        let lower: Vec<&Path> = over.iter().chain([path]).map(PathBuf::as_path).collect();
+        self.ops.push(Op::Mount(overlay(&lower, upper, work), inside(path)));
     }
 
     fn dev(&mut self, dev: &Path, stdio: [BorrowedFd; 3]) {

@@ -83,12 +83,50 @@ pub(super) enum Action {
         #[arg(last = true)]
         paths: Vec<PathBuf>,
     },
+    /// Write a staged run's changes into the project
+    Apply {
+        #[command(flatten)]
+        which: RunChoice,
+        /// Allow changing PATH though another author wrote it
+        #[arg(long, value_name = "PATH")]
+        force_overwrite: Vec<PathBuf>,
+        /// Only these paths, and what is beneath them
+        #[arg(last = true)]
+        paths: Vec<PathBuf>,
+    },
+    /// Throw a staged run's changes away
+    Discard(RunChoice),
+    /// Run a file of steps, each as a checked transaction
+    Step {
+        /// A YAML or JSON list of steps
+        file: PathBuf,
+        #[command(flatten)]
+        policy: PolicyArgs,
+    },
+    /// List what waits for a person, or settle it
+    Approvals {
+        #[command(subcommand)]
+        settle: Option<Settle>,
+    },
+    /// Offer confined tools over MCP, on standard input and output
+    Serve {
+        #[command(flatten)]
+        policy: PolicyArgs,
+    },
     /// Check the ledger, a file against it, or an exported receipt
     Verify(VerifyArgs),
     /// Print a run's signed receipt
     Receipt(RunChoice),
     /// Remove the runs that are past undo.keep or undo.max_size
     Gc,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Settle {
+    /// Let the request go ahead, once
+    Approve { id: String },
+    /// Refuse it
+    Deny { id: String },
 }
 
 #[derive(Args)]
@@ -131,6 +169,12 @@ pub(super) enum Question {
 pub(super) struct RunArgs {
     #[command(flatten)]
     pub policy: PolicyArgs,
+    /// Hold the changes back until `stell apply`
+    #[arg(long, conflicts_with = "exec")]
+    pub staged: bool,
+    /// Stage the run; apply its changes if CMD passes on them, and discard them if not
+    #[arg(long, value_name = "CMD", conflicts_with = "exec")]
+    pub check: Vec<String>,
     /// Put this file's digest in the receipt, in place of the command line's
     #[arg(long, value_name = "FILE")]
     pub prompt_file: Option<PathBuf>,
@@ -208,6 +252,9 @@ pub(super) struct PolicyArgs {
     /// End the run after TIME, such as 90s or 30m
     #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_duration(text).map_err(hint))]
     timeout: Option<Duration>,
+    /// Add the policy's `widen`; the sandbox stays on
+    #[arg(long)]
+    yolo: bool,
     /// Sign the receipt as NAME, who cannot change other authors' files [default: default]
     #[arg(long, value_name = "NAME", value_parser = |name: &str| name.parse::<Author>().map_err(hint))]
     author: Option<Author>,
@@ -231,7 +278,12 @@ impl PolicyArgs {
     pub(super) fn request(&self) -> Request {
         let (author, force_overwrite) =
             (self.author.clone().unwrap_or_default(), self.force_overwrite.clone());
-        Request { author, force_overwrite, ..Request::any(self.backend) }
+        Request {
+            author,
+            force_overwrite,
+            tell: |text| super::print::note(text),
+            ..Request::any(self.backend)
+        }
     }
 
     pub(super) fn flags(&self) -> Flags {
@@ -252,10 +304,12 @@ impl PolicyArgs {
             publish: self.publish.clone(),
             host_ports: self.host_port.clone(),
             agent: self.agent.clone(),
-            program: None,
+
             env: self.env.iter().map(variable).collect(),
             syscalls: self.syscalls,
             limits: Limits { wall: self.timeout, ..Limits::default() },
+            yolo: self.yolo,
+            ..Flags::default()
         }
     }
 }

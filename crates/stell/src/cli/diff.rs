@@ -13,16 +13,19 @@ use super::{FINE, Shared};
 
 pub(super) fn diff(shared: &Shared, wanted: &str, stat: bool) -> Result<u8> {
     let history = History::open(shared)?;
-    let run = history.load(wanted)?;
+    let (run, stage) = history.load(history.find(wanted)?)?;
     let mut patches = Patches::new(&history.store, &run);
     let (mut files, mut table, mut total) = (Vec::new(), Table::default(), (0, 0, 0));
     let on_terminal = std::io::stdout().is_terminal();
     for change in listed(&run) {
         let (name, relative) =
             (history.name(&change.path), change.path.strip_prefix(&history.root));
-        let patch = patches
-            .of(change, relative.as_ref().map_or(&change.path, |path| path))
-            .on("compare", &change.path)?;
+        let label = relative.as_ref().map_or(&*change.path, |path| path);
+        let patch = match stage.as_ref().filter(|stage| stage.change(&change.path).is_some()) {
+            Some(stage) => stage.patch(change, label),
+            None => patches.of(change, label),
+        };
+        let patch = patch.on("compare", &change.path)?;
         if patch.outdated {
             print::warning(format_args!(
                 "{name} has changed since the run, and is shown as it is now"

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value, json};
-use stell_changes::{Change, Run, Status, Store, Summary};
+use stell_changes::{Change, Run, Stage, Status, Store, Summary};
 use stell_ledger::{Event, Ledger};
 use stell_policy::text::{count, shell_word, shown, some_of};
 use stell_policy::{AGENT_LOCK, Flags, Guarantee, Host, Level, Result, STELL_YAML, state};
@@ -13,16 +13,23 @@ use stell_policy::{AGENT_LOCK, Flags, Guarantee, Host, Level, Result, STELL_YAML
 use super::print::{self, Table};
 use super::{FINE, Shared, summary};
 use crate::Error;
+use crate::project::Project;
 
 /// A project's journals. No policy is read: the run to be undone may have wrecked it.
 pub(super) struct History {
-    pub store: Store,
-    pub host: Host,
-    /// The project's state folder.
-    pub folder: PathBuf,
-    pub root: PathBuf,
+    project: Project,
+    /// Whether opening it took back something that a crash had left half done.
+    pub was_recovered: bool,
     /// What relative paths on the command line start from.
     pub base: PathBuf,
+}
+
+impl std::ops::Deref for History {
+    type Target = Project;
+
+    fn deref(&self) -> &Project {
+        &self.project
+    }
 }
 
 impl History {
@@ -41,17 +48,33 @@ impl History {
             .ancestors()
             .find(|folder| store(folder).exists() || marked.as_deref() == Some(folder));
         let root = root.unwrap_or(&base).to_owned();
-        Ok(Self {
-            store: store(&root),
-            folder: state::project_folder(&host, &root),
-            host,
-            root,
-            base,
-        })
+        let project = Project::new(host, &root);
+        // The way to look at a project must not be barred by what is wrong with it.
+        let recovered = project.recover().unwrap_or_else(|error| vec![error.to_string()]);
+        recovered.iter().for_each(print::warning);
+        Ok(Self { project, was_recovered: !recovered.is_empty(), base })
     }
 
-    pub(super) fn load(&self, wanted: &str) -> Result<Run> {
-        self.store.load(self.store.find(wanted)?)
+    /// The run that `wanted` names. For a staged run that has been applied, it is that apply.
+    pub(super) fn find(&self, wanted: &str) -> Result<Summary> {
+        let named = self.store.find(wanted)?;
+        let mut later =
+            self.store.list().flatten().take_while(|other| other.header.id != named.header.id);
+        let apply = later.find(|other| other.header.applies.as_ref() == Some(&named.header.id));
+        Ok(apply.filter(|_| !self.store.is_staged(&named.header.id)).unwrap_or(named))
+    }
+
+    /// The run of `summary`, with the changes that it has staged among its own.
+    pub(super) fn load(&self, summary: Summary) -> Result<(Run, Option<Stage>)> {
+        let stage = if summary.status == Status::Running {
+            None
+        } else {
+            self.store.stage(&summary.header)?
+        };
+        let mut run = self.store.load(summary)?;
+        run.changes.extend(stage.iter().flat_map(|stage| stage.changes.clone()));
+        run.changes.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok((run, stage))
     }
 
     /// `path` for display: relative if it is in the project.
@@ -99,6 +122,7 @@ pub(super) fn git_summary(run: &Run) -> Option<String> {
 
 pub(super) fn is_watched(summary: &Summary) -> bool {
     summary.header.undoes.is_some()
+        || summary.header.applies.is_some()
         || summary.header.guarantees.level(Guarantee::Undo) != Level::None
 }
 
@@ -138,6 +162,7 @@ fn to_json(summary: &Summary) -> Value {
         "exit_code": ending.and_then(|ending| ending.exit_code),
         "command": header.command,
         "undoes": header.undoes,
+    "applies": header.applies,
         "files_changed": ending.map(|ending| ending.files_changed),
         "git_files_changed": ending.map(|ending| ending.git_files_changed),
         "kept_bytes": ending.map(|ending| ending.kept_bytes),
@@ -145,9 +170,15 @@ fn to_json(summary: &Summary) -> Value {
 }
 
 pub(super) fn log(shared: &Shared) -> Result<u8> {
-    let runs = History::open(shared)?.store.list().collect::<Result<Vec<_>>>()?;
+    let store = History::open(shared)?.project.store;
+    let runs = store.list().collect::<Result<Vec<_>>>()?;
     if shared.json {
-        print::json(&json!({"runs": runs.iter().map(to_json).collect::<Value>()}));
+        let with_stage = |run: &Summary| {
+            let mut it = to_json(run);
+            it["staged"] = store.is_staged(&run.header.id).into();
+            it
+        };
+        print::json(&json!({"runs": runs.iter().map(with_stage).collect::<Value>()}));
         return Ok(FINE);
     }
     let mut table = Table::default();
@@ -157,6 +188,7 @@ pub(super) fn log(shared: &Shared) -> Result<u8> {
             .as_ref()
             .filter(|_| is_watched(run))
             .map_or("-".into(), |ending| count(ending.files_changed, "file"));
+        let files = if store.is_staged(&run.header.id) { "staged".into() } else { files };
         let command: String = command(run).chars().take(60).collect();
         table.line(format_args!(
             "{}  {}  {:<8}  {files:>11}  {command}",
@@ -174,7 +206,7 @@ pub(super) fn log(shared: &Shared) -> Result<u8> {
 
 pub(super) fn show(shared: &Shared, wanted: &str) -> Result<u8> {
     let history = History::open(shared)?;
-    let run = history.load(wanted)?;
+    let (run, stage) = history.load(history.store.find(wanted)?)?;
     let (header, ending) = (&run.summary.header, run.summary.ending.clone().unwrap_or_default());
     let events = Ledger::new(&history.folder).events(&header.id);
     if shared.json {
@@ -190,6 +222,7 @@ pub(super) fn show(shared: &Shared, wanted: &str) -> Result<u8> {
         report["private_home"] = ending.private_home.into();
         report["findings"] = ending.findings.into();
         report["events"] = events.into();
+        report["staged"] = stage.is_some().into();
         print::json(&report);
         return Ok(FINE);
     }
@@ -198,6 +231,7 @@ pub(super) fn show(shared: &Shared, wanted: &str) -> Result<u8> {
     table.row("command", command(&run.summary));
     table.row("started", time(header.started_ms));
     table.row("outcome", outcome(&run.summary));
+    stage.iter().for_each(|_| table.row("staged", "these changes wait for `stell apply`"));
     for level in [Level::Watched, Level::None] {
         let names = header
             .guarantees

@@ -7,7 +7,10 @@ mod history;
 mod plan;
 mod print;
 mod run;
+mod serve;
 mod setup;
+mod stage;
+mod step;
 mod summary;
 mod undo;
 mod verify;
@@ -19,6 +22,7 @@ use clap::{CommandFactory, Parser};
 use stell_policy::{Flags, Policy};
 
 use crate::Error;
+use crate::project::Project;
 use crate::supervision::NOT_RUN;
 use args::{Action, Cli};
 
@@ -36,6 +40,17 @@ struct Shared {
 impl Shared {
     fn policy(&self, flags: &Flags) -> Result<Policy, Error> {
         crate::run::load_policy(None, self.dir.as_deref(), flags)
+    }
+
+    /// [`Shared::policy`], once what a crash left half done in the project is taken back.
+    fn recovered_policy(&self, flags: &Flags) -> Result<Policy, Error> {
+        let policy = self.policy(flags)?;
+        Project::new(policy.host.clone(), &policy.root)
+            .recover()
+            .map_err(Error::failed)?
+            .iter()
+            .for_each(print::warning);
+        Ok(policy)
     }
 
     /// Where a path that the user asks about lies. It is relative to `--dir`, as in Ralon.
@@ -64,6 +79,13 @@ pub fn main() -> ExitCode {
         }
         Action::Verify(args) => verify::verify(&shared, &args).map_err(Error::failed),
         Action::Receipt(which) => verify::receipt(&shared, &which.run).map_err(Error::failed),
+        Action::Apply { which, force_overwrite, paths } => {
+            stage::apply(&shared, &which.run, &paths, &force_overwrite)
+        }
+        Action::Discard(which) => stage::discard(&shared, &which.run).map_err(Error::failed),
+        Action::Step { file, policy } => step::step(&shared, &file, &policy),
+        Action::Approvals { settle } => step::approvals(&shared, settle).map_err(Error::failed),
+        Action::Serve { policy } => serve::serve(&shared, &policy),
         Action::Gc => history::gc(&shared),
         Action::Init => setup::init(&shared),
         Action::Trust { yes } => setup::trust(&shared, yes),

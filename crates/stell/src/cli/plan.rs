@@ -36,7 +36,7 @@ pub(super) fn dry_run(run: &Run, json: bool) {
 }
 
 pub(super) fn status(shared: &Shared, args: &PolicyArgs) -> Result<u8, Error> {
-    let policy = shared.policy(&args.flags())?;
+    let policy = shared.recovered_policy(&args.flags())?;
     let run = Run::new(policy.clone(), args.request()).and_then(Run::checked);
     let plan = run.as_ref().ok().map(|run| &*run.plan);
     if shared.json {
@@ -71,6 +71,7 @@ fn paths(run: &Run) -> impl Iterator<Item = (&'static str, &Path, Option<String>
     let areas = plan.areas.0.iter().filter(|(path, _)| **path != run.target.temp).filter_map(
         |(path, area)| {
             let access = match area {
+                Area::Write if plan.stages(path) => "staged",
                 Area::Write => "writable",
                 Area::Device => "device",
                 Area::Read => "readable",

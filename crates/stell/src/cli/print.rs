@@ -28,6 +28,16 @@ pub(super) fn out(text: impl AsRef<[u8]>) {
     let _ = stdout.write_all(text.as_ref()).and_then(|()| stdout.flush());
 }
 
+/// `text` with its lines and tabs, and with whatever else would act on a terminal made visible.
+pub(super) fn plain(text: &str) -> String {
+    text.split_inclusive(['\n', '\t'])
+        .map(|part| {
+            let (own, end) = part.split_at(part.trim_end_matches(['\n', '\t']).len());
+            stell_policy::text::shown(own) + end
+        })
+        .collect()
+}
+
 pub(super) fn json(value: &serde_json::Value) {
     out(format!("{value:#}\n"));
 }

@@ -1,12 +1,12 @@
 //! `stell run`.
 
-use stell_policy::{Backend, Flags, Plan, Watch};
+use stell_policy::{Backend, Flags, Plan, Staging, Watch};
 use stell_sandbox::Foreground;
 
 use super::args::RunArgs;
-use super::{FINE, NEGATIVE, NOT_RUN, Shared, plan, print, summary};
+use super::{FINE, NEGATIVE, NOT_RUN, Shared, plan, print, stage, summary};
 use crate::run::{Request, Run};
-use crate::supervision::exit_code;
+use crate::supervision::{Supervised, exit_code};
 use crate::{Error, ErrorKind};
 
 const NOT_EXECUTABLE: u8 = 126;
@@ -43,9 +43,15 @@ fn attempt(shared: &Shared, args: RunArgs) -> Result<u8, Error> {
         supervised: !args.exec,
         watch,
         prompt_file: args.prompt_file,
+        staging: if args.staged || !args.check.is_empty() {
+            Staging::Overlay { over: None }
+        } else {
+            Staging::Live
+        },
         ..args.policy.request()
     };
-    let run = Run::new(shared.policy(&flags)?, request)?;
+    let policy = if args.dry_run { shared.policy(&flags) } else { shared.recovered_policy(&flags) };
+    let run = Run::new(policy?, request)?;
     let mut said = std::collections::HashSet::new();
     let mut announce = |plan: &Plan| {
         plan.warnings.iter().filter(|text| said.insert(text.to_string())).for_each(print::warning);
@@ -70,7 +76,23 @@ fn attempt(shared: &Shared, args: RunArgs) -> Result<u8, Error> {
     }
 
     let foreground = Foreground::take().map_err(Error::failed)?;
-    let mut supervised = run.spawn(&INHERITED, Some(&foreground), announce)?;
+    let (code, ended) = execute(run, &foreground, announce, args.quiet)?;
+    if ended.run.plan.overlays.is_empty() {
+        return Ok(code);
+    }
+    let check = |checking| execute(checking, &foreground, |_| (), args.quiet).map(|(code, _)| code);
+    stage::conclude(&ended.run, code, &args.check, args.quiet, check)
+}
+
+/// Runs it to its end, and sums it up.
+fn execute(
+    run: Run,
+    foreground: &Foreground,
+    announce: impl FnMut(&Plan),
+    quiet: bool,
+) -> Result<(u8, Supervised), Error> {
+    let explains = run.request.watch == Watch::Everything;
+    let mut supervised = run.spawn(&INHERITED, Some(foreground), announce)?;
     let outcome = foreground.wait(&mut supervised.running);
     if outcome.timed_out {
         print::note(format_args!(
@@ -80,9 +102,9 @@ fn attempt(shared: &Shared, args: RunArgs) -> Result<u8, Error> {
     }
     // The command has run, so its code stands even if the books cannot be closed.
     if let Ok(review) = supervised.finish(outcome).inspect_err(print::error) {
-        summary::print(&review, args.quiet);
+        summary::print(&review, quiet);
         review.unrecorded.iter().cloned().map(Error::failed).for_each(|error| print::error(&error));
-        match args.explain.then(|| review.suggestions.to_yaml()).as_deref() {
+        match explains.then(|| review.suggestions.to_yaml()).as_deref() {
             None => {}
             Some("") => print::note("there is nothing to add to stell.yaml"),
             Some(yaml) => print::err(&format!(
@@ -90,5 +112,5 @@ fn attempt(shared: &Shared, args: RunArgs) -> Result<u8, Error> {
             )),
         }
     }
-    Ok(exit_code(outcome))
+    Ok((exit_code(outcome), supervised))
 }

@@ -3,9 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use stell_changes::{Finished, Header, Run, Status, Undo};
-use stell_ledger::{Author, Redactor};
-use stell_policy::git::Repo;
+use stell_changes::{Run, Status, Undo};
 use stell_policy::paths::{lexical, resolve};
 use stell_policy::text::{count, shown, some_of};
 use stell_policy::{Error, Result};
@@ -13,13 +11,16 @@ use stell_policy::{Error, Result};
 use super::history::{History, is_watched};
 use super::print::Progress;
 use super::{FINE, NEGATIVE, Shared, print, summary};
-use crate::evidence::{Evidence, Opening};
 
 /// Fewer paths than this are back before a bar could be read.
 const LONG: usize = 1000;
 
 pub(super) fn undo(shared: &Shared, wanted: &str, paths: &[PathBuf], force: bool) -> Result<u8> {
     let history = History::open(shared)?;
+    if history.was_recovered && wanted == "last" {
+        print::note("nothing else was undone; `stell log` lists the runs");
+        return Ok(FINE);
+    }
     let run = target(&history, wanted)?;
     let id = &run.summary.header.id;
     let only = paths.iter().map(|path| chosen(&history, &run, path)).collect::<Result<Vec<_>>>()?;
@@ -32,7 +33,9 @@ pub(super) fn undo(shared: &Shared, wanted: &str, paths: &[PathBuf], force: bool
     let blocked = !conflicts.is_empty() && !force;
     let done = (!blocked && !undo.is_empty()).then(|| {
         let mut bar = Progress::new("undoing", if undo.len() < LONG { 0 } else { undo.len() });
-        carry_out(&history, &run, undo, || bar.advance())
+        let (header, finished, recorded) = history.undo(&run, undo, || bar.advance())?;
+        recorded.err().into_iter().for_each(|error| print::error(&crate::Error::failed(error)));
+        Ok::<_, Error>((header, finished))
     });
     let done = done.transpose()?;
 
@@ -80,44 +83,10 @@ pub(super) fn undo(shared: &Shared, wanted: &str, paths: &[PathBuf], force: bool
     Ok(if blocked { NEGATIVE } else { FINE })
 }
 
-/// An undo is a run too, with a receipt for the files that it puts back.
-fn carry_out(
-    history: &History,
-    run: &Run,
-    undo: Undo,
-    progress: impl FnMut(),
-) -> Result<(Header, Finished)> {
-    let (id, undone) = (crate::run::new_id()?, &run.summary.header.id);
-    let (command, repo) =
-        (vec!["stell".into(), "undo".into(), undone.to_string()], Repo::around(&history.root));
-    let opening = Opening {
-        host: &history.host,
-        root: &history.root,
-        run: &id,
-        author: &Author::default(),
-        agent: None,
-        command: &command,
-        prompt: None,
-        manifest: json!({"version": 1, "undoes": undone}),
-        repo: repo.as_ref(),
-        redactor: Redactor::default(),
-    };
-    // Getting the files back matters more than the record of it.
-    let evidence = Evidence::begin(opening, Vec::new());
-    let (header, finished) = undo.carry_out(Header::new(id, &history.root, command), progress)?;
-    let recorded = evidence.and_then(|mut evidence| {
-        history.load(header.id.as_str())?.changes.iter().for_each(|change| evidence.note(change));
-        evidence.predicate.undoes = Some(undone.clone());
-        evidence.conclude(&finished)
-    });
-    recorded.err().into_iter().for_each(|error| print::error(&crate::Error::failed(error)));
-    Ok((header, finished))
-}
-
 /// The run to undo. Naming an undo that was killed means finishing it.
 fn target(history: &History, wanted: &str) -> Result<Run> {
     let store = &history.store;
-    let mut summary = store.await_end(store.find(wanted)?)?;
+    let mut summary = store.await_end(history.find(wanted)?)?;
     if let Some(original) = summary.header.undoes.as_ref().filter(|_| summary.ending.is_none()) {
         summary = store.find(original.as_str())?;
     }
@@ -125,6 +94,11 @@ fn target(history: &History, wanted: &str) -> Result<Run> {
     if summary.status == Status::Running {
         return Err(Error::new(format!("run {id} is still going"))
             .with_hint("end it first, or name another from `stell log`"));
+    }
+    if store.is_staged(id) && summary.ending.as_ref().is_none_or(|ending| ending.files_changed == 0)
+    {
+        return Err(Error::new(format!("the changes of run {id} are only staged"))
+            .with_hint("drop them with `stell discard`"));
     }
     if !is_watched(&summary) {
         return Err(Error::new(format!(

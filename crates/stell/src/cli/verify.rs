@@ -196,6 +196,10 @@ fn describe_file(statement: Option<&Statement>, path: &Path, name: &str) -> Find
     let verb = if file.is_some() { "written" } else { "deleted" };
     let undo =
         predicate.undoes.as_ref().map(|undone| format!("that run was the undo of run {undone}"));
+    let undo = undo.or(predicate
+        .applies
+        .as_ref()
+        .map(|staged| format!("that run applied the staged run {staged}")));
     let (run, author, manifest) =
         (&predicate.run, shown(&predicate.author.name), shown(&predicate.manifest_digest));
     let since = match state {
@@ -292,7 +296,7 @@ fn public_key(given: &OsStr) -> Result<PublicKey> {
 pub(super) fn receipt(shared: &Shared, wanted: &str) -> Result<u8> {
     let history = History::open(shared)?;
     let (ledger, keys) = (Ledger::new(&history.folder), Keys::new(&history.host.state.real));
-    let run = match history.store.find(wanted) {
+    let run = match history.find(wanted) {
         Ok(summary) => summary.header.id,
         // A receipt outlives its run's journal.
         Err(error) => {

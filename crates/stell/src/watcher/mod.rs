@@ -22,7 +22,7 @@ use stell_policy::{Denial, Network, PlainFolder, Plan, Sockets, Verdict, Watch};
 use stell_sandbox::{Action, Observer, Place, Remounter};
 
 pub(crate) use denials::Suggestions;
-pub(crate) use review::Review;
+pub(crate) use review::{Review, vet};
 
 use crate::authorship::Authorship;
 use denials::Denials;
@@ -84,8 +84,32 @@ impl Watcher {
         self.keeper.arm(remounter);
     }
 
+    /// What goes into an overlay is judged when it is applied. Here a refusal is only named.
+    fn is_staged(&mut self, action: &Action) -> bool {
+        let places = match action {
+            Action::Write(place)
+            | Action::Remove(place)
+            | Action::Mode(place)
+            | Action::Metadata(place) => [place, place],
+            // A socket that the run binds must be known for its own.
+            Action::Make(place, kind) if *kind != FileType::Socket => [place, place],
+            Action::Rename { from, to, .. } | Action::Link { from, to } => [from, to],
+            _ => return false,
+        };
+        let staged = places.iter().all(|place| self.plan.stages(&place.path));
+        let is_harmless = matches!(action, Action::Make(place, _) if place.kind.is_some());
+        if let Some(held) = places
+            .iter()
+            .find(|it| staged && !is_harmless && self.plan.hold_on(&it.path, false).is_some())
+        {
+            self.denials.add("write", &held.path, self.plan.may_write(&held.path));
+        }
+        staged
+    }
+
     fn act(&mut self, action: Action) -> Answer {
         match action {
+            _ if !self.plan.overlays.is_empty() && self.is_staged(&action) => Ok(()),
             Action::Make(place, _) | Action::Link { to: place, .. }
                 if place.kind.is_some_and(|kind| kind != FileType::Unknown) =>
             {

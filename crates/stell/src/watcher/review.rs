@@ -74,15 +74,12 @@ impl Watcher {
         // An agent is expected to keep files in its home.
         let unexpected = self.private_home.iter().filter(|_| policy.manifest.agent.is_none());
         ending.private_home = unexpected.map(|path| shown(Path::new("~").join(path))).collect();
-        let vet = |change: &Change| {
+        let note = |change: &Change| {
             evidence.note(change);
-            let is_file = matches!(change.after.kind, Kind::File | Kind::Link)
-                && policy.manifest.protects_host_run_files();
-            let danger = is_file.then(|| stell_policy::git::vet(&change.path))??;
-            Some(format!("{} is {danger}; review it before you run git there", name(&change.path)))
+            vet(policy, change)
         };
         Ok(Review {
-            finished: self.journal.finish(ending, vet).step("end the run's journal")?,
+            finished: self.journal.finish(ending, note).step("end the run's journal")?,
             suggestions,
             unrecorded: None,
         })
@@ -112,4 +109,13 @@ impl Watcher {
         found.sort();
         found
     }
+}
+
+/// What the user should know of a change to the files of a repository that is new.
+pub(crate) fn vet(policy: &Policy, change: &Change) -> Option<String> {
+    let is_file = matches!(change.after.kind, Kind::File | Kind::Link)
+        && policy.manifest.protects_host_run_files();
+    let danger = is_file.then(|| stell_policy::git::vet(&change.path))??;
+    let name = shown(change.path.strip_prefix(&policy.root).unwrap_or(&change.path));
+    Some(format!("{name} is {danger}; review it before you run git there"))
 }

@@ -1,0 +1,142 @@
+//! Requests that wait for a person. They lie in the state folder, which no sandbox can reach.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use stell_policy::text::{canonical, sha256, shown};
+use stell_policy::{Context, Error, Result, state};
+
+const HOUR_MS: u64 = 3_600_000;
+/// How long a request waits, and a denial stands.
+const WAITING_MS: u64 = 24 * HOUR_MS;
+
+/// Where a request stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    /// Nobody has settled it.
+    Pending,
+    /// It may go ahead, once.
+    Approved,
+    /// It may not.
+    Denied,
+    /// It was left too long.
+    Expired,
+}
+
+/// A request, and its answer.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Approval {
+    /// The start of its digest.
+    pub id: String,
+    /// The SHA-256 of the request.
+    pub digest: String,
+    /// Everything that is asked for.
+    pub request: Value,
+    /// Where it stands.
+    pub status: Standing,
+    /// When it stops standing there, in milliseconds since 1970.
+    pub expires_ms: u64,
+}
+
+/// One project's requests.
+#[derive(Debug, Clone)]
+pub struct Approvals(PathBuf);
+
+fn now_ms() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
+impl std::fmt::Display for Standing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl Approvals {
+    /// Those in a project's state folder.
+    pub fn new(project: &Path) -> Self {
+        Self(project.join("approvals"))
+    }
+
+    fn path(&self, id: &str) -> PathBuf {
+        self.0.join(format!("{id}.json"))
+    }
+
+    fn lock(&self) -> Result<File> {
+        state::make_private(&self.0)?;
+        File::open(&self.0).and_then(|folder| folder.lock().map(|()| folder)).on("lock", &self.0)
+    }
+
+    fn load(&self, path: &Path) -> Result<Option<Approval>> {
+        Ok(state::load::<Approval>(path)?.map(|it| Approval {
+            status: if it.expires_ms <= now_ms() { Standing::Expired } else { it.status },
+            ..it
+        }))
+    }
+
+    /// Says where `request` stands. An approval is used up by this. A request that is new, or has
+    /// expired, is left to wait.
+    pub fn ask(&self, request: Value) -> Result<Approval> {
+        let (_lock, digest) = (self.lock()?, sha256(canonical(&request)));
+        let (id, path) = (digest[..12].to_owned(), self.path(&digest[..12]));
+        let known = self.load(&path)?.filter(|it| it.digest == digest && it.request == request);
+        let waiting = Approval {
+            id,
+            digest,
+            request,
+            status: Standing::Pending,
+            expires_ms: now_ms() + WAITING_MS,
+        };
+        match known.as_ref().map(|it| it.status) {
+            Some(Standing::Approved) => fs::remove_file(&path).on("use up", &path)?,
+            Some(Standing::Pending | Standing::Denied) => {}
+            Some(Standing::Expired) | None => state::store(&path, &waiting)?,
+        }
+        Ok(known.unwrap_or(waiting))
+    }
+
+    /// Takes back a request that nobody waits on any more.
+    pub fn withdraw(&self, id: &str) {
+        // If it stays, it expires.
+        let _ = fs::remove_file(self.path(id));
+    }
+
+    /// All that are on file, those that expire first coming first.
+    pub fn list(&self) -> Result<Vec<Approval>> {
+        let files = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|file| file.path());
+        let records = files.filter(|path| path.extension().is_some_and(|it| it == "json"));
+        let mut all =
+            records.filter_map(|path| self.load(&path).transpose()).collect::<Result<Vec<_>>>()?;
+        all.sort_by_key(|it| it.expires_ms);
+        Ok(all)
+    }
+
+    /// Approves or denies the request that `id` is the start of.
+    pub fn settle(&self, id: &str, approve: bool) -> Result<Approval> {
+        let _lock = self.lock()?;
+        let mut found = self.list()?;
+        found.retain(|it| !id.is_empty() && it.id.starts_with(id));
+        let refuse = |message: String, hint| Err(Error::new(message).with_hint(hint));
+        let Ok([mut approval]) = <[Approval; 1]>::try_from(found) else {
+            return refuse(
+                format!("`{}` is not the id of one request", shown(id)),
+                "`stell approvals` lists them",
+            );
+        };
+        if approval.status == Standing::Expired {
+            return refuse(
+                format!("request {} has expired", approval.id),
+                "run its step again to ask anew",
+            );
+        }
+        (approval.status, approval.expires_ms) = if approve {
+            (Standing::Approved, now_ms() + HOUR_MS)
+        } else {
+            (Standing::Denied, now_ms() + WAITING_MS)
+        };
+        state::store(&self.path(&approval.id), &approval).map(|()| approval)
+    }
+}

@@ -1,0 +1,240 @@
+//! The commits that steps make, and how they are taken back. Git only ever runs in a sandbox.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use stell_changes::{Kind, Stage};
+use stell_ledger::Event;
+use stell_policy::git::Repo;
+use stell_policy::paths::read_bounded;
+use stell_policy::text::shown;
+use stell_policy::{Backend, Context, Error, Flags, Policy, Result, state};
+use stell_tools::{Tier, Words};
+
+use super::transaction::{Bounds, Git, Job};
+use super::{Session, Stop};
+use crate::project::Project;
+use crate::run::Request;
+
+/// Given a ref, a commit and its parent, prints what became of the commit.
+const SOFT_RESET: &str = r#"
+git merge-base --is-ancestor "$2" "$1" 2> /dev/null || { echo absent; exit; }
+test -z "$(git for-each-ref --contains "$2" refs/remotes)" || { echo published; exit; }
+test "$(git rev-parse "$1")" = "$2" || { echo buried; exit; }
+if test -n "$3"; then git update-ref -m 'stell: soft reset' "$1" "$3" "$2"; else git update-ref -d "$1" "$2"; fi &&
+echo reset"#;
+
+/// How far the steps of one file have come.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Record {
+    /// The file's digest.
+    pub digest: String,
+    /// Whether it waits for an approval. Otherwise it is running, or has crashed.
+    pub blocked: bool,
+    /// The steps that have landed.
+    pub done: Vec<String>,
+    commits: Vec<Commit>,
+}
+
+/// A move of the checked-out branch. It is noted before it lands.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Commit {
+    /// The ref that moved.
+    branch: String,
+    id: String,
+    parent: Option<String>,
+}
+
+/// The record of the steps that are running. No others can run in the project meanwhile.
+pub(super) struct Progress {
+    _lock: File,
+    path: PathBuf,
+    repo: Option<Repo>,
+    pub record: Record,
+}
+
+fn folder_of(project: &Project) -> PathBuf {
+    project.folder.join("steps")
+}
+
+impl Progress {
+    /// `None` if other steps are running.
+    fn open(project: &Project, path: PathBuf) -> Result<Option<Self>> {
+        let folder = folder_of(project);
+        state::make_private(&folder)?;
+        let lock = File::open(&folder).on("open", &folder)?;
+        if lock.try_lock().is_err() {
+            return Ok(None);
+        }
+        let record = state::load(&path)?.unwrap_or_default();
+        Ok(Some(Self { _lock: lock, path, repo: Repo::around(&project.root), record }))
+    }
+
+    /// That of the step file called `name`.
+    pub(super) fn of(project: &Project, name: &str) -> Result<Self> {
+        let path =
+            folder_of(project).join(format!("{}.json", &stell_policy::text::sha256(name)[..32]));
+        Self::open(project, path)?.ok_or_else(|| {
+            Error::new("other steps are running in this project").with_hint("wait for them to end")
+        })
+    }
+
+    pub(super) fn save(&self) -> Result<()> {
+        state::store(&self.path, &self.record)
+    }
+
+    pub(super) fn remove(&self) -> Result<()> {
+        std::fs::remove_file(&self.path)
+            .or_else(|error| if self.path.exists() { Err(error) } else { Ok(()) })
+            .on("remove", &self.path)
+    }
+
+    /// The commits so far.
+    pub(super) fn commits(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.record.commits.iter().map(|commit| &*commit.id)
+    }
+
+    /// Notes the commit that applying `stage` would make.
+    pub(super) fn foresee(&mut self, stage: &Stage) -> Result<()> {
+        let Some(repo) = &self.repo else { return Ok(()) };
+        let staged = |path: PathBuf| {
+            let changed = stage.change(&path).map(|change| change.after.kind == Kind::File);
+            let text =
+                read_bounded(&if changed == Some(true) { stage.source(&path) } else { path }, 4096)
+                    .ok()?;
+            Some((String::from_utf8(text).ok()?.trim().to_owned(), changed == Some(true)))
+        };
+        let head = staged(repo.git_dir.join("HEAD"));
+        let (branch, tip) = match head.as_ref().and_then(|(text, _)| text.strip_prefix("ref: ")) {
+            Some(name) => (name.to_owned(), staged(repo.common_dir.join(name))),
+            None => ("HEAD".into(), head),
+        };
+        let parent = repo.commit_at(&branch).or_else(|| repo.head_commit());
+        if let Some((id, _)) =
+            tip.filter(|(id, changed)| *changed && Repo::is_id(id) && Some(id) != parent.as_ref())
+        {
+            self.record.commits.push(Commit { branch, id, parent });
+            self.save()?;
+        }
+        Ok(())
+    }
+}
+
+impl Session {
+    /// Commits `paths` alone, whatever else is staged in git's index.
+    pub(super) fn commit(
+        &mut self,
+        message: &str,
+        paths: &[PathBuf],
+        flags: &Flags,
+    ) -> Result<(), Stop> {
+        // An ignored file, or nothing left to commit, is no reason to fail.
+        let script = r#"cat > "$TMPDIR/asked"; export GIT_LITERAL_PATHSPECS=1
+            xargs -0 git ls-files -z --cached --others --exclude-standard -- < "$TMPDIR/asked" > "$TMPDIR/paths" || exit
+            test -s "$TMPDIR/paths" || exit 0
+            git add --all --pathspec-file-nul --pathspec-from-file="$TMPDIR/paths" || exit
+            test -n "$(xargs -0 git diff --cached --name-only -- < "$TMPDIR/paths")" || exit 0
+            git commit --quiet --message "$1" --pathspec-file-nul --pathspec-from-file="$TMPDIR/paths""#;
+        let input: Vec<u8> = paths
+            .iter()
+            .flat_map(|path| [stell_policy::paths::bytes(path), b"\0"].concat())
+            .collect();
+        self.git(script, &[message], &input, flags).map(drop).map_err(|stop| {
+            Stop::Failed(format!("its changes are applied, but `git commit` {stop}"))
+        })
+    }
+
+    fn git(
+        &mut self,
+        script: &str,
+        args: &[&str],
+        input: &[u8],
+        flags: &Flags,
+    ) -> Result<String, Stop> {
+        let mut words = Words::shell(script);
+        words.0.extend(["git"].iter().chain(args).map(|word| word.to_string()));
+        let bounds =
+            Bounds { outputs: Some(&[]), git: Git::Changeable, ..Bounds::of(Tier::Write, flags) };
+        let landed = self.transact(&Job { words, input, captured: true }, &bounds)?;
+        Ok(String::from_utf8_lossy(&landed.output).lines().last().unwrap_or_default().into())
+    }
+
+    /// Takes the commits of `progress` back, last first, and says what became of each. One that
+    /// cannot be tried stays on record, with those before it.
+    pub(super) fn compensate(&mut self, progress: &mut Progress) -> Result<Vec<String>> {
+        let (mut said, flags) =
+            (Vec::new(), Flags { limits: <_>::default(), ..self.flags.clone() });
+        progress.record.blocked = false;
+        while let Some(Commit { branch, id, parent }) = progress.record.commits.last().cloned() {
+            let outcome = self.git(
+                SOFT_RESET,
+                &[&branch, &id, parent.as_deref().unwrap_or_default()],
+                &[],
+                &flags,
+            );
+            let (short, commit) = (&id[..12], id.clone());
+            let reason = match outcome.as_deref() {
+                Ok("absent") => None,
+                Ok("reset") => {
+                    said.push(format!("took back commit {short} by a soft reset; its changes stay in the index and the files"));
+                    self.record(Event::Compensated { commit: commit.clone() }).map(|()| None)?
+                }
+                Ok("published") => Some("a remote branch contains it"),
+                Ok("buried") => Some("another commit rests on it"),
+                _ => {
+                    let cause = outcome.unwrap_or_else(|stop| stop.to_string());
+                    self.record(Event::CompensationRefused {
+                        commit,
+                        reason: self.for_event(&cause),
+                    })?;
+                    said.push(format!("commit {short} and any before it are still there, and the next command tries again: {}", shown(cause)));
+                    return progress.save().map(|()| said);
+                }
+            };
+            if let Some(reason) = reason {
+                said.push(format!("left commit {short} on {}: {reason}", shown(&branch)));
+                self.record(Event::CompensationRefused { commit, reason: reason.into() })?;
+            }
+            progress.record.commits.pop();
+            progress.save()?;
+        }
+        progress.record = Record::default();
+        progress.remove().map(|()| said)
+    }
+}
+
+/// Takes back the commits of steps whose stell was killed.
+pub(crate) fn recover_steps(project: &Project) -> Result<Vec<String>> {
+    let files = std::fs::read_dir(folder_of(project))
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|file| file.path());
+    let mut said = Vec::new();
+    for path in files.filter(|path| path.extension().is_some_and(|it| it == "json")) {
+        let Some(mut progress) = Progress::open(project, path)?.filter(|it| !it.record.blocked)
+        else {
+            continue;
+        };
+        if progress.record.commits.is_empty() {
+            progress.remove()?;
+            continue;
+        }
+        let policy = Policy::load(project.host.clone(), &project.root, &Flags::default())?;
+        let mut session = Session::begin(
+            policy,
+            Flags::default(),
+            Request::any(Backend::Mount),
+            &["step", "(recovery)"],
+        )?;
+        said.extend(
+            session
+                .compensate(&mut progress)?
+                .into_iter()
+                .map(|line| format!("steps were cut short: {line}")),
+        );
+        session.end(0)?;
+    }
+    Ok(said)
+}

@@ -1,0 +1,24 @@
+"""Runs a check with a package from PyPI, in a scratch home."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+STELL = str(ROOT / "target/debug/stell")
+ENVIRONMENT = ROOT / "target/scripts"
+
+
+def main_with(package: str, check: Callable[[Path], None]) -> None:
+    """Starts the script again where `package` is installed. The home has a project, `app`."""
+    if Path(sys.prefix) == ENVIRONMENT:
+        with tempfile.TemporaryDirectory(dir=ROOT / "target") as home:
+            Path(home, "app/.git").mkdir(parents=True)
+            check(Path(home))
+        return
+    subprocess.run(["cargo", "build", "--quiet"], cwd=ROOT, check=True)
+    subprocess.run([sys.executable, "-m", "venv", ENVIRONMENT], check=True)
+    subprocess.run([ENVIRONMENT / "bin/pip", "install", "--quiet", package], check=True)
+    sys.exit(subprocess.call([ENVIRONMENT / "bin/python", *sys.argv]))
