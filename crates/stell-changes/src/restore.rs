@@ -13,6 +13,9 @@ use crate::content::{self, path_of};
 use crate::tree::{Tree, set_mode};
 use crate::{Intent, Journal, Kind, Refusal, State};
 
+/// The mode of a file until it has been written in full. No git object has it.
+pub(crate) const UNFINISHED: u32 = 0o600;
+
 /// One path to put back.
 pub(crate) struct Step {
     pub wanted: State,
@@ -152,7 +155,7 @@ impl<'a> Restorer<'a> {
         } else {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
             File::from(self.tree.within(path, |folder, name| {
-                Ok(rustix::fs::openat(folder, name, flags, Mode::RUSR)?)
+                Ok(rustix::fs::openat(folder, name, flags, Mode::from(UNFINISHED))?)
             })?)
         };
         io::copy(&mut source, &mut file)?;

@@ -11,7 +11,7 @@ use stell_policy::{Context, Error, Result};
 
 use crate::content::{self, path_of};
 use crate::git_paths::is_git_dir;
-use crate::restore::{Restorer, Step};
+use crate::restore::{Restorer, Step, UNFINISHED};
 use crate::tree::{Tree, meaning_of};
 use crate::{Change, Ending, Finished, Header, Kind, Run, Scope, State, Status, Store, Summary};
 
@@ -103,7 +103,7 @@ impl<'a> Undo<'a> {
             let is_new_repo =
                 self.run.change(objects).is_some_and(|store| store.before.kind == Kind::Missing);
             let needless = if wanted.kind == Kind::Missing {
-                !is_new_repo
+                !is_new_repo && (header.applies.is_none() || now.mode != UNFINISHED)
             } else {
                 now.kind != Kind::Missing && !now.is_same(&change.after)
             };
