@@ -72,8 +72,19 @@ impl<'a> Judge<'a> {
             files.retain(|path| {
                 tree.look(path).is_ok_and(|it| it.kind == Kind::File) && !self.is_build_output(path)
             });
-            files.iter().all(|file| is_gone(file)) && files.len() > usize::from(!is_gone(folder))
+            files.iter().all(|file| is_gone(file))
+                && files.len() > usize::from(!is_gone(folder))
+                && !are_moved(stage, tree, &files)
         });
         wiped.map(Into::into)
     }
+}
+
+/// Whether the content of each of `files` is staged under another name.
+fn are_moved(stage: &Stage, tree: &mut Tree, files: &[PathBuf]) -> bool {
+    let written = stage.changes.iter().filter(|it| it.after.kind == Kind::File && !it.in_git);
+    let digests: BTreeSet<_> = written.filter_map(|it| stage.digest(tree, &it.path).ok()).collect();
+    let mut old =
+        files.iter().map(|file| stage.change(file).and_then(|it| it.before.digest.as_ref()));
+    old.all(|digest| digest.is_some_and(|digest| digests.contains(digest)))
 }

@@ -194,8 +194,10 @@ impl Stage {
                 continue;
             }
             let foreign = match before.kind {
-                Kind::Missing | Kind::Folder => false,
-                _ => before.inode.changed > self.record.started,
+                Kind::Missing => false,
+                Kind::Folder => self.was_moved(real, &path)?,
+                _ if before.inode.changed > self.record.started => true,
+                _ => self.is_in_moved_folder(real, &path)?,
             };
             (before.inode, after.inode) = Default::default();
             changes.push(Change {
@@ -207,6 +209,22 @@ impl Stage {
             });
         }
         Ok(changes)
+    }
+
+    /// Whether the real `folder` was moved or given a mode during the run. A new entry sets both its times.
+    fn was_moved(&self, real: &mut Tree, folder: &Path) -> io::Result<bool> {
+        let inode = real.look(folder)?.inode;
+        Ok(inode.changed > self.record.started && inode.changed != inode.modified)
+    }
+
+    fn is_in_moved_folder(&self, real: &mut Tree, path: &Path) -> io::Result<bool> {
+        let root = &self.header.root.0;
+        for folder in path.ancestors().skip(1).take_while(|it| it.starts_with(root) && it != root) {
+            if self.was_moved(real, folder)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The digest of the staged file for `path`.

@@ -18,7 +18,8 @@ const MOST_LINKS: usize = 40;
 /// The steps of a file, and what the file was when they were read.
 #[derive(Debug)]
 pub struct StepFile {
-    path: PathBuf,
+    /// Where it was read from.
+    pub path: PathBuf,
     /// The SHA-256 of its text.
     pub digest: String,
     /// The steps, in order.

@@ -93,6 +93,23 @@ impl super::Repo {
         Self::symbolic(&self.git_dir.join("HEAD"), "refs/heads/")
     }
 
+    /// The ref that would be checked out, and its commit, if each file became the one that `becomes` names.
+    pub fn head_if(&self, becomes: impl Fn(&Path) -> Option<PathBuf>) -> Option<(String, String)> {
+        let head = becomes(&self.git_dir.join("HEAD"))?;
+        let (name, loose) =
+            match Self::symbolic(&head, "refs/heads/").filter(|it| !it.contains("..")) {
+                Some(branch) => {
+                    let name = format!("refs/heads/{branch}");
+                    let loose = becomes(&self.common_dir.join(&name));
+                    (name, loose)
+                }
+                None => ("HEAD".into(), Some(head)),
+            };
+        let packed = becomes(&self.common_dir.join("packed-refs"));
+        let id = value(loose.as_deref(), packed.as_deref(), &name).filter(|id| Self::is_id(id))?;
+        Some((name, id))
+    }
+
     /// The branch that `origin` calls its default, or failing that the usual names for one.
     pub fn default_branches(&self) -> Vec<String> {
         let of_origin = Self::symbolic(

@@ -1,16 +1,15 @@
 //! The commits that steps make, and how they are taken back. Git only ever runs in a sandbox.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use stell_changes::{Kind, Stage};
 use stell_ledger::Event;
 use stell_policy::git::Repo;
-use stell_policy::paths::read_bounded;
 use stell_policy::text::shown;
 use stell_policy::{Backend, Context, Error, Flags, Policy, Result, state};
-use stell_tools::{Tier, Words};
+use stell_tools::{Declared, Tier, Words};
 
 use super::transaction::{Bounds, Git, Job};
 use super::{Session, Stop};
@@ -20,6 +19,7 @@ use crate::run::Request;
 /// Given a ref, a commit and its parent, prints what became of the commit.
 const SOFT_RESET: &str = r#"
 git merge-base --is-ancestor "$2" "$1" 2> /dev/null || { echo absent; exit; }
+git merge-base --is-ancestor "$2" "$3" 2> /dev/null && { echo rewound; exit; }
 test -z "$(git for-each-ref --contains "$2" refs/remotes)" || { echo published; exit; }
 test "$(git rev-parse "$1")" = "$2" || { echo buried; exit; }
 if test -n "$3"; then git update-ref -m 'stell: soft reset' "$1" "$3" "$2"; else git update-ref -d "$1" "$2"; fi &&
@@ -98,22 +98,13 @@ impl Progress {
     /// Notes the commit that applying `stage` would make.
     pub(super) fn foresee(&mut self, stage: &Stage) -> Result<()> {
         let Some(repo) = &self.repo else { return Ok(()) };
-        let staged = |path: PathBuf| {
-            let changed = stage.change(&path).map(|change| change.after.kind == Kind::File);
-            let text =
-                read_bounded(&if changed == Some(true) { stage.source(&path) } else { path }, 4096)
-                    .ok()?;
-            Some((String::from_utf8(text).ok()?.trim().to_owned(), changed == Some(true)))
+        let becomes = |path: &Path| match stage.change(path) {
+            Some(change) => (change.after.kind == Kind::File).then(|| stage.source(path)),
+            None => Some(path.into()),
         };
-        let head = staged(repo.git_dir.join("HEAD"));
-        let (branch, tip) = match head.as_ref().and_then(|(text, _)| text.strip_prefix("ref: ")) {
-            Some(name) => (name.to_owned(), staged(repo.common_dir.join(name))),
-            None => ("HEAD".into(), head),
-        };
+        let Some((branch, id)) = repo.head_if(becomes) else { return Ok(()) };
         let parent = repo.commit_at(&branch).or_else(|| repo.head_commit());
-        if let Some((id, _)) =
-            tip.filter(|(id, changed)| *changed && Repo::is_id(id) && Some(id) != parent.as_ref())
-        {
+        if Some(&id) != parent.as_ref() {
             self.record.commits.push(Commit { branch, id, parent });
             self.save()?;
         }
@@ -122,11 +113,12 @@ impl Progress {
 }
 
 impl Session {
-    /// Commits `paths` alone, whatever else is staged in git's index.
+    /// Commits `paths` alone, whatever else is staged in git's index. A hook may change `outputs`.
     pub(super) fn commit(
         &mut self,
         message: &str,
         paths: &[PathBuf],
+        outputs: Option<&[Declared]>,
         flags: &Flags,
     ) -> Result<(), Stop> {
         // An ignored file, or nothing left to commit, is no reason to fail.
@@ -135,13 +127,22 @@ impl Session {
             test -s "$TMPDIR/paths" || exit 0
             git add --all --pathspec-file-nul --pathspec-from-file="$TMPDIR/paths" || exit
             test -n "$(xargs -0 git diff --cached --name-only -- < "$TMPDIR/paths")" || exit 0
-            git commit --quiet --message "$1" --pathspec-file-nul --pathspec-from-file="$TMPDIR/paths""#;
+            git -c gc.auto=0 -c maintenance.auto=false commit --quiet --message "$1" --pathspec-file-nul --pathspec-from-file="$TMPDIR/paths""#;
         let input: Vec<u8> = paths
             .iter()
             .flat_map(|path| [stell_policy::paths::bytes(path), b"\0"].concat())
             .collect();
-        self.git(script, &[message], &input, flags).map(drop).map_err(|stop| {
-            Stop::Failed(format!("its changes are applied, but `git commit` {stop}"))
+        let own = Repo::around(&self.project.root).map(|repo| match repo.branch() {
+            Some(name) => repo.common_dir.join("refs/heads").join(name),
+            None => repo.git_dir.join("HEAD"),
+        });
+        let bounds = Bounds {
+            outputs,
+            git: own.map_or(Git::Unchanged, Git::OneRef),
+            ..Bounds::of(Tier::Write, flags)
+        };
+        self.git(script, &[message], &input, &bounds).map(drop).map_err(|stop| {
+            Stop::Failed(format!("its changes are applied, but not committed: {stop}"))
         })
     }
 
@@ -150,14 +151,20 @@ impl Session {
         script: &str,
         args: &[&str],
         input: &[u8],
-        flags: &Flags,
+        bounds: &Bounds,
     ) -> Result<String, Stop> {
         let mut words = Words::shell(script);
         words.0.extend(["git"].iter().chain(args).map(|word| word.to_string()));
-        let bounds =
-            Bounds { outputs: Some(&[]), git: Git::Changeable, ..Bounds::of(Tier::Write, flags) };
-        let landed = self.transact(&Job { words, input, captured: true }, &bounds)?;
+        let landed = self.transact(&Job { words, input, captured: true }, bounds)?;
         Ok(String::from_utf8_lossy(&landed.output).lines().last().unwrap_or_default().into())
+    }
+
+    /// Whether what is checked out still has the commits of `progress`.
+    pub(super) fn still_has(&mut self, progress: &Progress) -> bool {
+        let bounds = Bounds::of(Tier::Read, &self.flags);
+        progress.commits().next_back().is_none_or(|last| {
+            self.git("git merge-base --is-ancestor \"$1\" HEAD", &[last], &[], &bounds).is_ok()
+        })
     }
 
     /// Takes the commits of `progress` back, last first, and says what became of each. One that
@@ -165,13 +172,15 @@ impl Session {
     pub(super) fn compensate(&mut self, progress: &mut Progress) -> Result<Vec<String>> {
         let (mut said, flags) =
             (Vec::new(), Flags { limits: <_>::default(), ..self.flags.clone() });
+        let bounds =
+            Bounds { outputs: Some(&[]), git: Git::Changeable, ..Bounds::of(Tier::Write, &flags) };
         progress.record.blocked = false;
         while let Some(Commit { branch, id, parent }) = progress.record.commits.last().cloned() {
             let outcome = self.git(
                 SOFT_RESET,
                 &[&branch, &id, parent.as_deref().unwrap_or_default()],
                 &[],
-                &flags,
+                &bounds,
             );
             let (short, commit) = (&id[..12], id.clone());
             let reason = match outcome.as_deref() {
@@ -180,6 +189,7 @@ impl Session {
                     said.push(format!("took back commit {short} by a soft reset; its changes stay in the index and the files"));
                     self.record(Event::Compensated { commit: commit.clone() }).map(|()| None)?
                 }
+                Ok("rewound") => Some("a step moved the branch back to it, and made no commit"),
                 Ok("published") => Some("a remote branch contains it"),
                 Ok("buried") => Some("another commit rests on it"),
                 _ => {

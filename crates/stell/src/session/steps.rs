@@ -10,10 +10,10 @@ use stell_policy::git::Repo;
 use stell_policy::text::{shown, some_of};
 use stell_policy::{Flags, Grant, Policy, RunId};
 use stell_sandbox::Interrupts;
-use stell_tools::{Action, Step, StepFile, Tier};
+use stell_tools::{Action, Step, StepFile, Tier, Words};
 
 use super::commits::Progress;
-use super::transaction::{Bounds, Git, Job, Landed};
+use super::transaction::{Bounds, FILE_CHANGED, Git, Job, Landed};
 use super::{Gate, Stop};
 use crate::Error;
 use crate::evidence::{name_in, written_at};
@@ -59,7 +59,8 @@ pub(crate) fn run_steps(
     request: Request,
     told: impl FnMut(&StepReport),
 ) -> Result<StepsReport, Error> {
-    let file = StepFile::read(path).map_err(Error::policy)?;
+    let mut file = StepFile::read(path).map_err(Error::policy)?;
+    file.path = path.canonicalize().unwrap_or(file.path);
     let name = name_in(&policy.root, &policy.host.resolve(policy.host.cwd.join(path)).real);
     let interrupts = Interrupts::take().map_err(Error::failed)?;
     let mut gate = Gate::begin(policy, flags, request, &["step", &name])?;
@@ -78,7 +79,10 @@ impl Gate {
     ) -> stell_policy::Result<StepsReport> {
         let (mut progress, mut aftermath) =
             (Progress::of(&self.session.project, name)?, Vec::new());
-        if !progress.record.blocked || progress.record.digest != file.digest {
+        if !progress.record.blocked
+            || progress.record.digest != file.digest
+            || !self.session.still_has(&progress)
+        {
             // What was blocked can no longer be completed.
             aftermath = self.session.compensate(&mut progress)?;
         }
@@ -86,6 +90,11 @@ impl Gate {
         (progress.record.digest, progress.record.blocked) = (file.digest.clone(), false);
         progress.save()?;
         self.session.progress = Some(progress);
+        // Settled once, since a step may change which branch git calls the default.
+        let Policy { root, manifest, .. } = &self.session.policy;
+        self.session.flags.branches = Repo::around(root)
+            .map(|repo| manifest.protected_branches().unwrap_or_else(|| repo.default_branches()))
+            .unwrap_or_default();
 
         let (mut steps, mut status) = (Vec::new(), Outcome::Complete);
         for step in &file.steps {
@@ -134,7 +143,7 @@ impl Gate {
                     .filter(|it| !it.applied.is_empty() || resumed.contains(&it.id))
                     .map(|it| it.id.clone());
                 aftermath.push(match some_of(landed) {
-                    names if names.is_empty() => "no file was changed".into(),
+                    names if names.is_empty() => "no file was changed in the project".into(),
                     names => format!("what these steps applied stays in the files: {names} (stell log, stell undo RUN)"),
                 });
             }
@@ -197,18 +206,18 @@ impl Gate {
 
     fn one_step(&mut self, file: &StepFile, step: &Step, tier: Tier) -> Result<(), Stop> {
         let fail = |reason: &str| Err(Stop::Failed(reason.into()));
-        let is_unchanged = || {
-            if file.is_unchanged() {
-                Ok(())
-            } else {
-                fail("the step file has changed since the run began")
-            }
-        };
-        is_unchanged()?;
+        if !file.is_unchanged() {
+            return fail(FILE_CHANGED);
+        }
+        if step.tool.as_deref() == Some("undo") {
+            return fail(
+                "the tool `undo` cannot be staged, so no step can call it; use `stell undo`",
+            );
+        }
         if tier == Tier::Refused && !self.session.policy.manifest.allows_tier_3 {
             return fail("it is T3 (publish, shell or purge), which is refused");
         }
-        let mut bounds = self.bounds_of(step, tier)?;
+        let mut bounds = Bounds { file: Some(file), ..self.bounds_of(step, tier)? };
         let pins = self.pins_of(step)?;
         if tier >= Tier::Approved {
             let session = &self.session;
@@ -228,6 +237,16 @@ impl Gate {
         });
 
         self.gates.begin_step();
+        // Checks belong to a transaction, and these steps have none of their own.
+        if step.command.is_none()
+            && step.tool.as_deref().is_none_or(|tool| tool == "diff")
+            && !step.checks.is_empty()
+        {
+            self.session.transact(
+                &Job { words: Words::shell(":"), input: &[], captured: false },
+                &bounds,
+            )?;
+        }
         let landed = match (&step.command, &step.tool) {
             (Some(words), _) => self
                 .session
@@ -251,18 +270,14 @@ impl Gate {
                 ..Landed::default()
             },
         };
-        is_unchanged()?;
-        step.inputs.iter().try_for_each(|input| {
-            input.path.resolve(&self.session.project.root, |path| path.read_link().ok()).map(drop)
-        })?;
         match &step.commit {
             Some(message)
                 if step.command.is_none() && step.tool.is_none() && step.outputs.is_empty() =>
             {
-                self.session.commit(message, &[".".into()], &bounds.flags)
+                self.session.commit(message, &[".".into()], None, &bounds.flags)
             }
             Some(message) if !landed.changed.is_empty() => {
-                self.session.commit(message, &landed.changed, &bounds.flags)
+                self.session.commit(message, &landed.changed, Some(&step.outputs), &bounds.flags)
             }
             _ => Ok(()),
         }
@@ -279,6 +294,7 @@ impl Gate {
             if step.action == Action::Read && step.tool.is_none() { Tier::Read } else { tier };
         let mut bounds = Bounds {
             outputs: Some(&step.outputs),
+            inputs: &step.inputs,
             checks: &step.checks,
             ..Bounds::of(own, &self.session.flags)
         };
@@ -298,13 +314,8 @@ impl Gate {
                 beyond.join(", ")
             )));
         }
-        let repo = Repo::around(root);
-        flags.branches = repo
-            .as_ref()
-            .map(|repo| manifest.protected_branches().unwrap_or_else(|| repo.default_branches()))
-            .unwrap_or_default();
         if step.commit.is_some() {
-            let repo = repo.ok_or_else(|| {
+            let repo = Repo::around(root).ok_or_else(|| {
                 Stop::Failed("it commits, and the project is in no repository".into())
             })?;
             if let Some(branch) = repo.branch().filter(|branch| flags.branches.contains(branch)) {

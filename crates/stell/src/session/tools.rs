@@ -47,6 +47,9 @@ pub(super) const BUILT_IN: &[Tool] = &[
     tool("undo", Tier::Write, "Takes back what an earlier call changed.", &[RUN]),
 ];
 
+/// Reading a pipe would never end.
+const CAT: &str = "if test -p \"$1\"; then echo \"$1 is a pipe\"; exit 1; fi; cat \"$1\"";
+
 impl Session {
     /// `arguments` have passed the tool's schema. Returns the answer, and what landed.
     pub(super) fn perform(
@@ -64,7 +67,7 @@ impl Session {
         };
         let reading = Bounds { tier: Tier::Read, ..bounds.clone() };
         let landed = match tool.name {
-            "read_file" => self.script("cat \"$1\"", &[&path()?], &[], &reading)?,
+            "read_file" => self.script(CAT, &[&path()?], &[], &reading)?,
             "list_files" => self.script("test -e \"$1\" && find \"$1\" -name .git -prune -o ! -type d -print | cut -c3- | sort", &[&path()?], &[], &reading)?,
             "search" => {
                 // 1 is no match, and 2 is mostly a hidden file.
@@ -74,7 +77,7 @@ impl Session {
             "write_file" => self.write(&path()?, text("content").as_bytes(), bounds)?,
             "edit_file" => {
                 let path = path()?;
-                let old = self.script("cat \"$1\"", &[&path], &[], &Bounds { checks: &[], ..reading })?.output;
+                let old = self.script(CAT, &[&path], &[], &Bounds { checks: &[], ..reading })?.output;
                 self.write(&path, edited(old, text("old"), text("new"))?.as_bytes(), bounds)?
             }
             "run" => {

@@ -11,7 +11,7 @@ use stell_changes::{Change, Judge, Kind, Stage};
 use stell_ledger::Event;
 use stell_policy::text::{count, shell_word, some_of};
 use stell_policy::{Context, Flags, Policy, Staging};
-use stell_tools::{Declared, Tier, Words};
+use stell_tools::{Declared, Input, StepFile, Tier, Words};
 
 use super::{Session, Stop};
 use crate::evidence::name_in;
@@ -21,6 +21,8 @@ use crate::supervision::{Supervised, exit_code};
 /// The most output that a tool returns.
 pub(super) const LONGEST_OUTPUT: u64 = 1 << 20;
 
+pub(super) const FILE_CHANGED: &str = "the step file has changed since the run began";
+
 /// What a transaction may do, and is held to.
 #[derive(Clone)]
 pub(super) struct Bounds<'a> {
@@ -28,6 +30,10 @@ pub(super) struct Bounds<'a> {
     pub flags: Flags,
     /// All that it may change, or `None` for anything.
     pub outputs: Option<&'a [Declared]>,
+    /// Paths that must still be in the project afterwards.
+    pub inputs: &'a [Input],
+    /// The step file, which must not change.
+    pub file: Option<&'a StepFile>,
     pub checks: &'a [Words],
     pub git: Git,
     /// What its run's events start with.
@@ -39,6 +45,8 @@ pub(super) struct Bounds<'a> {
 pub(super) enum Git {
     Unchanged,
     Changeable,
+    /// But no ref other than the checked-out one, whose file this is.
+    OneRef(PathBuf),
     /// If this request is approved.
     OnApproval(Value),
 }
@@ -64,7 +72,16 @@ impl Bounds<'_> {
     pub(super) fn of(tier: Tier, flags: &Flags) -> Self {
         let mut flags = flags.clone();
         flags.offline = tier < Tier::Approved;
-        Self { tier, flags, outputs: None, checks: &[], git: Git::Unchanged, events: Vec::new() }
+        Self {
+            tier,
+            flags,
+            outputs: None,
+            inputs: &[],
+            file: None,
+            checks: &[],
+            git: Git::Unchanged,
+            events: Vec::new(),
+        }
     }
 }
 
@@ -180,6 +197,16 @@ impl Session {
             .unwrap_or_default();
         let checks =
             bounds.checks.iter().map(|check| self.check(run, check)).collect::<Result<_, _>>()?;
+        let changes = |path| stage.as_ref().is_some_and(|stage| stage.change(path).is_some());
+        if bounds.file.is_some_and(|file| !file.is_unchanged() || changes(&file.path)) {
+            return Err(Stop::Failed(FILE_CHANGED.into()));
+        }
+        if !left_out.is_empty() {
+            let names = some_of(left_out.iter().map(|path| name_in(&run.plan.root, path)));
+            (self.request.tell)(&format!(
+                "dropping build output that is not among the outputs: {names}"
+            ));
+        }
         let wanted = |change: &Change| left_out.binary_search(&change.path).is_err();
         let Some(stage) = stage.as_mut().filter(|stage| stage.changes.iter().any(wanted)) else {
             return Ok(Vec::new());
@@ -251,6 +278,7 @@ impl Session {
             }
             None => path.read_link().ok(),
         };
+        bounds.inputs.iter().try_for_each(|input| input.path.resolve(root, link_at).map(drop))?;
         let mut outputs = Vec::new();
         for declared in bounds.outputs.into_iter().flatten() {
             outputs.extend([declared.resolve(root, link_at)?, root.join(&declared.0)]);
@@ -280,6 +308,26 @@ impl Session {
         match &bounds.git {
             _ if git.is_empty() => {}
             Git::Changeable => {}
+            Git::OneRef(own) => {
+                let is_ref = |path: &Path| {
+                    let mut within = stage
+                        .header
+                        .git_dirs
+                        .iter()
+                        .filter_map(|dir| path.strip_prefix(&dir.0).ok());
+                    within.any(|name| {
+                        ["refs", "packed-refs", "HEAD"].iter().any(|it| name.starts_with(it))
+                    })
+                };
+                if let Some(other) =
+                    git.iter().find(|it| is_ref(&it.path) && !own.starts_with(&it.path))
+                {
+                    return Err(Stop::Failed(format!(
+                        "a hook changed {}, which takes `action: commit` (T2)",
+                        name_in(root, &other.path)
+                    )));
+                }
+            }
             Git::OnApproval(request) => self.require_approval(request.clone())?,
             Git::Unchanged => {
                 return Err(Stop::Failed(

@@ -83,6 +83,17 @@ fn runs_go_side_by_side_and_a_changed_file_is_a_conflict() {
 }
 
 #[test]
+fn a_folder_that_was_swapped_or_closed_meanwhile_is_a_conflict() {
+    let world = World::new(users()[0]);
+    world.sh("mkdir src new shut; echo old > src/b; echo mine > new/b").ok();
+    let run = world.pause_between("--staged", "echo agent > src/b; touch shut/c", ":");
+    world.sh("sleep 0.02; mv src src.old; mv new src; chmod 700 shut").ok();
+    run.resume().ok();
+    world.sh("stell apply").exits(1).says("conflict   src/b").says("conflict   shut");
+    world.sh("cat src/b; stat -c %a shut").prints("mine\n700\n");
+}
+
+#[test]
 fn apply_refuses_protected_paths_branches_and_other_authors_files() {
     for_each_user(|world| {
         world.sh("echo 'git: {protected_branches: [main]}' > stell.yaml; echo x > kept; git add .; git commit -qm one").ok();

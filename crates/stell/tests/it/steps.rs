@@ -67,6 +67,12 @@ fn a_step_that_oversteps_changes_nothing() {
         ("action: write, command: [touch, x], outputs: ['']", 2, "not a path in the project"),
         ("action: write, command: [touch, x], outputs: [/x]", 2, "not a path in the project"),
         ("action: write, command: [touch, x], inputs: [a/../../x]", 2, "not a path in the project"),
+        (
+            "action: write, command: 'ln -sf $OUTSIDE/x input', inputs: [input], outputs: [.]",
+            1,
+            "input",
+        ),
+        ("action: write, tool: undo", 1, "cannot be staged"),
         ("action: wirte, command: [touch, x]", 2, "did you mean `write`"),
         ("action: write, command: [touch, x], tool: run", 2, "both"),
         ("action: write, command: [touch, x], outputs: [x, out/y]", 1, "leads out of the project"),
@@ -116,7 +122,57 @@ fn a_step_that_oversteps_changes_nothing() {
     world.sh("stell trust --yes").exits(2).says("cannot be true");
     world.sh("rm stell.yaml; echo '[{id: a, action: write, command: \"echo >> own.yaml\", outputs: [.]}, {id: b, action: write, command: [touch, x], outputs: [x]}]' > own.yaml").ok();
     world.sh("stell step own.yaml").exits(1).says("step file has changed");
-    assert!(!world.has("x"));
+    assert!(!world.has("x") && world.read("own.yaml").ends_with("]\n"));
+    steps(&world, "", "{id: it, action: write, command: [mv, data, moved], outputs: [.]}").ok();
+    assert!(world.has("moved/more/b"));
+}
+
+#[test]
+fn a_hook_may_format_the_outputs_but_moves_no_other_ref() {
+    let world = on_a_branch(users()[0]);
+    world.write(".git/hooks/pre-commit", "#!/bin/sh\n. ./hook\n");
+    world.sh("chmod +x .git/hooks/pre-commit").ok();
+    let hook = |script: &str| {
+        let step = format!(
+            "{{id: it, action: write, command: 'echo \"{script}\" > hook', outputs: [hook], commit: m}}"
+        );
+        steps(&world, "", &step)
+    };
+    hook("git branch -D main").exits(1).says("not committed");
+    hook("git symbolic-ref refs/remotes/origin/HEAD refs/remotes/origin/x")
+        .exits(1)
+        .says("a hook changed");
+    hook("git tag mine").exits(1).says("a hook changed .git/refs/tags/mine");
+    world
+        .sh(&format!("{LOG}; git for-each-ref --format='%(refname)'"))
+        .prints("base\nrefs/heads/main\nrefs/heads/work\n");
+    hook("echo formatted > hook; git add hook").ok();
+    world.sh("git show HEAD:hook").prints("formatted\n");
+}
+
+#[test]
+fn approved_steps_are_checked_and_their_commits_followed_through_packing_and_resets() {
+    let world = on_a_branch(users()[0]);
+    let approved = |list: &str| {
+        steps(&world, "", list).exits(1).says("it needs an approval");
+        world.sh(&format!("stell approvals approve {}", waiting(&world).unwrap())).ok();
+        steps(&world, "", list)
+    };
+    world.write("input", "edited");
+    approved("{id: c, action: commit, commit: m, checks: [exit 1]}").exits(1).says("the check");
+    let then_fail = |script: &str| {
+        approved(&format!("{{id: c, action: commit, command: '{script}', outputs: [.]}}, {{id: f, action: read, command: [false]}}")).exits(1)
+    };
+    then_fail("git commit -qam x && git pack-refs --all").says("took back commit");
+    world.sh(&format!("{LOG}; git commit -qm mine")).ok().prints("base\n");
+    then_fail("git checkout -qb old HEAD~1").says("made no commit").never_says("took back");
+    world.sh(LOG).prints("base\n");
+
+    let list = format!("{ONE}, {{id: two, action: fetch, command: [true]}}");
+    steps(&world, "", &list).exits(1).says("it needs an approval");
+    world.sh("git reset -q --hard HEAD~1").ok();
+    approved(&list).ok();
+    world.sh(LOG).prints("first\nbase\n");
 }
 
 #[test]
