@@ -365,3 +365,34 @@ fn the_example_does_what_it_says() {
         .ok();
     world.sh("git describe --tags; sh greet.sh you").prints("greeting-1\nHello, you!\n");
 }
+
+/// Every later release must still open these, and go on from them.
+#[test]
+fn version_1_stages_approvals_and_step_records_open_and_an_unknown_version_is_refused() {
+    let world = on_a_branch(users()[0]);
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/staging-v1/.");
+    let copied =
+        std::process::Command::new("cp").args(["-r", fixture]).arg(&world.outside).status();
+    assert!(copied.unwrap().success());
+    world.inside("", "echo old > edited; echo x > removed; chmod 644 edited removed").ok();
+    // The samples are moved to this project, its commit and its step file, and must not have expired.
+    let install = r#"cp $OUTSIDE/steps.yaml .; cd $(echo ~/.local/state/stell/projects/*); cp -r $OUTSIDE/state/. .
+        sed -i "s|/home/me/project|$OLDPWD|g" runs/* staged/*/stage.json
+        sed -i "s/10305943[0-9a-f]*/$(git -C $OLDPWD rev-parse HEAD)/" steps/*
+        sed -i 's/"expires_ms":/&9/' approvals/*
+        mv steps/fa94* steps/$(printf steps.yaml | sha256sum | cut -c-32).json"#;
+    world.sh(install).ok();
+    world.sh("stell apply 5e76fcb9abd2").ok();
+    world.sh("cat edited link; ls removed").exits(2).prints("new\nadded\n");
+    assert_eq!(waiting(&world).unwrap(), "e7a3b1b10ca9");
+    world.sh("stell step steps.yaml").exits(1).says("landed before");
+
+    for (file, command) in [
+        ("staged/*/stage.json", "apply 5e76fcb9abd2"),
+        ("approvals/*", "approvals"),
+        ("steps/*", "step steps.yaml"),
+    ] {
+        world.sh(&format!(r#"{install}; sed -i 's/^{{"version":1/{{"version":2/' {file}"#)).ok();
+        world.sh(&format!("stell {command}")).exits(2).says("version 2");
+    }
+}
