@@ -9,9 +9,9 @@ use stell_ledger::Event;
 use stell_policy::git::Repo;
 use stell_policy::text::shown;
 use stell_policy::{Backend, Context, Error, Flags, Policy, Result, state};
-use stell_tools::{Declared, Tier, Words};
+use stell_tools::{Declared, Tier};
 
-use super::transaction::{Bounds, Git, Job};
+use super::transaction::{Bounds, Git};
 use super::{Session, Stop};
 use crate::project::Project;
 use crate::run::Request;
@@ -141,29 +141,16 @@ impl Session {
             git: own.map_or(Git::Unchanged, Git::OneRef),
             ..Bounds::of(Tier::Write, flags)
         };
-        self.git(script, &[message], &input, &bounds).map(drop).map_err(|stop| {
+        self.script(script, &[message], &input, &bounds).map(drop).map_err(|stop| {
             Stop::Failed(format!("its changes are applied, but not committed: {stop}"))
         })
-    }
-
-    fn git(
-        &mut self,
-        script: &str,
-        args: &[&str],
-        input: &[u8],
-        bounds: &Bounds,
-    ) -> Result<String, Stop> {
-        let mut words = Words::shell(script);
-        words.0.extend(["git"].iter().chain(args).map(|word| word.to_string()));
-        let landed = self.transact(&Job { words, input, captured: true }, bounds)?;
-        Ok(String::from_utf8_lossy(&landed.output).lines().last().unwrap_or_default().into())
     }
 
     /// Whether what is checked out still has the commits of `progress`.
     pub(super) fn still_has(&mut self, progress: &Progress) -> bool {
         let bounds = Bounds::of(Tier::Read, &self.flags);
         progress.commits().next_back().is_none_or(|last| {
-            self.git("git merge-base --is-ancestor \"$1\" HEAD", &[last], &[], &bounds).is_ok()
+            self.script("git merge-base --is-ancestor \"$1\" HEAD", &[last], &[], &bounds).is_ok()
         })
     }
 
@@ -176,12 +163,19 @@ impl Session {
             Bounds { outputs: Some(&[]), git: Git::Changeable, ..Bounds::of(Tier::Write, &flags) };
         progress.record.blocked = false;
         while let Some(Commit { branch, id, parent }) = progress.record.commits.last().cloned() {
-            let outcome = self.git(
+            let outcome = self.script(
                 SOFT_RESET,
                 &[&branch, &id, parent.as_deref().unwrap_or_default()],
                 &[],
                 &bounds,
             );
+            let outcome = outcome.map(|landed| {
+                String::from_utf8_lossy(&landed.output)
+                    .lines()
+                    .last()
+                    .unwrap_or_default()
+                    .to_owned()
+            });
             let (short, commit) = (&id[..12], id.clone());
             let reason = match outcome.as_deref() {
                 Ok("absent") => None,

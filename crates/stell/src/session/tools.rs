@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use stell_changes::{Patches, Undo};
 use stell_policy::text::{count, some_of};
 use stell_policy::{Context, RunId};
-use stell_tools::{Declared, Parameter, Tier, Tool, Words};
+use stell_tools::{Declared, Parameter, Tier, Tool};
 
 use super::transaction::{Bounds, Git, Job, LONGEST_OUTPUT, Landed};
 use super::{Session, Stop};
@@ -102,18 +102,6 @@ impl Session {
             answer += &format!("stell: run {run} changed {names}\n");
         }
         Ok((answer, landed))
-    }
-
-    fn script(
-        &mut self,
-        script: &str,
-        args: &[&str],
-        input: &[u8],
-        bounds: &Bounds,
-    ) -> Result<Landed, Stop> {
-        let mut words = Words::shell(script);
-        words.0.extend(["stell"].iter().chain(args).map(|word| word.to_string()));
-        self.transact(&Job { words, input, captured: true }, bounds)
     }
 
     fn write(&mut self, path: &str, content: &[u8], bounds: &Bounds) -> Result<Landed, Stop> {

@@ -124,6 +124,19 @@ impl Session {
         landed
     }
 
+    /// Runs a shell script as a transaction, and keeps its output.
+    pub(super) fn script(
+        &mut self,
+        script: &str,
+        args: &[&str],
+        input: &[u8],
+        bounds: &Bounds,
+    ) -> Result<Landed, Stop> {
+        let mut words = Words::shell(script);
+        words.0.extend(["stell"].iter().chain(args).map(|word| word.to_string()));
+        self.transact(&Job { words, input, captured: true }, bounds)
+    }
+
     /// Fails unless the command succeeds.
     fn execute(&self, run: Run, job: &Job) -> Result<(Supervised, Vec<u8>), Stop> {
         let stopped = |signal| Stop::Failed(format!("stell was sent signal {signal}"));
