@@ -5,8 +5,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use stell_policy::paths::bytes;
+use stell_policy::state::now_ms;
 
-use crate::record::{Line, now_ms};
+use crate::record::Line;
 use crate::store::lines_of;
 use crate::tree::{Tree, meaning_of};
 use crate::{Change, Ending, Header, Journal, Kind, State, Text, content};

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use stell_policy::paths::{bytes, from_bytes};
+use stell_policy::state::now_ms;
 use stell_policy::{Guarantees, RunId};
 
 pub(crate) const VERSION: u32 = 1;
@@ -136,10 +137,6 @@ impl Header {
             git_dirs: Vec::new(),
         }
     }
-}
-
-pub(crate) fn now_ms() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64)
 }
 
 /// One thing that was refused, however often. Its strings are escaped for display.

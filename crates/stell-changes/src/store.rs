@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use stell_policy::state::make_private;
+use stell_policy::state::now_ms;
 use stell_policy::text::shown;
 use stell_policy::{Context, Error, Result, Retention, RunId};
 
 use crate::content::Contents;
-use crate::record::{Line, VERSION, now_ms};
+use crate::record::{Line, VERSION};
 use crate::{Change, Ending, Header, Journal, Scope, State};
 
 /// How long a killed run's init may need to kill the tree and let go of the journal.

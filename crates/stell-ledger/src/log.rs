@@ -5,6 +5,7 @@ use std::io::{self, BufRead, Write};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use stell_policy::state::now_ms;
 use stell_policy::text::{canonical, sha256};
 use stell_policy::{Context, Error, Guarantees, Result, RunId};
 
@@ -125,7 +126,7 @@ impl EventLog {
 
     /// Adds `events`, all or none.
     pub fn append(&mut self, events: &[Event]) -> Result<()> {
-        let time_ms = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        let time_ms = now_ms();
         let (mut text, mut summary) = (Vec::new(), self.summary.clone());
         for event in events {
             let prev = summary.head.clone().unwrap_or_else(|| GENESIS.into());

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 use stell_policy::paths::read_bounded;
+use stell_policy::state::now_ms;
 use stell_policy::text::{canonical, hex, shown};
 use stell_policy::{Guarantees, RunId};
 
@@ -230,7 +231,7 @@ impl Predicate {
     ) -> Self {
         let signer =
             |name: &str, key: &Key| Signer { name: name.into(), key: key.public().to_string() };
-        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        let now = now_ms();
         Self {
             format: FORMAT.into(),
             schema: SCHEMA,

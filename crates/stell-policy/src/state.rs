@@ -16,6 +16,11 @@ use crate::{Context, Error, Host, Result};
 /// The version that every record in the state folder carries.
 pub const VERSION: u32 = 1;
 
+/// The time as records state it: milliseconds since 1970.
+pub fn now_ms() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
 /// The folder that holds what stell keeps about the project at `root`.
 pub fn project_folder(host: &Host, root: &Path) -> PathBuf {
     host.state.real.join("projects").join(&sha256(bytes(root))[..32])

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use stell_policy::state::now_ms;
 use stell_policy::text::{canonical, sha256, shown};
 use stell_policy::{Context, Error, Result, state};
 
@@ -44,10 +45,6 @@ pub struct Approval {
 /// One project's requests.
 #[derive(Debug, Clone)]
 pub struct Approvals(PathBuf);
-
-fn now_ms() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
-}
 
 impl std::fmt::Display for Standing {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use stell_ledger::{Claims, Ledger};
 use stell_policy::paths::{lexical, resolve};
+use stell_policy::state::now_ms;
 use stell_policy::{Denial, Plan, Verdict};
 
 use crate::evidence::{name_in, written_at};
@@ -37,7 +38,7 @@ impl Run {
             claims,
             root: self.plan.root.clone(),
             forced: self.forced(),
-            started_ms: std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
+            started_ms: now_ms(),
         }
     }
 }

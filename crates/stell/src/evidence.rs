@@ -168,7 +168,7 @@ impl Evidence {
 
     /// Ends a run of stell's own that changed no file.
     pub(crate) fn close(self, exit_code: u8) -> Result<()> {
-        let ended_ms = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        let ended_ms = state::now_ms();
         self.conclude(&Finished {
             ending: Ending { exit_code: Some(exit_code), ended_ms, ..Ending::default() },
             left_out: Vec::new(),

@@ -181,7 +181,6 @@ impl Run {
         self.concessions.push(reason);
         plan.warnings.splice(..0, self.concessions.iter().cloned());
         self.plan = plan.into();
-
         Ok(())
     }
 }
