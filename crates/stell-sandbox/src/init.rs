@@ -118,11 +118,7 @@ fn become_command(script: &mut Script, to_init: &Channel) -> Result<Infallible, 
 
 /// Takes the command's descriptors and its place among the jobs, and nothing else.
 fn inherit(script: &Script, keep: &[RawFd]) -> sys::Result {
-    let [input, output, error] = script.stdio;
-    input.as_ref().map_or(Ok(()), rustix::stdio::dup2_stdin)?;
-    output.as_ref().map_or(Ok(()), rustix::stdio::dup2_stdout)?;
-    error.as_ref().map_or(Ok(()), rustix::stdio::dup2_stderr)?;
-    sys::close_others(keep)?;
+    sys::keep_only(script.stdio, keep)?;
     if script.job.own_group {
         rustix::process::setpgid(None, None)?;
     }

@@ -326,7 +326,7 @@ impl Starting<'_> {
     }
 }
 
-fn c_strings(texts: impl Iterator<Item = OsString>) -> Result<Vec<CString>, Error> {
+pub(crate) fn c_strings(texts: impl Iterator<Item = OsString>) -> Result<Vec<CString>, Error> {
     let c_string = |text: OsString| CString::new(text.into_encoded_bytes());
     texts
         .map(c_string)

@@ -22,6 +22,7 @@ mod leftovers;
 mod mounts;
 mod probe;
 mod script;
+pub mod sealed;
 mod seccomp;
 mod steps;
 mod supervisor;

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-use rustix::process::{DumpableBehavior, Resource, Rlimit};
+use rustix::process::{DumpableBehavior, Resource, Rlimit, Signal};
 use rustix::thread::{CapabilitiesSecureBits as Secure, CapabilitySet, CapabilitySets};
 use stell_policy::net::Door;
 use stell_policy::paths::{bytes, from_bytes};
@@ -24,6 +24,12 @@ pub(crate) enum Step {
     Map(&'static CStr, String),
     /// Makes a network namespace with nothing but a loopback interface.
     Network,
+    /// Makes the namespaces with these flags.
+    Unshare(libc::c_int),
+    /// Starts a session with no terminal, on a host with no name of its own, and ends with the parent.
+    Detach,
+    /// Fails unless this file can be executed.
+    Executable(CString),
     Mount(Op),
     /// Makes a range of addresses local.
     Claim(Claim),
@@ -101,6 +107,13 @@ impl Step {
                 rustix::io::write(file, content.as_bytes()).map(drop)
             }
             Self::Network => sys::unshare(libc::CLONE_NEWNET).and_then(|()| sys::loopback_up()),
+            Self::Unshare(flags) => sys::unshare(*flags),
+            Self::Detach => rustix::process::setsid()
+                .and_then(|_| rustix::system::sethostname(b"sealed"))
+                .and_then(|()| {
+                    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))
+                }),
+            Self::Executable(file) => rustix::fs::access(file, rustix::fs::Access::EXEC_OK),
             Self::Mount(op) => tree.apply(op),
             Self::Conceal => rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable),
             Self::AdoptOrphans => {
@@ -159,6 +172,9 @@ impl fmt::Display for Step {
         match self {
             Self::Map(file, _) => write!(f, "write {}", file.to_string_lossy()),
             Self::Network => f.write_str("make a network namespace"),
+            Self::Unshare(_) => f.write_str("make the namespaces"),
+            Self::Detach => f.write_str("start a session"),
+            Self::Executable(file) => write!(f, "execute {}", file.to_string_lossy()),
             Self::Mount(op) => op.fmt(f),
             Self::Claim(_) => f.write_str("route the allowed addresses to the gateway"),
             Self::Open(_, door) => write!(f, "listen on {} inside", door.address),

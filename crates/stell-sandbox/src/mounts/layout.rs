@@ -85,6 +85,27 @@ pub(crate) fn trial() -> Vec<Op> {
     ]
 }
 
+/// A root with nothing but `shown`: each a host's path, where it appears, and whether it can be
+/// executed. `output` is the one writable file.
+pub(crate) fn bare(shown: &[(&Path, &str, bool)], output: (&Path, &str)) -> Vec<Op> {
+    let data = Attr::MOUNT_ATTR_NOEXEC;
+    let shown = shown
+        .iter()
+        .map(|(from, to, runs)| (*from, *to, if *runs { READ_ONLY } else { READ_ONLY | data }));
+    let mut ops = vec![Op::Isolate, Op::Root(tmpfs("755", None))];
+    ops.extend(Path::new(output.1).parent().map(|folder| Op::Folder(inside(folder), 0o755)));
+    for (from, to, attributes) in shown.chain([(output.0, output.1, WRITABLE | data)]) {
+        ops.push(if from.is_dir() {
+            Op::Folder(inside(to), 0o755)
+        } else {
+            Op::File(inside(to), 0o644)
+        });
+        ops.push(Op::Mount(Source::Bind(host(from), attributes), inside(to)));
+    }
+    ops.extend([Op::Seal(inside("/")), Op::Pivot]);
+    ops
+}
+
 struct Layout<'a> {
     plan: &'a Plan,
     ops: Vec<Op>,

@@ -19,7 +19,7 @@ use rustix::mount::{
 use stell_policy::paths::from_bytes;
 use stell_policy::text::shown;
 
-pub(crate) use layout::{layout, seal_input, trial};
+pub(crate) use layout::{bare, layout, seal_input, trial};
 
 use crate::steps::locate;
 use crate::sys::{self, Result};

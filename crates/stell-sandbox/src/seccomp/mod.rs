@@ -1,5 +1,6 @@
 //! Compiles the rules to a classic BPF program.
 
+pub(crate) mod allowlist;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -69,8 +70,11 @@ pub(crate) fn filter(plan: &Plan, shared_group: bool) -> Vec<sock_filter> {
     })
 }
 
-/// The calls, tests and action of each rule that applies. Refusals come first.
-fn entries(applies: impl Fn(Scope) -> bool) -> Vec<(Vec<Call>, &'static [Test], u32)> {
+/// Calls, and the action that is taken on them when all the tests hold.
+type Entry = (Vec<Call>, &'static [Test], u32);
+
+/// Those of each rule that applies. Refusals come first.
+fn entries(applies: impl Fn(Scope) -> bool) -> Vec<Entry> {
     let refusals = RULES.iter().filter(|rule| applies(rule.scope));
     let mut entries: Vec<_> = refusals
         .map(|rule| (rule.calls.to_vec(), rule.tests, libc::SECCOMP_RET_ERRNO | rule.errno as u32))
@@ -87,6 +91,11 @@ fn entries(applies: impl Fn(Scope) -> bool) -> Vec<(Vec<Call>, &'static [Test], 
 }
 
 fn compile(arch: Arch, applies: impl Fn(Scope) -> bool) -> Vec<sock_filter> {
+    assemble(arch, entries(applies), libc::SECCOMP_RET_ALLOW)
+}
+
+/// The first entry that matches decides, and `otherwise` if none does.
+fn assemble(arch: Arch, entries: Vec<Entry>, otherwise: u32) -> Vec<sock_filter> {
     // A foreign ABI numbers its calls differently, so no rule below would match them.
     let mut program = vec![
         load(ARCH),
@@ -95,7 +104,7 @@ fn compile(arch: Arch, applies: impl Fn(Scope) -> bool) -> Vec<sock_filter> {
         jump(BPF_JGE, X32, 0, 1),
         answer(libc::SECCOMP_RET_KILL_PROCESS),
     ];
-    for (calls, tests, action) in entries(applies) {
+    for (calls, tests, action) in entries {
         let numbers: Vec<u32> = calls.iter().filter_map(|call| call.number(arch)).collect();
         let body = body(tests, action);
         for (at, number) in numbers.iter().enumerate() {
@@ -104,7 +113,7 @@ fn compile(arch: Arch, applies: impl Fn(Scope) -> bool) -> Vec<sock_filter> {
         }
         program.extend(body.into_iter().filter(|_| !numbers.is_empty()));
     }
-    program.push(answer(libc::SECCOMP_RET_ALLOW));
+    program.push(answer(otherwise));
     program
 }
 
@@ -115,6 +124,12 @@ fn body(tests: &[Test], action: u32) -> Vec<sock_filter> {
         let out = body.len();
         let check = match *test {
             Test::Is(arg, value) => vec![load(ARGS + 8 * arg), jump(BPF_JEQ, value, 0, out)],
+            Test::IsNull(arg) => vec![
+                load(ARGS + 8 * arg),
+                jump(BPF_JEQ, 0, 0, out + 2),
+                load(ARGS + 8 * arg + 4),
+                jump(BPF_JEQ, 0, 0, out),
+            ],
             Test::IsNot(arg, mask, value) => {
                 vec![
                     load(ARGS + 8 * arg),

@@ -15,6 +15,8 @@ pub(crate) enum Test {
     Is(u32, u32),
     /// Argument, mask, value.
     IsNot(u32, u32, u32),
+    /// An argument that is a pointer, of which all 64 bits count.
+    IsNull(u32),
 }
 
 /// The sandboxes that a rule is for.

@@ -27,6 +27,7 @@ fn programs_do_what_the_rules_say_on_both_architectures() {
     let holds = |test: &Test, args: [u64; 3]| match *test {
         Test::Is(arg, value) => args[arg as usize] as u32 == value,
         Test::IsNot(arg, mask, value) => args[arg as usize] as u32 & mask != value,
+        Test::IsNull(arg) => args[arg as usize] == 0,
     };
     let selections: [fn(Scope) -> bool; 3] = [
         |_| true,
@@ -74,10 +75,11 @@ fn foreign_abis_are_killed() {
 /// arm64 uses the kernel's generic table, whose header every architecture installs.
 #[test]
 fn call_numbers_match_the_kernel_headers() {
-    let calls = || {
-        RULES.iter().flat_map(|rule| rule.calls).chain(WATCHED.iter().map(|watched| &watched.call))
-    };
+    let rules = RULES.iter().flat_map(|rule| rule.calls);
+    let all: Vec<_> = rules.chain(WATCHED.iter().map(|watched| &watched.call)).collect();
     for (arch, header) in [(NATIVE, "asm/unistd.h"), (Arch::Arm64, "asm-generic/unistd.h")] {
+        let sealed = allowlist::calls().filter(|_| arch == Arch::X86_64);
+        let calls = || all.iter().copied().chain(sealed.clone());
         let source = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
         let lines: String = calls().map(|call| format!("is __NR_{}\n", call.0)).collect();
         std::fs::write(
@@ -117,4 +119,17 @@ fn opening_a_file_to_read_it_does_not_wake_the_watcher() {
     for flags in [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC] {
         assert_eq!(openat(flags), libc::SECCOMP_RET_USER_NOTIF);
     }
+}
+
+#[test]
+fn the_allowlist_refuses_what_it_does_not_name_and_never_lets_a_limit_be_set() {
+    let program = allowlist::filter();
+    let allowed =
+        |number, args| run(&program, Arch::X86_64 as u32, number, args) == libc::SECCOMP_RET_ALLOW;
+    for number in (0..1024).filter(|number| allowlist::calls().all(|call| call.1 != *number)) {
+        assert!(!allowed(number, [0; 3]), "{number}");
+    }
+    let refused = RULES.iter().filter(|rule| rule.tests.is_empty()).flat_map(|rule| rule.calls);
+    assert!(refused.into_iter().all(|call| !allowed(call.1, [0; 3])));
+    assert_eq!([0, 1, 1 << 32].map(|new| allowed(302, [0, 0, new])), [true, false, false]);
 }

@@ -60,9 +60,12 @@ pub(crate) fn close_stdio() -> Result {
     close_range(0, 2, 0)
 }
 
-/// Closes every descriptor but 0, 1, 2 and the sorted `keep`. Only for the child of [`fork`],
-/// which exits without dropping the values that own them.
-pub(crate) fn close_others(keep: &[RawFd]) -> Result {
+/// Puts `stdio` in place of 0, 1 and 2, and closes every other descriptor but the sorted `keep`.
+/// Only for the child of [`fork`], which exits without dropping the values that own them.
+pub(crate) fn keep_only([input, output, error]: &[Option<OwnedFd>; 3], keep: &[RawFd]) -> Result {
+    input.as_ref().map_or(Ok(()), rustix::stdio::dup2_stdin)?;
+    output.as_ref().map_or(Ok(()), rustix::stdio::dup2_stdout)?;
+    error.as_ref().map_or(Ok(()), rustix::stdio::dup2_stderr)?;
     let mut first = 3;
     for &kept in keep {
         if kept > first {
