@@ -176,6 +176,21 @@ def undo(scratch: Scratch) -> Iterator[Row]:
     yield ratio("undo of 10,000 deleted files, over cp -a", ours, theirs, 2.0)
 
 
+def sealed(scratch: Scratch) -> Iterator[Row]:
+    folder, script = scratch.project(26), ROOT / "crates/stell-sealed/json-format/main.py"
+    for step in ("review", "approve --yes", "activate"):
+        scratch.sh(folder, f"{STELL} tool {step} json-format 2>&1")
+    commands = [
+        f"python3 -I -S {shlex.quote(str(script))}",
+        f"{STELL} tool run json-format --input input.json --output output/result.json",
+    ]
+    # Each input is new, since a repeated request would start nothing.
+    document = json.dumps({f"key{n}": [n, n / 7, "é"] for n in range(100)})
+    fresh = f"mkdir -p output; printf '[%s, %s]' $(date +%s%N) {shlex.quote(document)} > input.json"
+    theirs, ours = scratch.time(folder, commands, runs=20, prepare=fresh)
+    yield ratio("a sealed job, over its script unconfined", ours, theirs, 2.0)
+
+
 def peak_megabytes(scratch: Scratch, folder: Path, work: str, flags: str = "") -> float:
     """The supervisor's peak resident size."""
     script = shlex.quote(f"{work}; sleep 0.1")
@@ -281,7 +296,20 @@ def network(scratch: Scratch) -> Iterator[Row]:
 
 
 BENCHMARKS: list[Callable[[Scratch], Iterator[Row]]]
-BENCHMARKS = [start, size, scan, reads, staged, writes, undo, memory, ledger, network, build]
+BENCHMARKS = [
+    start,
+    size,
+    scan,
+    reads,
+    staged,
+    writes,
+    undo,
+    sealed,
+    memory,
+    ledger,
+    network,
+    build,
+]
 
 
 def main() -> int:

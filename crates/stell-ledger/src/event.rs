@@ -219,6 +219,42 @@ pub enum Event {
         /// Why.
         reason: String,
     },
+    /// A sealed package has moved on in its life.
+    #[serde(rename = "package.changed")]
+    PackageChanged {
+        /// Its name.
+        name: String,
+        /// Its version.
+        version: u32,
+        /// Its new state.
+        state: String,
+        /// The digest of the package.
+        package: String,
+        /// That of its runtime.
+        runtime: String,
+        /// That of the profile.
+        profile: String,
+    },
+    /// A sealed job is about to be admitted.
+    #[serde(rename = "job.requested")]
+    JobRequested {
+        /// Its id.
+        job: String,
+        /// The digest of the package.
+        package: String,
+        /// That of the input.
+        input: String,
+    },
+    /// A sealed job is over.
+    #[serde(rename = "job.ended")]
+    JobEnded {
+        /// Its id.
+        job: String,
+        /// How it ended.
+        state: String,
+        /// The digest of the output that was adopted.
+        output: Option<String>,
+    },
     /// The ledger could not take the run's entry. A later run tries again.
     #[serde(rename = "ledger.refused")]
     LedgerRefused {

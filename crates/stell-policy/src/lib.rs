@@ -45,6 +45,8 @@ pub use plan::*;
 pub use policy::{AGENT_LOCK, Policy, STELL_YAML, project_root};
 pub use scan::files_beneath;
 pub use scan::sockets::is_live as is_live_socket;
-pub use values::{Backend, Limits, Network, Preset, Retention, Syscalls, parse_duration};
+pub use values::{
+    Backend, Limits, Network, Preset, Retention, Syscalls, parse_duration, parse_size,
+};
 pub use why::{Denial, Verdict};
 pub use widen::{Grant, GrantKeys};

@@ -45,12 +45,18 @@ pub fn make_private(folder: &Path) -> Result<()> {
 
 /// Replaces `path` in one step, so that a reader sees the old content or the new.
 pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
-    publish(path, content, |draft| fs::rename(draft, path))
+    publish(path, content, 0o600, |draft| fs::rename(draft, path))
+}
+
+/// [`replace`] for a file of the user's, which keeps its mode or gets the usual one.
+pub fn deliver(path: &Path, content: &[u8]) -> Result<()> {
+    let mode = path.symlink_metadata().map_or(0o666, |old| old.mode() & 0o777);
+    publish(path, content, mode, |draft| fs::rename(draft, path))
 }
 
 /// Creates `path` in one step. If another run got there first its file stays, as it may be mounted.
 pub fn create_once(path: &Path, content: &[u8]) -> Result<()> {
-    publish(path, content, |draft| {
+    publish(path, content, 0o600, |draft| {
         let linked = fs::hard_link(draft, path);
         if linked.is_ok() || path.exists() {
             fs::remove_file(draft)
@@ -63,16 +69,18 @@ pub fn create_once(path: &Path, content: &[u8]) -> Result<()> {
 fn publish(
     path: &Path,
     content: &[u8],
+    mode: u32,
     place: impl Fn(&Path) -> std::io::Result<()>,
 ) -> Result<()> {
     static SERIAL: AtomicU64 = AtomicU64::new(0);
     let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
     let draft = path.with_extension(format!("{}-{serial}.new", std::process::id()));
+    // Whatever has that name, a planted link included, is not written through.
+    let _ = fs::remove_file(&draft);
     let written = fs::File::options()
         .write(true)
-        .create(true)
-        .truncate(true)
-        .mode(0o600)
+        .create_new(true)
+        .mode(mode)
         .open(&draft)
         .and_then(|mut file| file.write_all(content))
         .and_then(|()| place(&draft));

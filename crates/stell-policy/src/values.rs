@@ -132,7 +132,7 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
 }
 
 /// Reads a size such as `512MiB` or `4GB`. A bare number is bytes.
-pub(crate) fn parse_size(text: &str) -> Result<u64> {
+pub fn parse_size(text: &str) -> Result<u64> {
     let bytes = text.trim().parse::<bytesize::ByteSize>().map(|size| size.as_u64());
     bytes.ok().filter(|bytes| (1..1 << 53).contains(bytes)).ok_or_else(|| {
         Error::new(format!("`{}` is not a size", shown(text)))

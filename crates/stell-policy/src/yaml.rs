@@ -30,7 +30,8 @@ pub fn read(path: &Path, name: &str) -> Result<Option<String>> {
     }
 }
 
-fn decode(bytes: &[u8], name: &str) -> Result<String> {
+/// The text of the file `name`, from UTF-8 or UTF-16.
+pub fn decode(bytes: &[u8], name: &str) -> Result<String> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = bytes.as_chunks::<2>();
         let units: Vec<u16> = pairs.iter().copied().map(unit).collect();

@@ -1,5 +1,6 @@
 //! The four gates that every tool call passes, in order.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Instant;
@@ -13,12 +14,12 @@ use stell_policy::text::shown;
 use crate::Tier;
 
 /// A tool, as its callers are told of it.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Tool {
     /// Its name.
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     /// What it does.
-    pub description: &'static str,
+    pub description: Cow<'static, str>,
     /// Its tier.
     pub tier: Tier,
     /// All that it takes.
@@ -56,7 +57,7 @@ pub struct Refusal {
 #[derive(Debug)]
 pub struct Gate {
     policy: ToolPolicy,
-    registered: &'static [Tool],
+    registered: Vec<Tool>,
     spent: u64,
 }
 
@@ -101,7 +102,7 @@ impl Tool {
 
 impl Gate {
     /// A gate for the `registered` tools. No other can be added.
-    pub fn new(policy: ToolPolicy, registered: &'static [Tool]) -> Self {
+    pub fn new(policy: ToolPolicy, registered: Vec<Tool>) -> Self {
         Self { policy, registered, spent: 0 }
     }
 
@@ -111,8 +112,8 @@ impl Gate {
     }
 
     /// The tools that can be called.
-    pub fn offered(&self) -> impl Iterator<Item = &'static Tool> {
-        self.registered.iter().filter(|tool| self.is_declared(tool.name))
+    pub fn offered(&self) -> impl Iterator<Item = &Tool> {
+        self.registered.iter().filter(|tool| self.is_declared(&tool.name))
     }
 
     /// Renews the budget.
@@ -124,9 +125,9 @@ impl Gate {
         &mut self,
         name: &str,
         arguments: &Value,
-    ) -> Result<&'static Tool, (&'static str, String, Value)> {
+    ) -> Result<Tool, (&'static str, String, Value)> {
         if !self.is_declared(name) {
-            let offered: BTreeSet<_> = self.offered().map(|tool| tool.name).collect();
+            let offered: BTreeSet<_> = self.offered().map(|tool| &tool.name).collect();
             return Err((
                 "declared",
                 "the policy's tools.allow does not have it".into(),
@@ -134,7 +135,7 @@ impl Gate {
             ));
         }
         let Some(tool) = self.registered.iter().find(|tool| tool.name == name) else {
-            let names: Vec<_> = self.registered.iter().map(|tool| tool.name).collect();
+            let names: Vec<_> = self.registered.iter().map(|tool| &tool.name).collect();
             return Err((
                 "registered",
                 "no such tool was registered before the first step".into(),
@@ -153,7 +154,7 @@ impl Gate {
             ));
         }
         self.spent += 1;
-        Ok(tool)
+        Ok(tool.clone())
     }
 
     /// Has `perform` make the call if it passes every gate. `record` is given an event before and
@@ -162,7 +163,7 @@ impl Gate {
         &mut self,
         (name, arguments): (&str, &Value),
         (redactor, record): (&Redactor, impl Fn(Event) -> stell_policy::Result<()>),
-        perform: impl FnOnce(&'static Tool) -> Result<String, String>,
+        perform: impl FnOnce(&Tool) -> Result<String, String>,
     ) -> Result<Result<String, String>, Refusal> {
         let tool = redactor.for_event(&shown(name));
         let admitted = self.admit(name, arguments).and_then(|found| {
@@ -180,7 +181,7 @@ impl Gate {
             });
             Refusal { tool: name.into(), gate, reason, details }
         })?;
-        let (start, result) = (Instant::now(), perform(found));
+        let (start, result) = (Instant::now(), perform(&found));
         let (Ok(text) | Err(text)) = &result;
         let (latency_ms, result_bytes) = (start.elapsed().as_millis() as u64, text.len() as u64);
         let _ = record(Event::ToolReturned { tool, ok: result.is_ok(), latency_ms, result_bytes });

@@ -24,6 +24,7 @@ mod evidence;
 mod network;
 mod project;
 mod run;
+mod sealed;
 mod session;
 mod staging;
 mod stdio;

@@ -113,12 +113,79 @@ pub(super) enum Action {
         #[command(flatten)]
         policy: PolicyArgs,
     },
+    /// Review, approve and run sealed tools
+    Tool {
+        #[command(subcommand)]
+        action: ToolAction,
+    },
     /// Check the ledger, a file against it, or an exported receipt
     Verify(VerifyArgs),
     /// Print a run's signed receipt
     Receipt(RunChoice),
     /// Remove the runs that are past undo.keep or undo.max_size
     Gc,
+}
+
+#[derive(Subcommand)]
+pub(super) enum ToolAction {
+    /// Copy a package, build its runtime, and show what approving it would allow
+    Review {
+        /// `json-format`, a reviewed package, or a package's folder
+        #[arg(value_name = "NAME|DIR")]
+        package: PathBuf,
+    },
+    /// Accept the digests that were reviewed
+    Approve {
+        #[command(flatten)]
+        which: PackageChoice,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// Let an approved or paused package run
+    Activate(PackageChoice),
+    /// Run a package on one input, as a job
+    Run {
+        #[command(flatten)]
+        which: PackageChoice,
+        /// The JSON to read, or - for standard input
+        #[arg(long, value_name = "FILE")]
+        input: PathBuf,
+        /// Where the result goes, or - for standard output
+        #[arg(long, value_name = "FILE")]
+        output: PathBuf,
+        /// Make this another request than an earlier one with the same input
+        #[arg(long, value_name = "TEXT")]
+        label: Option<String>,
+    },
+    /// List the project's jobs, newest first, or show one with its output
+    Jobs {
+        /// An id, a unique prefix of one, or `last`
+        job: Option<String>,
+    },
+    /// Stop a running job
+    Cancel {
+        /// An id, a unique prefix of one, or `last`
+        job: String,
+    },
+    /// Settle the jobs whose stell died; nothing is run again
+    Recover,
+    /// Stop a package until it is activated again
+    Pause(PackageChoice),
+    /// Stop a package's digest for good
+    Revoke(PackageChoice),
+    /// Stop a package until it is reviewed and approved again
+    Quarantine(PackageChoice),
+    /// Stop a package and delete its files; its jobs stay
+    Remove(PackageChoice),
+    /// List the packages and their states
+    List,
+}
+
+#[derive(Args)]
+pub(super) struct PackageChoice {
+    /// A package's name, with @VERSION to insist on that version
+    pub name: String,
 }
 
 #[derive(Subcommand)]

@@ -12,6 +12,7 @@ mod setup;
 mod stage;
 mod step;
 mod summary;
+mod tool;
 mod undo;
 mod verify;
 
@@ -86,6 +87,7 @@ pub fn main() -> ExitCode {
         Action::Step { file, policy } => step::step(&shared, &file, &policy),
         Action::Approvals { settle } => step::approvals(&shared, settle).map_err(Error::failed),
         Action::Serve { policy } => serve::serve(&shared, &policy),
+        Action::Tool { action } => Ok(tool::tool(&shared, action)),
         Action::Gc => history::gc(&shared),
         Action::Init => setup::init(&shared),
         Action::Trust { yes } => setup::trust(&shared, yes),

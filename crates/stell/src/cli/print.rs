@@ -18,6 +18,10 @@ impl Table {
         let _ = writeln!(self.0, "{text}");
     }
 
+    pub(super) fn text(&self) -> &str {
+        &self.0
+    }
+
     pub(super) fn print(&self) {
         out(&self.0);
     }
@@ -57,6 +61,14 @@ pub(super) fn warning(text: impl Display) {
 pub(super) fn error(error: &Error) {
     let hint = error.hint().map(|hint| format!("hint: {hint}\n"));
     err(&format!("error: {error}\n{}", hint.unwrap_or_default()));
+}
+
+/// Whether the user answers `question` with a yes. `None` if there is no terminal to ask on.
+pub(super) fn confirm(question: &str) -> Option<bool> {
+    let input = Some(std::io::stdin()).filter(IsTerminal::is_terminal)?;
+    err(&format!("{question} [y/N] "));
+    let answer = input.lines().next().and_then(Result::ok).unwrap_or_default();
+    Some(matches!(&*answer.trim().to_lowercase(), "y" | "yes"))
 }
 
 /// A progress bar on stderr, if that is a terminal. Dropping it clears the line. It is drawn by

@@ -1,6 +1,6 @@
 //! `stell init` and `stell trust`.
 
-use std::io::{ErrorKind, IsTerminal, Write};
+use std::io::{ErrorKind, Write};
 
 use serde_json::json;
 use stell_policy::text::shown;
@@ -58,22 +58,16 @@ pub(super) fn trust(shared: &Shared, yes: bool) -> Result<u8, Error> {
     let list: String = items.map(|item| format!("  {item}\n")).collect();
 
     if !list.is_empty() && !yes {
-        if !std::io::stdin().is_terminal() {
+        let question =
+            format!("Commands in {} would be granted:\n{list}Trust this?", shown(&run.plan.root));
+        let no_terminal = || {
             let error = stell_policy::Error::new(format!(
                 "there is no terminal to confirm these on:\n{}",
                 list.trim_end()
             ));
-            return Err(Error::policy(
-                error.with_hint("if you agree with them, run `stell trust --yes`"),
-            ));
-        }
-        print::err(&format!(
-            "Commands in {} would be granted:\n{list}Trust this? [y/N] ",
-            shown(&run.plan.root)
-        ));
-        let mut answer = String::new();
-        std::io::stdin().read_line(&mut answer).step("read the answer").map_err(Error::failed)?;
-        if !matches!(&*answer.trim().to_lowercase(), "y" | "yes") {
+            Error::policy(error.with_hint("if you agree with them, run `stell trust --yes`"))
+        };
+        if !print::confirm(&question).ok_or_else(no_terminal)? {
             print::note("nothing was trusted");
             return Ok(NEGATIVE);
         }

@@ -52,7 +52,15 @@ impl Gate {
         request: Request,
         words: &[&str],
     ) -> Result<Self, Error> {
-        let gates = stell_tools::Gate::new(policy.manifest.tools.clone(), BUILT_IN);
+        let mut tools = BUILT_IN.to_vec();
+        // What is wrong with the store must not take the other tools away.
+        match super::sealed::active(&policy.host) {
+            Ok(active) => tools.extend(active),
+            Err(failure) => {
+                (request.tell)(&format!("warning: no sealed tool is offered: {}", failure.error))
+            }
+        }
+        let gates = stell_tools::Gate::new(policy.manifest.tools.clone(), tools);
         Ok(Self {
             gates,
             session: Session::begin(policy, flags, request, words).map_err(Error::refused)?,

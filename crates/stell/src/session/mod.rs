@@ -2,6 +2,7 @@
 
 mod commits;
 mod gate;
+mod sealed;
 mod steps;
 mod tools;
 mod transaction;
@@ -15,6 +16,7 @@ use stell_tools::{Approval, Approvals, Standing};
 
 pub(crate) use commits::recover_steps;
 pub use gate::{Gate, Reply};
+pub(crate) use sealed::is_reserved;
 pub(crate) use steps::{Outcome, StepsReport, run_steps};
 
 use crate::evidence::Evidence;

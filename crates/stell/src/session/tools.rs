@@ -1,5 +1,7 @@
 //! The built-in tools. Those that touch files are small commands, run in a sandbox like any other.
 
+use std::borrow::Cow;
+
 use serde_json::{Value, json};
 use stell_changes::{Patches, Undo};
 use stell_policy::text::{count, some_of};
@@ -20,7 +22,7 @@ const fn tool(
     description: &'static str,
     parameters: &'static [Parameter],
 ) -> Tool {
-    Tool { name, description, tier, parameters }
+    Tool { name: Cow::Borrowed(name), description: Cow::Borrowed(description), tier, parameters }
 }
 
 const PATH: Parameter = needs("path", "A path relative to the project's root.");
@@ -34,7 +36,7 @@ const RUN: Parameter = Parameter {
 };
 
 #[rustfmt::skip]
-pub(super) const BUILT_IN: &[Tool] = &[
+pub(crate) const BUILT_IN: &[Tool] = &[
     tool("read_file", Tier::Read, "Returns a file's text.", &[PATH]),
     tool("list_files", Tier::Read, "Lists the files beneath a folder.", &[FOLDER]),
     tool("search", Tier::Read, "Finds the lines that match a pattern.", &[needs("pattern", "An extended regular expression."), FOLDER]),
@@ -66,7 +68,7 @@ impl Session {
             Ok::<_, Stop>(format!("./{}", declared.0.display()))
         };
         let reading = Bounds { tier: Tier::Read, ..bounds.clone() };
-        let landed = match tool.name {
+        let landed = match &*tool.name {
             "read_file" => self.script(CAT, &[&path()?], &[], &reading)?,
             "list_files" => self.script("test -e \"$1\" && find \"$1\" -name .git -prune -o ! -type d -print | cut -c3- | sort", &[&path()?], &[], &reading)?,
             "search" => {
@@ -87,7 +89,8 @@ impl Session {
                 self.transact(&Job { words, input: &[], captured: true }, &Bounds { git, ..bounds.clone() })?
             }
             "diff" => return Ok((self.patch(&self.own_run(arguments)?)?, Landed::default())),
-            _ => return Ok((self.take_back(&self.own_run(arguments)?)?, Landed::default())),
+            "undo" => return Ok((self.take_back(&self.own_run(arguments)?)?, Landed::default())),
+            package => return Ok((self.run_sealed(package, text("input"))?, Landed::default())),
         };
         let mut answer = String::from_utf8_lossy(
             &landed.output[..landed.output.len().min(LONGEST_OUTPUT as usize)],

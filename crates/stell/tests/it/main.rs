@@ -15,6 +15,8 @@ mod library;
 mod lifetime;
 mod policy;
 mod properties;
+#[cfg(target_arch = "x86_64")]
+mod sealed;
 mod secrets;
 mod setup;
 mod staged;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::world::{World, for_each_user, users};
 
 /// Makes the calls in one session, and returns each result.
-fn call_all(world: &World, calls: &[(&str, Value)]) -> Vec<Value> {
+pub fn call_all(world: &World, calls: &[(&str, Value)]) -> Vec<Value> {
     let hello = json!({"jsonrpc": "2.0", "id": "hello", "method": "initialize", "params": {"protocolVersion": "2025-06-18"}});
     let calls = calls.iter().zip(0..).map(|((name, arguments), id)| {
         json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": name, "arguments": arguments}})
@@ -22,7 +22,7 @@ fn call_all(world: &World, calls: &[(&str, Value)]) -> Vec<Value> {
     results.collect()
 }
 
-fn text(result: &Value) -> &str {
+pub fn text(result: &Value) -> &str {
     result["content"][0]["text"].as_str().unwrap()
 }
 

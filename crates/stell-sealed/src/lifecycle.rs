@@ -1,0 +1,334 @@
+//! What has been decided about each package.
+//!
+//! ```text
+//! reviewed -> approved -> active <-> paused      quarantined, revoked or removed, from any
+//! ```
+
+use std::path::{Path, PathBuf};
+
+use rusqlite::{Row, params};
+use serde::Serialize;
+use stell_policy::Error;
+use stell_policy::text::{sha256, shown};
+
+use crate::runtime::{self, profile_digest};
+use crate::tree::manifest_of;
+use crate::{Failure, Outcome, Package, Spec, Store};
+
+/// What an approval binds to.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Digests {
+    /// Of the package's manifest.
+    pub package: String,
+    /// Of the runtime's manifest.
+    pub runtime: String,
+    /// Of the sandbox and the command.
+    pub profile: String,
+}
+
+fn damaged(column: &str) -> rusqlite::Error {
+    rusqlite::types::FromSqlError::Other(format!("a row's {column} is damaged").into()).into()
+}
+
+impl Digests {
+    pub(crate) fn from_row(row: &Row) -> rusqlite::Result<Self> {
+        // They name folders, so a damaged one must not lead anywhere else.
+        let digest = |name| match row.get::<_, String>(name)? {
+            text if text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+                Ok(text)
+            }
+            _ => Err(damaged(name)),
+        };
+        Ok(Self {
+            package: digest("package")?,
+            runtime: digest("runtime")?,
+            profile: digest("profile")?,
+        })
+    }
+}
+
+/// A package that has been reviewed.
+#[derive(Debug, Clone, Serialize)]
+pub struct Record {
+    /// What it says of itself.
+    #[serde(flatten)]
+    pub spec: Spec,
+    /// What was reviewed.
+    pub digests: Digests,
+    /// Where it is in its life.
+    pub state: String,
+    /// The user who approved it.
+    pub owner: Option<u32>,
+    #[serde(skip)]
+    pub(crate) epoch: i64,
+}
+
+/// A step in a package's life, after its review.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    /// Binds the user to its digests.
+    Approve,
+    /// Lets it run.
+    Activate,
+    /// Stops it until it is activated.
+    Pause,
+    /// Stops it until it is reviewed and approved again.
+    Quarantine,
+    /// Stops its digest for good.
+    Revoke,
+    /// Stops it, and deletes its files.
+    Remove,
+}
+
+impl Change {
+    /// The state that it leads to, and those in which there is nothing for it to do.
+    fn states(self) -> &'static [&'static str] {
+        match self {
+            Self::Approve => &["approved", "active", "paused"],
+            Self::Activate => &["active"],
+            Self::Pause => &["paused"],
+            Self::Quarantine => &["quarantined"],
+            Self::Revoke => &["revoked"],
+            Self::Remove => &["removed"],
+        }
+    }
+
+    fn can_follow(self, state: &str) -> bool {
+        match self {
+            Self::Approve => state == "reviewed",
+            Self::Activate => ["approved", "paused"].contains(&state),
+            Self::Pause => ["approved", "active"].contains(&state),
+            Self::Quarantine => !["revoked", "removed"].contains(&state),
+            Self::Revoke | Self::Remove => true,
+        }
+    }
+
+    /// Whether it gives authority, as opposed to taking it away.
+    pub fn grants(self) -> bool {
+        matches!(self, Self::Approve | Self::Activate)
+    }
+}
+
+impl Record {
+    fn from_row(row: &Row) -> rusqlite::Result<Self> {
+        let spec =
+            serde_json::from_str(&row.get::<_, String>("spec")?).map_err(|_| damaged("spec"))?;
+        Ok(Self {
+            spec,
+            digests: Digests::from_row(row)?,
+            state: row.get("state")?,
+            owner: row.get("owner")?,
+            epoch: row.get("epoch")?,
+        })
+    }
+
+    /// Says that its state stands in the way.
+    fn refusal(&self) -> Failure {
+        let name = &self.spec.name;
+        let hint = match &*self.state {
+            "reviewed" => format!("approve it with `stell tool approve {name}`"),
+            "approved" | "paused" => format!("let it run with `stell tool activate {name}`"),
+            "revoked" => {
+                "a revoked digest cannot come back; a changed package can be reviewed".into()
+            }
+            _ => "start again with `stell tool review`".into(),
+        };
+        let only = if ["reviewed", "approved"].contains(&&*self.state) { "only " } else { "" };
+        Failure::refused(format!("the package {name} is {only}{}", self.state), hint)
+    }
+}
+
+impl Store {
+    /// Every package, by name.
+    pub fn packages(&self) -> Outcome<Vec<Record>> {
+        let mut query = self.db.prepare("SELECT * FROM packages ORDER BY name")?;
+        Ok(query.query_map([], Record::from_row)?.collect::<Result<_, _>>()?)
+    }
+
+    fn find(&self, name: &str) -> Outcome<Option<Record>> {
+        let mut query = self.db.prepare("SELECT * FROM packages WHERE name = ?")?;
+        Ok(query.query_map([name], Record::from_row)?.next().transpose()?)
+    }
+
+    /// The package that `wanted` names, as `NAME` or `NAME@VERSION`.
+    pub fn package(&self, wanted: &str) -> Outcome<Record> {
+        let (name, version) =
+            wanted.split_once('@').map_or((wanted, None), |(name, version)| (name, Some(version)));
+        let record = self.find(name)?.ok_or_else(|| {
+            let message = format!("no package named {} has been reviewed", shown(name));
+            match Package::bundled(name) {
+                Some(_) => {
+                    Failure::refused(message, format!("start with `stell tool review {name}`"))
+                }
+                None => Failure::invalid(Error::new(message).with_hint(
+                    "`stell tool list` shows them, and `stell tool review DIR` adds one",
+                )),
+            }
+        })?;
+        match version.filter(|version| *version != record.spec.version.to_string()) {
+            None => Ok(record),
+            Some(version) => Err(Failure::refused(
+                format!(
+                    "version {} of {name} is not the one that was reviewed, which is {}",
+                    shown(version),
+                    record.spec.version
+                ),
+                "name that version, or review the other",
+            )),
+        }
+    }
+
+    /// The folder of the reviewed copy, its manifest, and the runtime's folder and manifest.
+    pub fn contents(&self, record: &Record) -> [(PathBuf, String); 2] {
+        self.trees(&record.digests).map(|tree| (tree.folder.clone(), tree.manifest()))
+    }
+
+    /// The package as it was stored at its review.
+    pub fn reviewed_copy(&self, record: &Record) -> Outcome<Package> {
+        let [copy, _] = self.trees(&record.digests);
+        copy.verify().map_err(|error| {
+            Failure::refused(error.to_string(), "review the package's own folder again")
+        })?;
+        Ok(Package::load(&copy.folder)?)
+    }
+
+    fn refuse_revoked(&self, name: &str, digest: &str) -> Outcome<()> {
+        match self.db.prepare("SELECT 1 FROM revoked WHERE package = ?")?.exists([digest])? {
+            false => Ok(()),
+            true => Err(Failure::refused(
+                format!("this digest of {name} is revoked"),
+                "a revoked digest cannot come back; a changed package can be reviewed",
+            )),
+        }
+    }
+
+    /// Fails unless `record`'s approval is this user's, and for the profile that this stell has.
+    fn check_binding(&self, record: &Record) -> Outcome<()> {
+        let (name, again) = (&record.spec.name, "review and approve it again");
+        self.refuse_revoked(name, &record.digests.package)?;
+        match record.owner.filter(|owner| *owner != self.host.uid) {
+            Some(owner) => Err(Failure::refused(
+                format!(
+                    "the package {name} was approved by user {owner}, and you are user {}",
+                    self.host.uid
+                ),
+                again,
+            )),
+            None if record.digests.profile != profile_digest() => Err(Failure::refused(
+                format!(
+                    "the package {name} was reviewed under another profile than this stell has"
+                ),
+                again,
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// [`Store::package`], if this user may run it now.
+    pub fn runnable(&self, wanted: &str) -> Outcome<Record> {
+        let record = self.package(wanted)?;
+        if record.state != "active" {
+            return Err(record.refusal());
+        }
+        self.check_binding(&record).map(|()| record)
+    }
+
+    /// Stores `package` with a runtime for it. Says whether that changed what is on record: if it
+    /// did, any approval is gone. `project` is where no interpreter is taken from.
+    pub fn review(&self, package: &Package, project: &Path) -> Outcome<(Record, bool)> {
+        let (name, own) = (&package.spec.name, sha256(manifest_of(&package.files)));
+        self.refuse_revoked(name, &own)?;
+        let runtime = runtime::build(package, &self.host, project).map_err(Failure::invalid)?;
+        let digests = Digests {
+            package: own,
+            runtime: sha256(manifest_of(&runtime)),
+            profile: profile_digest(),
+        };
+        self.trees(&digests)
+            .iter()
+            .zip([&package.files, &runtime])
+            .try_for_each(|(tree, files)| tree.store(files))?;
+        let (old, changed) = self.write(|| {
+            self.refuse_revoked(name, &digests.package)?;
+            let old = self.find(name)?;
+            let stands = |old: &Record| {
+                old.digests == digests
+                    && !["quarantined", "removed"].contains(&&*old.state)
+                    && self.check_binding(old).is_ok()
+            };
+            if old.as_ref().is_some_and(stands) {
+                return Ok((None, false));
+            }
+            let (spec, epoch) = (
+                serde_json::json!(package.spec).to_string(),
+                old.as_ref().map_or(0, |old| old.epoch + 1),
+            );
+            self.db.execute(
+                "REPLACE INTO packages VALUES (?, ?, ?, ?, ?, 'reviewed', NULL, ?)",
+                params![name, spec, digests.package, digests.runtime, digests.profile, epoch],
+            )?;
+            Ok((old, true))
+        })?;
+        old.iter().try_for_each(|old| self.release(&old.digests))?;
+        Ok((self.package(name)?, changed))
+    }
+
+    /// Whether `change` has anything to do to `record`. Fails if it cannot be made.
+    pub fn would_change(&self, record: &Record, change: Change) -> Outcome<bool> {
+        let is_done = change.states().contains(&&*record.state);
+        if !is_done && !change.can_follow(&record.state) {
+            return Err(record.refusal());
+        }
+        if change.grants() {
+            self.check_binding(record)?;
+        }
+        Ok(!is_done)
+    }
+
+    /// Makes `change` to the package that was `seen`. Only what takes authority away goes ahead if
+    /// the package has changed since.
+    pub fn change(&self, seen: &Record, change: Change) -> Outcome<Record> {
+        let name = &seen.spec.name;
+        if change.grants() {
+            self.verify(&seen.digests)
+                .map_err(|error| Failure::refused(error.to_string(), "review it again"))?;
+        }
+        let record = self.write(|| {
+            let now = self.package(name)?;
+            if change.grants() && now.epoch != seen.epoch {
+                return Err(Failure::refused(
+                    format!("the package {name} has changed meanwhile"),
+                    "look at it again with `stell tool review`",
+                ));
+            }
+            if self.would_change(&now, change)? {
+                let owner = if change == Change::Approve { Some(self.host.uid) } else { now.owner };
+                let update =
+                    "UPDATE packages SET state = ?, owner = ?, epoch = epoch + 1 WHERE name = ?";
+                self.db.execute(update, params![change.states()[0], owner, name])?;
+            }
+            if change == Change::Revoke {
+                self.db
+                    .execute("INSERT OR IGNORE INTO revoked VALUES (?)", [&now.digests.package])?;
+            }
+            self.package(name)
+        })?;
+        if change == Change::Remove {
+            self.release(&record.digests)?;
+        }
+        Ok(record)
+    }
+
+    /// Deletes those of the two stored folders that no package uses.
+    fn release(&self, digests: &Digests) -> Outcome<()> {
+        let mut used = self.db.prepare(
+            "SELECT 1 FROM packages WHERE state != 'removed' AND ? IN (package, runtime)",
+        )?;
+        for (tree, digest) in self.trees(digests).iter().zip([&digests.package, &digests.runtime]) {
+            if !used.exists([digest])? {
+                tree.remove()?;
+            }
+        }
+        Ok(())
+    }
+}

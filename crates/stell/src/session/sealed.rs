@@ -1,0 +1,60 @@
+//! Active sealed packages, as tools behind the gate.
+
+use stell_policy::Host;
+use stell_sealed::{Outcome, Record, Store};
+use stell_tools::{Action, Parameter, Tier, Tool};
+
+use super::tools::BUILT_IN;
+use super::{Session, Stop};
+use crate::sealed::Sealed;
+
+/// It is text, since a JSON-RPC parser may round a big integer or drop a repeated key.
+const INPUT: Parameter = Parameter {
+    name: "input",
+    description: "The input, as JSON text.",
+    required: true,
+    takes_list: false,
+};
+
+/// Whether `name` already means something to the gate.
+pub(crate) fn is_reserved(name: &str) -> bool {
+    BUILT_IN.iter().any(|tool| tool.name == name) || Action::named(name).is_some()
+}
+
+/// A tool for each active package.
+pub(super) fn active(host: &Host) -> Outcome<Vec<Tool>> {
+    let records = if Store::exists(host) { Store::open(host)?.packages()? } else { Vec::new() };
+    let tool = |Record { spec, .. }| Tool {
+        description: format!(
+            "{} It runs sealed, and changes no file. Input schema: {}. Output schema: {}.",
+            spec.description, spec.input_schema, spec.output_schema
+        )
+        .into(),
+        name: spec.name.into(),
+        tier: Tier::Read,
+        parameters: &[INPUT],
+    };
+    Ok(records
+        .into_iter()
+        .filter(|it| it.state == "active" && !is_reserved(&it.spec.name))
+        .map(tool)
+        .collect())
+}
+
+impl Session {
+    /// The output of `package` for `input`.
+    pub(super) fn run_sealed(&self, package: &str, input: &str) -> Result<String, Stop> {
+        let run = || {
+            Sealed::open(self.project.clone(), self.request.author.clone())?.run(
+                package,
+                input.as_bytes(),
+                "",
+            )
+        };
+        let (job, _) = run().map_err(|failure| failure.error)?;
+        let reason = job.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+        job.output.ok_or_else(|| {
+            Stop::Failed(format!("job {} is {}{reason}\n{}", job.id, job.state, job.stderr))
+        })
+    }
+}
