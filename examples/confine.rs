@@ -3,11 +3,19 @@
 //!     cargo run --example confine -- sh -c 'echo changed > Cargo.toml'
 
 use std::process::ExitCode;
-use std::time::Duration;
 
-use stell::{Command, Level};
-
+#[cfg(not(target_os = "linux"))]
 fn main() -> ExitCode {
+    eprintln!("the library needs Linux");
+    ExitCode::FAILURE
+}
+
+#[cfg(target_os = "linux")]
+fn main() -> ExitCode {
+    use std::time::Duration;
+
+    use stell::{Command, Level};
+
     let mut words = std::env::args_os().skip(1);
     let Some(program) = words.next() else {
         eprintln!("usage: confine PROGRAM [ARG...]");

@@ -3,6 +3,7 @@
 //! There is no snapshot. Just before a path first changes, [`Journal::keep`] records its old
 //! state. When the run ends, the new state of each such path is recorded beside it. This crate is
 //! internal to `stell`, and its interface may change in any release.
+#![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
 
 mod apply;
@@ -25,7 +26,7 @@ pub use finish::Finished;
 pub use journal::{Intent, Journal, Refusal, Scope};
 pub use patch::{FilePatch, Patches};
 pub use purge::Judge;
-pub use record::{Change, Denied, Ending, Header, Kind, State, Text};
+pub use record::{Change, Ending, Header, Kind, State, Text};
 pub use stage::Stage;
 pub use store::{Collected, Run, Status, Store, Summary};
 pub use undo::{Conflict, Undo};

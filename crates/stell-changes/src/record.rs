@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use stell_policy::paths::{bytes, from_bytes};
 use stell_policy::state::now_ms;
-use stell_policy::{Guarantees, RunId};
+use stell_policy::{Denied, Guarantees, RunId};
 
 pub(crate) const VERSION: u32 = 1;
 
@@ -137,21 +137,6 @@ impl Header {
             git_dirs: Vec::new(),
         }
     }
-}
-
-/// One thing that was refused, however often. Its strings are escaped for display.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Denied {
-    /// `write`, `read`, `execute` or `connect`.
-    pub action: String,
-    /// The path or the address.
-    pub path: String,
-    /// How many times.
-    pub count: u64,
-    /// The rule that refused it.
-    pub rule: String,
-    /// The narrowest flag that would allow it.
-    pub allow_with: Option<String>,
 }
 
 /// The last line. Its strings are escaped for display.

@@ -10,9 +10,9 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
+use stell_policy::os::{FileExt, MetadataExt};
 use stell_policy::text::shown;
 use stell_policy::{Context, Error, Result, RunId};
 

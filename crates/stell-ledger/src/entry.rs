@@ -40,6 +40,8 @@ pub struct Entry {
     pub status: Status,
     pub(crate) manifest: String,
     guarantees: Guarantees,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    unenforced_sandbox: bool,
     events_count: u64,
     events_head: String,
     #[serde(deserialize_with = "required")]
@@ -65,6 +67,7 @@ impl Entry {
             status: events.status?,
             manifest,
             guarantees: events.guarantees,
+            unenforced_sandbox: events.unenforced_sandbox,
             events_count: events.count,
             events_head: events.head?,
             receipt: events.receipt,

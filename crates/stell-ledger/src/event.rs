@@ -57,6 +57,9 @@ pub enum Event {
         /// The paths that were open to it though they are another author's.
         force_overwrite: Vec<String>,
     },
+    /// The host has no backend, and `--allow-unenforced-sandbox` let the command run with none.
+    #[serde(rename = "sandbox.waived")]
+    Waived,
     /// A guarantee held less firmly than the policy would have it.
     #[serde(rename = "sandbox.unenforced")]
     Unenforced {

@@ -3,11 +3,11 @@
 use std::fmt;
 use std::fs::File;
 use std::io::ErrorKind;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use stell_policy::os::{FileExt, OpenOptionsExt};
 use stell_policy::text::{canonical, shown};
 use stell_policy::{Context, Error, Result};
 

@@ -98,12 +98,14 @@ impl Keys {
         if let Some(key) = self.find(author)? {
             return Ok(key);
         }
-        let (path, mut seed) = (self.path(author, "key"), [0; 32]);
-        rustix::rand::getrandom(&mut seed, rustix::rand::GetRandomFlags::empty())
-            .step("draw a key")?;
+        let (path, seed) = (self.path(author, "key"), state::random().step("draw a key")?);
         state::make_private(path.parent().unwrap_or(&self.0))?;
         state::create_once(&path, to_pem(PRIVATE, &seed).as_bytes())?;
-        std::fs::File::open(&path).and_then(|file| file.sync_all()).on("write", &path)?;
+        std::fs::File::options()
+            .write(true)
+            .open(&path)
+            .and_then(|file| file.sync_all())
+            .on("write", &path)?;
         // Another run may have got there first.
         let key =
             self.find(author)?.ok_or_else(|| Error::new(format!("{} has gone", shown(&path))))?;

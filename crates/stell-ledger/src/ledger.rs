@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use stell_policy::os::OpenOptionsExt;
 use stell_policy::paths::open_regular;
 use stell_policy::state::{make_private, replace};
 use stell_policy::text::{canonical, hex, sha256, shown};

@@ -36,6 +36,7 @@ pub(crate) struct Summary {
     /// The run, its author and its manifest.
     pub started: Option<(RunId, String, String)>,
     pub guarantees: Guarantees,
+    pub unenforced_sandbox: bool,
     pub status: Option<Status>,
     pub receipt: Option<String>,
     pub assumptions: Option<String>,
@@ -51,6 +52,7 @@ impl Summary {
                 self.started = Some((run.clone(), author.clone(), manifest.clone()));
             }
             Event::Granted { guarantees, .. } => self.guarantees = guarantees.clone(),
+            Event::Waived => self.unenforced_sandbox = true,
             Event::Ended { receipt, .. } => {
                 (self.status, self.receipt) = (Some(Status::Finished), Some(receipt.clone()))
             }

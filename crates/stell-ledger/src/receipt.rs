@@ -78,6 +78,9 @@ pub struct Predicate {
     pub manifest_digest: String,
     /// How firmly each guarantee held.
     pub guarantees: Guarantees,
+    /// Whether it ran with no sandbox at all, by `--allow-unenforced-sandbox`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unenforced_sandbox: bool,
     /// What it started from, and changed.
     pub workspace: Workspace,
     /// What it was asked to do.
@@ -246,6 +249,7 @@ impl Predicate {
             agent: None,
             undoes: None,
             applies: None,
+            unenforced_sandbox: false,
             checks: Vec::new(),
             deleted: Vec::new(),
             left_out: Vec::new(),

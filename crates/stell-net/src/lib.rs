@@ -9,6 +9,7 @@
 //! The sandbox's network has no route out. Its only way out is a listening socket that was made
 //! inside and handed here, and every way from there goes through `dial`. This crate is internal
 //! to `stell`, and its interface may change in any release.
+#![cfg(unix)]
 #![forbid(unsafe_code)]
 
 mod credentials;

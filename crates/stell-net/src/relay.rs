@@ -40,8 +40,11 @@ impl Tunnel {
             let early = std::mem::take(&mut early);
             let mut rest = &early[..];
             while !rest.is_empty() {
-                let written =
-                    self.server.async_io(Interest::WRITABLE, || send(&self.server, rest)).await?;
+                self.server.writable().await?;
+                let written = match self.server.try_write(rest) {
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
+                    other => other?,
+                };
                 self.meter.sent.fetch_add(written as u64, Relaxed);
                 rest = &rest[written..];
             }
@@ -111,6 +114,12 @@ impl From<Broken> for io::Error {
     }
 }
 
+/// On Linux, this drops TCP's bytes without copying them.
+#[cfg(target_os = "linux")]
+const DISCARD: RecvFlags = RecvFlags::TRUNC;
+#[cfg(not(target_os = "linux"))]
+const DISCARD: RecvFlags = RecvFlags::empty();
+
 async fn one_way(from: &TcpStream, to: &TcpStream, count: &AtomicU64) -> Result<(), Broken> {
     let waits = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
     loop {
@@ -125,13 +134,12 @@ async fn one_way(from: &TcpStream, to: &TcpStream, count: &AtomicU64) -> Result<
                 Err(error) if waits(&error) => return Ok(false),
                 Err(_) => return Err(Broken::Reading),
             };
-            let sent = match to.try_io(Interest::WRITABLE, || send(to, &buffer[..length])) {
+            let sent = match to.try_write(&buffer[..length]) {
                 Err(error) if waits(&error) => return Ok(false),
                 other => other.map_err(|_| Broken::Writing)?,
             };
             count.fetch_add(sent as u64, Relaxed);
-            // On TCP this discards without copying.
-            let dropped = rustix::net::recv(from, &mut buffer[..sent], RecvFlags::TRUNC);
+            let dropped = rustix::net::recv(from, &mut buffer[..sent], DISCARD);
             if dropped.is_ok_and(|(_, length)| length == sent) {
                 Ok(false)
             } else {
@@ -142,10 +150,6 @@ async fn one_way(from: &TcpStream, to: &TcpStream, count: &AtomicU64) -> Result<
             return rustix::net::shutdown(to, Shutdown::Write).map_err(|_| Broken::Writing);
         }
     }
-}
-
-fn send(to: &TcpStream, bytes: &[u8]) -> io::Result<usize> {
-    Ok(rustix::net::send(to, bytes, rustix::net::SendFlags::NOSIGNAL)?)
 }
 
 /// Makes closing `stream` reset the connection.

@@ -8,7 +8,6 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
-use rustix::net::SocketFlags;
 use rustix::process::Resource;
 use stell_policy::net::{HostName, Refusal, Serves};
 use stell_policy::{Context, Host, Result};
@@ -146,12 +145,12 @@ impl Porter {
                 _ = stopping.changed() => break,
             }
         }
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let Ok(door) = door.into_std() else { return };
         while serves != Serves::Published
-            && let Ok(client) = rustix::net::accept_with(&door, flags)
+            && let Ok((client, _)) = door.accept()
         {
-            let _ =
-                TcpStream::from_std(client.into()).and_then(|client| self.admit(serves, client));
+            let client = client.set_nonblocking(true).and_then(|()| TcpStream::from_std(client));
+            let _ = client.and_then(|client| self.admit(serves, client));
         }
     }
 

@@ -52,7 +52,7 @@ fn answer_one(traffic: &Traffic, door: &UdpSocket) -> io::Result<()> {
     let (length, _, asker) = rustix::net::recvfrom(door, &mut query[..], RecvFlags::empty())?;
     if let Some((answer, asker)) = answer(traffic, &query[..length]).zip(asker) {
         // An asker that has gone, or does not read, gets no answer.
-        let _ = rustix::net::sendto(door, &answer, SendFlags::NOSIGNAL, &asker);
+        let _ = rustix::net::sendto(door, &answer, SendFlags::empty(), &asker);
     }
     Ok(())
 }

@@ -6,8 +6,7 @@ use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::FileType;
-
+use crate::os::FileType;
 use crate::pattern::Alive;
 use crate::preset::CATALOG;
 use crate::{Cause, Plan, Rule};
@@ -180,9 +179,11 @@ impl Plan {
         };
         // What has gone again, or cannot be listed, has nothing to report.
         match only {
-            Some(name) => rustix::fs::lstat(folder.join(name))
-                .into_iter()
-                .for_each(|stat| judge(name, FileType::from_raw_mode(stat.st_mode))),
+            Some(name) => folder
+                .join(name)
+                .symlink_metadata()
+                .iter()
+                .for_each(|found| judge(name, crate::os::kind_of(found))),
             None => drop(crate::scan::list(folder, |entry| judge(entry.name, entry.kind))),
         }
         found

@@ -77,22 +77,27 @@ pub struct Host {
 impl Host {
     /// Describes a caller that works in the absolute folder `cwd` with the environment `env`.
     pub fn new(cwd: &Path, env: impl IntoIterator<Item = (OsString, OsString)>) -> Result<Self> {
-        let env: BTreeMap<_, _> = env.into_iter().collect();
+        // Windows spells `PATH` and its like in any case.
+        let spelled = |name: OsString| if cfg!(windows) { name.to_ascii_uppercase() } else { name };
+        let env: BTreeMap<_, _> =
+            env.into_iter().map(|(name, value)| (spelled(name), value)).collect();
         let absolute =
             |name: &str| env.get(OsStr::new(name)).map(Path::new).filter(|path| path.is_absolute());
         let top = Path::new("/");
         let home = resolve(
             top,
-            absolute("HOME").ok_or_else(|| {
-                Error::new("HOME is not set to an absolute path")
-                    .with_hint("set HOME to your home folder: stell keeps its state beneath it")
-            })?,
+            absolute("HOME").or(absolute("USERPROFILE").filter(|_| cfg!(windows))).ok_or_else(
+                || {
+                    Error::new("HOME is not set to an absolute path")
+                        .with_hint("set HOME to your home folder: stell keeps its state beneath it")
+                },
+            )?,
         );
         let folder = |name: &str, default: &str| {
             resolve(&home.real, absolute(name).unwrap_or(Path::new(default)).join("stell"))
         };
         Ok(Self {
-            uid: rustix::process::geteuid().as_raw(),
+            uid: crate::os::user(),
             cwd: resolve(top, cwd).real,
             state: folder("XDG_STATE_HOME", ".local/state"),
             config: folder("XDG_CONFIG_HOME", ".config"),
@@ -156,7 +161,7 @@ impl Host {
     /// [`Host::resolve`] for a path that is usually missing, which one look then settles.
     pub fn find(&self, path: impl AsRef<Path>) -> Option<Resolved> {
         let path = self.expand(path);
-        rustix::fs::access(&path, rustix::fs::Access::EXISTS).ok().map(|()| self.resolve(path))
+        path.exists().then(|| self.resolve(path))
     }
 
     /// The temp folders that every process of the host shares, links resolved.

@@ -12,13 +12,17 @@ mod agent;
 mod baseline;
 mod compile;
 mod error;
+#[cfg(unix)]
+mod furnish;
 pub mod git;
 mod guarantee;
 mod guard;
 mod host;
 mod layer;
+pub mod leftovers;
 mod manifest;
 pub mod net;
+pub mod os;
 pub mod paths;
 mod pattern;
 mod plan;
@@ -34,7 +38,9 @@ mod widen;
 pub mod yaml;
 
 pub use agent::{Agent, AgentFiles, Carried, KeyPath};
-pub use compile::{ABI_SCOPES, HARMLESS_DEVICES, Staging, Target, compile};
+pub use compile::{
+    ABI_ALONE, ABI_SCOPES, ABI_TRUNCATE, HARMLESS_DEVICES, Staging, Target, compile,
+};
 pub use error::{Context, Error, Result};
 pub use guarantee::{Guarantee, Guarantees, Level};
 pub use guard::{Arrival, PlainFolder, build_markers, is_dependency_folder};
@@ -48,5 +54,5 @@ pub use scan::sockets::is_live as is_live_socket;
 pub use values::{
     Backend, Limits, Network, Preset, Retention, Syscalls, parse_duration, parse_size,
 };
-pub use why::{Denial, Verdict};
+pub use why::{Denial, Denied, Verdict};
 pub use widen::{Grant, GrantKeys};

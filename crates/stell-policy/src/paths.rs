@@ -6,7 +6,7 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
+pub use crate::os::from_bytes;
 
 /// The kernel's own limit on links in one look-up.
 const MAX_LINKS: usize = 40;
@@ -82,8 +82,7 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
 }
 
 fn open_with_metadata(path: &Path) -> io::Result<(File, Metadata)> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    let file = crate::os::open_without_waiting(path)?;
     let metadata = file.metadata()?;
     if metadata.is_file() {
         Ok((file, metadata))
@@ -109,18 +108,12 @@ pub(crate) fn read_table(path: &str) -> io::Result<Vec<u8>> {
     File::open(path)?.take(u64::MAX).read_to_end(&mut table).map(|_| table)
 }
 
-/// A path from raw bytes, as git and the kernel store them.
-pub fn from_bytes(bytes: &[u8]) -> &Path {
-    use std::os::unix::ffi::OsStrExt;
-    Path::new(std::ffi::OsStr::from_bytes(bytes))
-}
-
 /// The raw bytes of a path.
 pub fn bytes(path: &Path) -> &[u8] {
     path.as_os_str().as_encoded_bytes()
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use super::*;
     use std::os::unix::fs::symlink;

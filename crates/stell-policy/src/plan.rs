@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fmt;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +10,7 @@ use std::time::Duration;
 use crate::baseline::Baseline;
 use crate::git::{Branches, Repo};
 use crate::net::Gateway;
+use crate::os::OpenOptionsExt;
 use crate::pattern::Matcher;
 pub use crate::scan::aliases::{Mount, Mounts};
 use crate::text::shown;
@@ -26,7 +26,7 @@ pub struct Plan {
     pub root: PathBuf,
     /// The command's working folder.
     pub cwd: PathBuf,
-    /// `mount`, `landlock` or `both`.
+    /// Never `auto`.
     pub backend: Backend,
     /// The file tree that the command is given.
     pub areas: Areas,
@@ -328,6 +328,8 @@ pub struct Fence {
     pub reads: bool,
     /// Whether writing needs a rule.
     pub writes: bool,
+    /// Whether binding and connecting a TCP socket are refused.
+    pub tcp: bool,
     /// What is allowed at and beneath each path.
     pub rules: Vec<(PathBuf, Right)>,
     /// Folders on the way to a carved-out path. No entry can be made or removed directly in one.
@@ -365,10 +367,26 @@ pub enum Bound {
     Rlimit(u64),
 }
 
+impl Backend {
+    pub(crate) fn mounts(self) -> bool {
+        matches!(self, Self::Mount | Self::Both)
+    }
+}
+
 impl Plan {
     /// Whether the plan is executed with namespaces and mounts.
     pub fn mounts(&self) -> bool {
-        self.backend != Backend::Landlock
+        self.backend.mounts()
+    }
+
+    /// Whether a path can be held only by sealing the folders above it.
+    pub fn carves(&self) -> bool {
+        self.backend == Backend::Landlock
+    }
+
+    /// Whether the command has a network of its own, in which the gateway's doors are.
+    pub fn has_own_network(&self) -> bool {
+        self.mounts() && self.network != Network::Open
     }
 
     /// Whether a change to `path` goes into an overlay.

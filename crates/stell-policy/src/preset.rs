@@ -80,6 +80,8 @@ pub(crate) static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     let file = include_str!("../presets/catalog.txt");
     let name = |word| Name::new(word).expect("a built-in name parses");
     let names = |list| Names(words(file, list).into_iter().map(name).collect());
+    let only_on =
+        |system, list| if std::env::consts::OS == system { words(file, list) } else { Vec::new() };
     let toolchain = |line: &'static str| {
         let mut words = line.split_ascii_whitespace();
         let [env, at] = [(); 2].map(|()| words.next().filter(|word| *word != "-"));
@@ -87,7 +89,7 @@ pub(crate) static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
         Toolchain { env, at, read: words.filter(|word| !word.starts_with('+')).collect(), cache }
     };
     Catalog {
-        system: words(file, "system"),
+        system: [words(file, "system"), only_on("macos", "system_macos")].concat(),
         toolchains: section(file, "toolchains").map(toolchain).collect(),
         host_run: words(file, "host_run"),
         secret_names: words(file, "secret_names"),
@@ -98,7 +100,13 @@ pub(crate) static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
         build_markers: names("build_markers"),
         daemon_sockets: words(file, "daemon_sockets"),
         resolver_sockets: words(file, "resolver_sockets"),
-        env_pass: names("env_pass"),
+        env_pass: Names(
+            [words(file, "env_pass"), only_on("windows", "env_pass_windows")]
+                .concat()
+                .into_iter()
+                .map(name)
+                .collect(),
+        ),
         env_sensitive: names("env_sensitive"),
     }
 });

@@ -1,14 +1,14 @@
 //! The state folder, and the versioned JSON records in it.
 
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, DirBuilder};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::os::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use crate::paths::bytes;
 use crate::text::{sha256, shown};
 use crate::{Context, Error, Host, Result};
@@ -19,6 +19,14 @@ pub const VERSION: u32 = 1;
 /// The time as records state it: milliseconds since 1970.
 pub fn now_ms() -> u64 {
     std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
+/// `N` random bytes.
+pub fn random<const N: usize>() -> std::io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes)
+        .map(|()| bytes)
+        .map_err(|error| std::io::Error::other(error.to_string()))
 }
 
 /// The folder that holds what stell keeps about the project at `root`.
@@ -33,7 +41,7 @@ pub fn create(host: &Host, folder: &Path) -> Result<()> {
         error.with_hint("stell keeps its state there; set XDG_STATE_HOME to a folder you can write")
     })?;
     if host.state.metadata.as_ref().is_some_and(|found| found.mode() & 0o077 != 0) {
-        fs::set_permissions(state, Permissions::from_mode(0o700)).on("restrict", state)?;
+        crate::os::set_mode(state, 0o700).on("restrict", state)?;
     }
     Ok(())
 }
@@ -50,8 +58,11 @@ pub fn replace(path: &Path, content: &[u8]) -> Result<()> {
 
 /// [`replace`] for a file of the user's, which keeps its mode or gets the usual one.
 pub fn deliver(path: &Path, content: &[u8]) -> Result<()> {
-    let mode = path.symlink_metadata().map_or(0o666, |old| old.mode() & 0o777);
-    publish(path, content, mode, |draft| fs::rename(draft, path))
+    let old = path.symlink_metadata().ok().map(|old| old.mode() & 0o777);
+    publish(path, content, old.unwrap_or(0o666), |draft| {
+        old.map_or(Ok(()), |mode| crate::os::set_mode(draft, mode))
+            .and_then(|()| fs::rename(draft, path))
+    })
 }
 
 /// Creates `path` in one step. If another run got there first its file stays, as it may be mounted.

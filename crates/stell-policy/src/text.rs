@@ -118,7 +118,7 @@ pub(crate) fn suggest(word: &str, known: &[&str]) -> String {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use super::*;
     use std::os::unix::ffi::OsStrExt;

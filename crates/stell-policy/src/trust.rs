@@ -1,7 +1,6 @@
 //! A project file may always narrow its sandbox. What widens it waits for the user's trust.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -9,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::layer::{Layer, Place};
 use crate::net::HostRule;
+use crate::os::MetadataExt;
 use crate::paths::resolve;
 use crate::preset::CATALOG;
 use crate::text::{shell_word, shown};

@@ -60,7 +60,7 @@ keywords! {
 keywords! {
     /// The kernel mechanisms that hold a sandbox.
     Backend, "backend" {
-        /// `mount` where the host allows it, else `landlock`.
+        /// On Linux `mount` where the host allows it, else `landlock`. On macOS `seatbelt`.
         Auto = "auto",
         /// Namespaces and mounts, with a Landlock layer and seccomp.
         Mount = "mount",
@@ -68,6 +68,10 @@ keywords! {
         Landlock = "landlock",
         /// `mount`, with protected paths also carved out of the Landlock layer.
         Both = "both",
+        /// macOS's own sandbox.
+        Seatbelt = "seatbelt",
+        /// No sandbox at all. It cannot be chosen: it is what `--allow-unenforced-sandbox` leaves.
+        None = "none",
     }
 }
 

@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::git::Becomes;
 use crate::guard::is_secret_name;
 use crate::net::{Endpoint, Pass, Refusal};
@@ -43,6 +45,21 @@ pub enum Denial {
     Claimed(String),
     /// Anything else.
     Other(&'static str),
+}
+
+/// One thing that was refused, however often. Its strings are escaped for display.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Denied {
+    /// `write`, `read`, `execute` or `connect`.
+    pub action: String,
+    /// The path or the address.
+    pub path: String,
+    /// How many times.
+    pub count: u64,
+    /// The rule that refused it.
+    pub rule: String,
+    /// The narrowest flag that would allow it.
+    pub allow_with: Option<String>,
 }
 
 impl Verdict {
@@ -203,11 +220,11 @@ impl Plan {
     /// Whether the host's Unix socket at `path` can be reached.
     pub fn may_connect_socket(&self, path: &Path) -> Verdict {
         match (self.hold_on(path, true), &self.sockets) {
-            (Some(hold), _) if self.mounts() => Verdict::Denied(Denial::Held(hold.rule.clone())),
+            (Some(hold), _) if !self.carves() => Verdict::Denied(Denial::Held(hold.rule.clone())),
             (_, Sockets::Listed(listed)) if listed.iter().any(|socket| socket == path) => {
                 Verdict::Allowed("a listed socket".into())
             }
-            (_, Sockets::Listed(listed)) if self.mounts() || listed.is_empty() => {
+            (_, Sockets::Listed(listed)) if !self.carves() || listed.is_empty() => {
                 Verdict::Denied(Denial::Other("only listed sockets of the host can be reached"))
             }
             _ if self.mounts() && !self.areas.shows(path) => Verdict::Denied(Denial::Outside),

@@ -5,9 +5,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
-use stell_policy::{Bound, Context, Mounts, Plan, Result, RunId};
-
-use crate::leftovers;
+use stell_policy::{Bound, Context, Mounts, Plan, Result, RunId, leftovers};
 
 /// The command is in a child of the group that has the limits, so that a control group
 /// namespace of its own would not show them.

@@ -30,6 +30,9 @@ const READS: u64 = READ_FILE | READ_DIR;
 /// The rights that make sense on something other than a folder.
 const ON_FILES: u64 = WRITE_FILE | READ_FILE | TRUNCATE | IOCTL_DEV;
 
+const BIND_TCP: u64 = 1 << 0;
+const CONNECT_TCP: u64 = 1 << 1;
+
 const SCOPE_ABSTRACT_SOCKETS: u64 = 1 << 0;
 const SCOPE_SIGNALS: u64 = 1 << 1;
 
@@ -74,8 +77,10 @@ impl Layer {
         }
         let rules =
             rules.into_iter().map(|(path, rights): (_, u64)| (c_path(path), rights)).collect();
-        (handled | scoped != 0)
-            .then(|| Ok(Self { ruleset: Ruleset::new(handled, scoped)?, handled, rules }))
+        let network = if fence.tcp { BIND_TCP | CONNECT_TCP } else { 0 };
+        (handled | network | scoped != 0).then(|| {
+            Ok(Self { ruleset: Ruleset::new([handled, network, scoped])?, handled, rules })
+        })
     }
 
     pub(crate) fn enforce(&self) -> sys::Result {
@@ -163,7 +168,7 @@ mod tests {
     #[test]
     fn this_kernel_accepts_the_mask_and_rejects_an_unknown_bit() {
         let full = mask(sys::landlock_abi(), true, true);
-        assert!(Ruleset::new(full, 0).is_ok(), "the tests need a kernel with Landlock");
-        assert_eq!(Ruleset::new(full | 1 << 63, 0).err(), Some(Errno::INVAL));
+        assert!(Ruleset::new([full, 0, 0]).is_ok(), "the tests need a kernel with Landlock");
+        assert_eq!(Ruleset::new([full | 1 << 63, 0, 0]).err(), Some(Errno::INVAL));
     }
 }

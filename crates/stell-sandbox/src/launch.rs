@@ -9,17 +9,17 @@ use std::sync::Arc;
 use rustix::fs::FileType;
 use rustix::io::Errno;
 use rustix::process::Resource;
+use stell_policy::leftovers::TempFolder;
 use stell_policy::text::{shell_word, shown};
-use stell_policy::{Bound, Context, Error, Host, Network, Plan, Syscalls, Target, Watch};
+use stell_policy::{Bound, Context, Error, Host, Plan, Syscalls, Target, Watch};
 
 use crate::cgroup::Cgroups;
 use crate::channel::{Channel, Message};
 use crate::doors::{Claim, Doors};
-use crate::leftovers::TempFolder;
 use crate::script::{Job, Phase, Script};
 use crate::steps::{Step, c_path, map_user};
 use crate::sys::{self, Image, SignalSet};
-use crate::{Foreground, Listener, Remounter, Running, home, init, landlock, mounts, seccomp};
+use crate::{Foreground, Listener, Remounter, Running, init, landlock, mounts, seccomp};
 
 /// What root is called inside when it may nest: the kernel lets no process without capabilities
 /// map user 0 into a further namespace.
@@ -141,14 +141,14 @@ impl<'a> Launch<'a> {
             )
             .with_hint("redirect it from a file, or from /dev/null"));
         }
-        home::prepare(self.plan, &self.host.state.real)?;
+        self.plan.furnish_private_folders(self.host)?;
         let wanted = self.plan.areas.0.contains_key(&self.target.temp);
         wanted.then(|| TempFolder::create(&self.target.temp)).transpose()
     }
 
     fn script(&self, job: Job<'a>, joins: Vec<OwnedFd>) -> Result<Script<'a>, Error> {
         let (plan, own_pids) = (self.plan, self.namespaces() & libc::CLONE_NEWPID != 0);
-        let own_network = plan.mounts() && plan.network != Network::Open;
+        let own_network = plan.has_own_network();
         let fence =
             landlock::Layer::new(plan).transpose().step("make a Landlock ruleset")?.map(Rc::new);
         let (mut shared, mut init, mut command) = (Vec::new(), Vec::new(), Vec::new());
@@ -173,8 +173,8 @@ impl<'a> Launch<'a> {
                 .iter()
                 .map(|range| Step::Claim(Claim::new(range.addr(), range.prefix_len()))),
         );
-        command
-            .extend(plan.gateway.doors.iter().enumerate().map(|(at, door)| Step::Open(at, *door)));
+        let doors = plan.gateway.doors.iter().enumerate().filter(|_| own_network);
+        command.extend(doors.map(|(at, door)| Step::Open(at, *door)));
         command.extend(joins.into_iter().map(Step::Join));
         if let Some(Bound::Rlimit(most)) = plan.processes {
             // Init counts as one.

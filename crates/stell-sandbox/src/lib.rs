@@ -8,19 +8,19 @@
 //! list: they never allocate or take a lock, which is what makes it safe to start a sandbox from
 //! a program with threads. This crate is internal to `stell`, and its interface may change in
 //! any release.
+#![cfg(target_os = "linux")]
 
 mod cgroup;
 mod channel;
 mod doors;
 mod foreground;
-mod home;
 mod init;
 mod interrupts;
 mod landlock;
 mod launch;
-mod leftovers;
 mod mounts;
 mod probe;
+mod remedy;
 mod script;
 pub mod sealed;
 mod seccomp;
@@ -34,7 +34,7 @@ pub use doors::{Doors, Inside};
 pub use foreground::Foreground;
 pub use interrupts::Interrupts;
 pub use launch::{Failure, FailureKind, Launch, Starting};
-pub use probe::{probe_namespaces, target};
+pub use probe::{enter_namespaces, measure, probe_listener, probe_namespaces, reads_memory};
 pub use supervisor::{Outcome, Remounter, Running};
 pub use sys::has_writer;
 pub use watch::{Action, Listener, Observer, Place, close_in_background};

@@ -1,55 +1,66 @@
 //! Finds out what this host can enforce.
 
-use std::path::PathBuf;
-
-use stell_policy::{Backend, Context, Error, Policy, Result, RunId, Target, Watch};
+use stell_policy::{Context, Error, Host, Limits, Result, Target};
 
 use crate::channel::{Channel, Message};
 use crate::steps::{Step, execute, map_user};
 use crate::sys::{self, SignalSet};
-use crate::{cgroup, leftovers, mounts};
+use crate::{cgroup, mounts, remedy};
 
-/// Describes one run of `policy` on this host with `backend`, which is not `auto`.
-pub fn target(
-    policy: &Policy,
-    backend: Backend,
-    run: RunId,
-    program: Option<PathBuf>,
-    supervised: bool,
-    watch: Watch,
-) -> Target {
-    let limits = policy.manifest.limits;
-    Target {
-        backend,
-        landlock_abi: sys::landlock_abi(),
-        pids_cgroup: limits.processes.is_some() && cgroup::parent_for("pids").is_some(),
-        memory_cgroup: limits.memory.is_some() && cgroup::parent_for("memory").is_some(),
-        supervised,
-        watch,
-        temp: policy.host.state.real.join("tmp").join(leftovers::name(&run)),
-        run,
-        secret: String::new(),
-        route_ports: Vec::new(),
-        staging: <_>::default(),
-        asks: false,
-        program,
-    }
+/// Tells `target` of this kernel's Landlock, and of the control groups that `limits` could use.
+pub fn measure(target: &mut Target, limits: Limits) {
+    target.landlock_abi = sys::landlock_abi();
+    target.pids_cgroup = limits.processes.is_some() && cgroup::parent_for("pids").is_some();
+    target.memory_cgroup = limits.memory.is_some() && cgroup::parent_for("memory").is_some();
+}
+
+/// Makes this process, which must have one thread, the root of new user and mount namespaces.
+/// It is what `stell prove` tries from inside.
+pub fn enter_namespaces() -> std::io::Result<()> {
+    let steps = map_user(0);
+    sys::unshare(libc::CLONE_NEWUSER | libc::CLONE_NEWNS)?;
+    execute(steps.iter().enumerate(), &mut <_>::default(), None)
+        .or(Err(std::io::ErrorKind::PermissionDenied.into()))
+}
+
+/// Whether this process can make the call that reads a process's memory. `stell prove` tries it too.
+pub fn reads_memory() -> bool {
+    sys::read_memory(std::process::id(), c"own".as_ptr().addr() as u64, &mut [0]).is_ok()
 }
 
 /// Whether the `mount` backend works here, found by doing: some hosts grant the namespaces and
-/// refuse the next step.
-pub fn probe_namespaces() -> Result<()> {
+/// refuse the next step. The error names the cause, and its hint is the remedy.
+pub fn probe_namespaces(host: &Host) -> Result<()> {
+    try_namespaces().map_err(|failed| {
+        remedy::explain(&failed, host, &|path| std::fs::read_to_string(path).ok())
+    })
+}
+
+/// Whether there can be a watcher here.
+pub fn probe_listener() -> Result<()> {
+    let steps = [Step::DropPrivileges, Step::Watch(crate::seccomp::allow_all())];
+    try_in_child(0, &steps).map_err(|error| {
+        Error::new(format!("{error}, as when another program is watching this process's calls"))
+    })
+}
+
+fn try_namespaces() -> Result<()> {
     let user = map_user(rustix::process::geteuid().as_raw());
     let steps: Vec<Step> = user
         .into_iter()
         .chain(mounts::trial().into_iter().map(Step::Mount))
         .chain([Step::Network])
         .collect();
+    try_in_child(libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID, &steps)
+}
+
+/// Executes `steps` in a child with the new `namespaces`.
+fn try_in_child(namespaces: libc::c_int, steps: &[Step]) -> Result<()> {
     let (ours, theirs) = Channel::pair().step("make a socket pair")?;
     let mask = SignalSet::all().block();
-    let child = sys::fork(libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID, || {
+    let child = sys::fork(namespaces, || {
         theirs.send(
-            execute(steps.iter().enumerate(), &mut <_>::default(), None)
+            execute(steps.iter().enumerate(), &mut <_>::default(), Some(&theirs))
                 .err()
                 .unwrap_or(Message::Started),
         );
@@ -61,7 +72,7 @@ pub fn probe_namespaces() -> Result<()> {
     let answer = ours.receive();
     child.reap();
     match answer {
-        Some(Message::Started) => Ok(()),
+        Some(Message::Started | Message::Listener) => Ok(()),
         Some(Message::StepFailed(at, errno)) => Err(errno).step(&steps[at].to_string()),
         _ => Err(Error::new("a trial process died in its new namespaces")),
     }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::Signal;
+use stell_policy::leftovers::TempFolder;
 
 use crate::cgroup::Cgroups;
 use crate::channel::{Channel, Message};
-use crate::leftovers::TempFolder;
 use crate::sys::Process;
 
 /// How a command ended. By then every process that it started is dead.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+#[cfg(target_os = "linux")]
 use stell_sandbox::{Failure, FailureKind};
 
 /// Why a command did not start, or its output could not be read.
@@ -55,6 +56,11 @@ impl Error {
         Self { kind: ErrorKind::Failed, inner }
     }
 
+    pub(crate) fn new(kind: ErrorKind, inner: stell_policy::Error) -> Self {
+        Self { kind, inner }
+    }
+
+    #[cfg(target_os = "linux")]
     pub(crate) fn launch(failure: Failure) -> Self {
         let kind = match failure.kind {
             FailureKind::SetUp | FailureKind::NoListener => ErrorKind::Failed,

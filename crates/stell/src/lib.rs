@@ -1,40 +1,62 @@
 //! Runs a command in a sandbox that the kernel enforces, and says what was enforced.
 //!
 //! [`Command`] is a builder in the manner of [`std::process::Command`]. It reads the same policy
-//! files as the `stell` program, is safe to use from any thread, and prints nothing.
+//! files as the `stell` program, is safe to use from any thread, and prints nothing. It is there on
+//! Linux alone.
 //!
 //! ```no_run
+//! # #[cfg(target_os = "linux")] {
 //! use stell::{Command, Guarantee, Level};
 //!
 //! let report = Command::new("cargo").arg("build").protect("Cargo.toml").status()?;
 //! assert_eq!(report.guarantees.level(Guarantee::Network), Level::Kernel);
+//! # }
 //! # Ok::<(), stell::Error>(())
 //! ```
 #![forbid(unsafe_code)]
+// What the parts for Linux alone use of the rest is unused elsewhere.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
+#[cfg(unix)]
 mod agent;
+#[cfg(unix)]
 mod asking;
 mod authorship;
+#[cfg(target_os = "linux")]
 mod child;
 #[doc(hidden)]
 pub mod cli;
+#[cfg(target_os = "linux")]
 mod command;
 mod error;
 mod evidence;
+#[cfg(unix)]
 mod network;
+mod plain;
 mod project;
+#[cfg(unix)]
+mod prove;
 mod run;
+#[cfg(target_os = "linux")]
 mod sealed;
+#[cfg(target_os = "linux")]
 mod session;
+#[cfg(target_os = "linux")]
 mod staging;
+#[cfg(target_os = "linux")]
 mod stdio;
+#[cfg(target_os = "linux")]
 mod supervision;
+#[cfg(target_os = "linux")]
 mod watcher;
 
-pub use child::{Child, Output, Report};
-pub use command::Command;
 pub use error::{Error, ErrorKind};
-pub use session::{Gate, Reply};
-pub use stdio::Stdio;
 pub use stell_policy::{Backend, Guarantee, Guarantees, Level, Network, Preset, Syscalls};
 pub use stell_tools::Refusal;
+#[cfg(target_os = "linux")]
+pub use {
+    child::{Child, Output, Report},
+    command::Command,
+    session::{Gate, Reply},
+    stdio::Stdio,
+};

@@ -1,17 +1,16 @@
 //! A run's gateway, and the record of what passes through it.
 
 use std::collections::BTreeMap;
-use std::net::TcpListener;
+use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
 use rustix::process::{Resource, Rlimit};
-use stell_changes::Denied;
 use stell_ledger::Event;
 use stell_net::{Ask, Connection, Outcome, Server, Serving, Traffic};
 use stell_policy::net::{Refusal, Serves};
 use stell_policy::text::shown;
-use stell_policy::{Context, Result};
-use stell_sandbox::Doors;
+use stell_policy::{Context, Denied, Result};
 use stell_tools::Approvals;
 
 use crate::asking::Asker;
@@ -116,16 +115,17 @@ impl Network {
         Ok(Some(Self { traffic, record, ready, serving: None }))
     }
 
-    /// `on_host` are the routes' listeners, if the network is open.
-    pub(crate) fn start(&mut self, doors: Doors, on_host: &[TcpListener]) -> Result<()> {
-        let Doors { mut open, inside } = doors;
-        for (at, listener) in on_host.iter().enumerate() {
-            open.push((
-                Serves::Route(at),
-                listener.try_clone().step("serve a credential route")?.into(),
-            ));
+    /// Serves `run`'s doors on the host, and those that are `open` inside. `inside` makes a socket there.
+    pub(crate) fn start(
+        &mut self,
+        run: &Run,
+        mut open: Vec<(Serves, OwnedFd)>,
+        inside: impl Fn(bool) -> io::Result<OwnedFd> + Send + Sync + 'static,
+    ) -> Result<()> {
+        for (door, listener) in run.plan.gateway.doors.iter().zip(&run.host_doors) {
+            open.push((door.serves, listener.try_clone().step("serve the network")?.into()));
         }
-        let start = |server: Server| server.start(open, move |six| inside.socket(six));
+        let start = |server: Server| server.start(open, inside);
         self.serving = self.ready.take().map(start).transpose()?;
         Ok(())
     }

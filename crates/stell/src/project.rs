@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+#[cfg(target_os = "linux")]
 use stell_changes::{Finished, Header, Run, Store, Undo};
 use stell_ledger::{Author, Redactor};
 use stell_policy::git::Repo;
@@ -17,15 +18,36 @@ pub(crate) struct Project {
     pub root: PathBuf,
     /// Its state folder.
     pub folder: PathBuf,
+    #[cfg(target_os = "linux")]
     pub store: Store,
 }
 
 impl Project {
     pub(crate) fn new(host: Host, root: &Path) -> Self {
         let folder = state::project_folder(&host, root);
-        Self { host, root: root.into(), store: Store::new(folder.clone()), folder }
+        Self {
+            host,
+            root: root.into(),
+            #[cfg(target_os = "linux")]
+            store: Store::new(folder.clone()),
+            folder,
+        }
     }
 
+    /// Whether a run has ever been recorded for a project at `root`.
+    pub(crate) fn is_known(host: &Host, root: &Path) -> bool {
+        ["runs", "ledger"].iter().any(|part| state::project_folder(host, root).join(part).exists())
+    }
+
+    /// With no journal, no run is ever left half done.
+    #[cfg(not(target_os = "linux"))]
+    pub(crate) fn recover(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+}
+
+#[cfg(target_os = "linux")]
+impl Project {
     /// The header of a run of stell's own, whose command is `stell` and then `words`.
     pub(crate) fn own_header(&self, words: &[&str]) -> Result<Header> {
         Ok(Header::new(

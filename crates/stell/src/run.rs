@@ -1,19 +1,38 @@
 //! One run, from its policy to a plan that this host can enforce. The library and the command line both go through here.
 
 use std::ffi::OsString;
-use std::net::TcpListener;
+use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 use std::sync::Arc;
 
 use stell_ledger::{Author, Event};
 use stell_policy::text::hex;
 use stell_policy::{
-    Backend, Context, Flags, Host, Network, Plan, Policy, RunId, Staging, Target, Watch, compile,
+    ABI_ALONE, Backend, Context, Flags, Host, Network, Plan, Policy, RunId, Staging, Target, Watch,
+    compile,
 };
-use stell_sandbox::probe_namespaces;
 
 use crate::Error;
 use crate::evidence::prompt_digest;
+
+const TIMED_OUT: u8 = 124;
+/// What `run` exits with when stell refuses or fails, so as not to pass for the command's own code.
+pub(crate) const NOT_RUN: u8 = 125;
+
+/// What `stell run` exits with after its command has ended so.
+pub(crate) fn exit_code(status: ExitStatus, timed_out: bool) -> u8 {
+    let own = status.code().unwrap_or_else(|| 128 + signal_of(status).unwrap_or_default());
+    // Windows has wider codes, and a failure must not turn into 0.
+    if timed_out { TIMED_OUT } else { u8::try_from(own).unwrap_or(u8::MAX) }
+}
+
+pub(crate) fn signal_of(_status: ExitStatus) -> Option<i32> {
+    #[cfg(unix)]
+    return std::os::unix::process::ExitStatusExt::signal(&_status);
+    #[cfg(not(unix))]
+    None
+}
 
 /// Reads the policy of the project around `dir`, for a caller that works in `cwd`.
 pub(crate) fn load_policy(
@@ -35,6 +54,8 @@ pub(crate) struct Request {
     pub backend: Backend,
     pub argv: Vec<OsString>,
     pub supervised: bool,
+    /// Whether it may go ahead with no sandbox, on a host that has no backend.
+    pub allows_unenforced: bool,
     pub watch: Watch,
     pub author: Author,
     pub force_overwrite: Vec<PathBuf>,
@@ -58,6 +79,7 @@ impl Request {
             backend,
             argv: Vec::new(),
             supervised: true,
+            allows_unenforced: false,
             watch: Watch::Changes,
             author: Author::default(),
             force_overwrite: Vec::new(),
@@ -79,8 +101,10 @@ pub(crate) struct Run {
     pub request: Request,
     pub target: Target,
     pub plan: Arc<Plan>,
-    /// On an open network, where each credential route listens on the host.
-    pub route_doors: Vec<TcpListener>,
+    /// Where the gateway's doors listen, if the command has no network of its own.
+    pub host_doors: Vec<TcpListener>,
+    /// Why the host does not allow the best backend, with the remedy as its hint.
+    pub obstacle: Option<stell_policy::Error>,
     /// The digest of the prompt file.
     pub prompt: Option<String>,
     /// Why the plan is not the one that was asked for.
@@ -88,28 +112,31 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    /// Compiles on the assumption that namespaces work, which [`Run::spawn`] then finds out.
+    /// Compiles on the assumption that the best backend works, which [`Run::checked`] or the launch then finds out.
     pub(crate) fn new(policy: Policy, request: Request) -> Result<Self, Error> {
-        let backend =
-            if request.backend == Backend::Auto { Backend::Mount } else { request.backend };
-        let program = request.argv.first().map(Into::into);
-        let id = new_id().map_err(Error::failed)?;
-        let mut target =
-            stell_sandbox::target(&policy, backend, id, program, request.supervised, request.watch);
+        let backend = match request.backend {
+            Backend::Auto if cfg!(target_os = "macos") => Backend::Seatbelt,
+            Backend::Auto => Backend::Mount,
+            Backend::None => {
+                return Err(Error::refused(stell_policy::Error::new(
+                    "`none` is not a backend that can be chosen",
+                )));
+            }
+            chosen => chosen,
+        };
+        let mut target = Target::new(&policy.host, backend, new_id().map_err(Error::failed)?);
+        #[cfg(target_os = "linux")]
+        stell_sandbox::measure(&mut target, policy.manifest.limits);
+        (target.supervised, target.program) =
+            (request.supervised, request.argv.first().map(Into::into));
+        target.watch = if backend == Backend::Seatbelt { Watch::Off } else { request.watch };
         (target.staging, target.asks) = (request.staging.clone(), request.asks);
-        let (routes, mut route_doors) = (&policy.manifest.routes, Vec::new());
-        if !routes.is_empty() {
+        if !policy.manifest.routes.is_empty() {
             target.secret =
                 random_text::<16>().step("draw a stand-in key").map_err(Error::failed)?;
         }
-        for _ in routes.iter().filter(|_| policy.manifest.network == Network::Open) {
-            let door = stell_net::listen_on_host(0).map_err(Error::failed)?;
-            let address = door.local_addr().step("listen on loopback").map_err(Error::failed)?;
-            target.route_ports.push(address.port());
-            route_doors.push(door);
-        }
-        let plan = compile(&policy, &target).map_err(Error::refused)?;
-        route_doors.truncate(plan.gateway.routes.len());
+        let (plan, host_doors) =
+            compile_with_doors(&policy, &mut target).map_err(Error::refused)?;
         let prompt =
             request.prompt_file.as_ref().map(|file| prompt_digest(&policy.host.cwd.join(file)));
         let prompt = prompt.transpose().map_err(Error::policy)?;
@@ -119,7 +146,8 @@ impl Run {
             target,
             plan: plan.into(),
             prompt,
-            route_doors,
+            host_doors,
+            obstacle: None,
             concessions: Vec::new(),
         })
     }
@@ -141,29 +169,78 @@ impl Run {
     /// Makes sure that the backend works here, or falls back to one that does.
     pub(crate) fn checked(mut self) -> Result<Self, Error> {
         self.fall_back()?;
+        #[cfg(target_os = "linux")]
+        if let Some(Err(cause)) =
+            (self.plan.watch != Watch::Off).then(stell_sandbox::probe_listener)
+        {
+            self.go_unwatched(&cause)?;
+        }
         Ok(self)
     }
 
-    /// Moves to `landlock` if namespaces do not work. Says whether the plan changed.
+    /// Moves to the next backend if namespaces do not work. Says whether the plan changed.
     pub(crate) fn fall_back(&mut self) -> Result<bool, Error> {
-        let Some(cause) = self.plan.mounts().then(probe_namespaces).and_then(Result::err) else {
-            return Ok(false);
+        let Some(cause) = self.obstacle_to_backend() else { return Ok(false) };
+        let (remedy, backend) = (cause.hint().unwrap_or_default().to_owned(), self.plan.backend);
+        let refuse = |detail: String, more: &str| {
+            let message =
+                format!("this host does not allow the {backend} backend: {cause}{detail}");
+            Error::refused(stell_policy::Error::new(message).with_hint(format!("{remedy}{more}")))
         };
-        let refuse = |detail: String, hint: &str| {
-            let message = format!("this host does not allow the mount backend ({cause}){detail}");
-            Error::refused(stell_policy::Error::new(message).with_hint(hint))
+        self.obstacle = Some(cause.clone());
+        let has_landlock = self.target.landlock_abi >= ABI_ALONE;
+        let next = match self.request.backend {
+            Backend::Auto if has_landlock => Backend::Landlock,
+            Backend::Auto if self.request.allows_unenforced => Backend::None,
+            Backend::Auto => {
+                let detail = if cfg!(target_os = "linux") {
+                    "; and this kernel lacks Landlock 2"
+                } else {
+                    ""
+                };
+                return Err(refuse(
+                    detail.into(),
+                    "\nhint: --allow-unenforced-sandbox runs the command with no sandbox at all",
+                ));
+            }
+            _ => {
+                return Err(refuse(
+                    String::new(),
+                    if has_landlock { "\nhint: or use --backend landlock" } else { "" },
+                ));
+            }
         };
-        if self.request.backend != Backend::Auto {
-            return Err(refuse(
-                String::new(),
-                "allow unprivileged user namespaces, or use --backend landlock",
-            ));
-        }
-        self.target.backend = Backend::Landlock;
-        self.concede(format!("falling back to the landlock backend: {cause}")).map_err(
-            |error| refuse(format!(", and {error}"), "allow unprivileged user namespaces"),
-        )?;
+        self.target.backend = next;
+        let reason = if next == Backend::None {
+            self.target.watch = Watch::Off;
+            format!("this host has no backend: {cause}")
+        } else {
+            format!("falling back to the landlock backend: {cause}; `stell status` has the remedy")
+        };
+        self.concede(reason).map_err(|error| refuse(format!("; and {error}"), ""))?;
         Ok(true)
+    }
+
+    fn obstacle_to_backend(&self) -> Option<stell_policy::Error> {
+        let backend = self.plan.backend;
+        match backend {
+            Backend::None => None,
+            Backend::Seatbelt => crate::plain::seatbelt::find().err(),
+            #[cfg(target_os = "linux")]
+            _ => self
+                .plan
+                .mounts()
+                .then(|| stell_sandbox::probe_namespaces(&self.policy.host))?
+                .err(),
+            #[cfg(not(target_os = "linux"))]
+            _ => Some(stell_policy::Error::new("it needs Linux").with_hint(
+                match std::env::consts::OS {
+                    "windows" => "run stell inside WSL 2, which `wsl --install` sets up",
+                    "macos" => "use --backend seatbelt",
+                    _ => "run stell in a Linux virtual machine",
+                },
+            )),
+        }
     }
 
     /// Goes on without the watcher, if the policy can do without it.
@@ -177,12 +254,33 @@ impl Run {
     }
 
     fn concede(&mut self, reason: String) -> stell_policy::Result<()> {
-        let mut plan = compile(&self.policy, &self.target)?;
+        let mut plan;
+        (plan, self.host_doors) = compile_with_doors(&self.policy, &mut self.target)?;
         self.concessions.push(reason);
         plan.warnings.splice(..0, self.concessions.iter().cloned());
         self.plan = plan.into();
         Ok(())
     }
+}
+
+/// A door on the host is opened first, so that the plan can have its port.
+fn compile_with_doors(
+    policy: &Policy,
+    target: &mut Target,
+) -> stell_policy::Result<(Plan, Vec<TcpListener>)> {
+    let (manifest, mut doors) = (&policy.manifest, Vec::new());
+    let is_on_host = manifest.network == Network::Open
+        || matches!(target.backend, Backend::Landlock | Backend::Seatbelt);
+    let most = manifest.routes.len() + usize::from(manifest.network == Network::Allowlist);
+    target.door_ports.clear();
+    for _ in (0..most).filter(|_| is_on_host) {
+        let door = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).step("listen on loopback")?;
+        target.door_ports.push(door.local_addr().step("listen on loopback")?.port());
+        doors.push(door);
+    }
+    let plan = compile(policy, target)?;
+    doors.truncate(plan.gateway.doors.len());
+    Ok((plan, doors))
 }
 
 pub(crate) fn new_id() -> stell_policy::Result<RunId> {
@@ -191,7 +289,5 @@ pub(crate) fn new_id() -> stell_policy::Result<RunId> {
 
 /// `N` random bytes, in hexadecimal.
 pub(crate) fn random_text<const N: usize>() -> std::io::Result<String> {
-    let mut random = [0; N];
-    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
-    Ok(hex(&random))
+    stell_policy::state::random::<N>().map(|bytes| hex(&bytes))
 }

@@ -1,7 +1,6 @@
 //! A run from the start of its command to the closing of its journal.
 
 use std::os::fd::OwnedFd;
-use std::os::unix::process::ExitStatusExt;
 use std::thread::JoinHandle;
 
 use stell_changes::{Ending, Header, Journal, Scope, Store, Text};
@@ -14,18 +13,12 @@ use crate::Error;
 use crate::agent::{Courier, remove_planted_links};
 use crate::evidence::Evidence;
 use crate::network::{Network, raise_descriptor_limit};
-use crate::run::Run;
+use crate::run::{NOT_RUN, Run};
 use crate::watcher::{Review, Watcher};
-
-const TIMED_OUT: u8 = 124;
-/// What `run` exits with when stell refuses or fails, so as not to pass for the command's own code.
-pub(crate) const NOT_RUN: u8 = 125;
 
 /// What `stell run` exits with after `outcome`.
 pub(crate) fn exit_code(outcome: Outcome) -> u8 {
-    let own =
-        outcome.status.code().unwrap_or_else(|| 128 + outcome.status.signal().unwrap_or_default());
-    if outcome.timed_out { TIMED_OUT } else { own as u8 }
+    crate::run::exit_code(outcome.status, outcome.timed_out)
 }
 
 enum Watching {
@@ -62,7 +55,7 @@ impl Run {
         header
     }
 
-    fn begin_journal(&self, redactor: &Redactor) -> Result<Journal, Error> {
+    pub(crate) fn begin_journal(&self, redactor: &Redactor) -> Result<Journal, Error> {
         let plan = &self.plan;
         let header = self.header(
             redactor.mask_command(&self.request.argv.iter().map(shown).collect::<Vec<_>>()),
@@ -105,7 +98,7 @@ impl Run {
     }
 
     /// Fails, and records that, if the command may not be started at all.
-    fn admit(&self) -> Result<(), Error> {
+    pub(crate) fn admit(&self) -> Result<(), Error> {
         let Err(refusal) = self.admission() else { return Ok(()) };
         let (agent, reason) = (self.policy.manifest.agent.as_ref(), refusal.to_string());
         let event = Event::AdmissionRefused {
@@ -166,7 +159,8 @@ impl Run {
                 if let Some(network) = &mut network {
                     // A library's caller keeps its own limits.
                     foreground.into_iter().for_each(|_| raise_descriptor_limit());
-                    network.start(doors, &self.route_doors)?;
+                    let Doors { open, inside } = doors;
+                    network.start(&self, open, move |six| inside.socket(six))?;
                 }
                 Ok::<_, Failure>((running, watching, network, courier))
             };
@@ -240,7 +234,7 @@ impl Supervised {
         };
         let (watcher, mut evidence) =
             watcher.zip(self.evidence.take()).ok_or_else(lost).map_err(Error::failed)?;
-        let reaped = evidence.note_reaped(outcome);
+        let reaped = evidence.note_reaped(outcome.status, outcome.timed_out, outcome.killed);
         let review = watcher.finish(&self.run.policy, ending, &self.tips, &mut evidence);
         let mut review = review.map_err(Error::failed)?;
         review.suggestions.hosts.extend(network.hosts);

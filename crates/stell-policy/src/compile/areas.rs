@@ -1,9 +1,9 @@
 //! Lays out the file tree that the command is given.
 
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use super::Compiler;
+use crate::os::{FileTypeExt, MetadataExt};
 use crate::paths::{Resolved, lexical};
 use crate::preset::CATALOG;
 use crate::text::{shell_word, shown};

@@ -1,12 +1,11 @@
 //! Finds the key of each credential route, and sees to it that the command gets a stand-in.
 
 use std::ffi::{OsStr, OsString};
-use std::net::Ipv4Addr;
 
 use super::Compiler;
 use crate::net::{KeyedRoute, Route, Serves, is_distinct, stand_in};
 use crate::text::shown;
-use crate::{Error, Network, Origin, Result};
+use crate::{Error, Origin, Result};
 
 fn refuse(route: &Route, cause: &str, hint: &str) -> Error {
     Error::new(format!("the credential route for {} {cause}", route.env)).with_hint(hint)
@@ -114,7 +113,7 @@ impl Compiler<'_> {
         // An agent may save its stand-in, so that stays the same wherever nobody else can use it.
         let stand_in = match stored {
             Some(stored) => stand_in(&stored, &stored),
-            None if route.origin == Origin::Agent && self.plan.network != Network::Open => {
+            None if route.origin == Origin::Agent && self.plan.has_own_network() => {
                 stand_in(&key, name)
             }
             None => stand_in(&key, &format!("{} {name}", self.target.secret)),
@@ -149,10 +148,7 @@ impl Compiler<'_> {
         for (at, KeyedRoute { route, stand_in, .. }) in
             self.plan.gateway.routes.clone().into_iter().enumerate()
         {
-            let address = match self.plan.network {
-                Network::Open => (Ipv4Addr::LOCALHOST, self.target.route_ports[at]).into(),
-                _ => self.own_door(Serves::Route(at))?,
-            };
+            let address = self.own_door(Serves::Route(at))?;
             let (url, env) =
                 (format!("http://{address}{}", route.upstream.path), &mut self.plan.env);
             env.extend(

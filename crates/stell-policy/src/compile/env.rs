@@ -13,7 +13,8 @@ use crate::{Area, Cause, RUN_ID_VARIABLE};
 const EXCLUDES: &str = "/dev/.stell/ignore";
 
 impl Compiler<'_> {
-    pub(super) fn build_env(&mut self) {
+    /// What is passed or set, and the run's id.
+    pub(super) fn inherit_env(&mut self) {
         let (host, manifest) = (&self.policy.host, &self.policy.manifest);
         let passes = |(name, _): &(&OsString, &OsString)| {
             !manifest.switches.filter_env
@@ -25,24 +26,29 @@ impl Compiler<'_> {
         );
         self.plan.dropped_variables = host.env.len() - env.len();
 
-        let (mounts, home) = (self.plan.mounts(), self.home_inside());
-        let env = &mut self.plan.env;
-        env.insert("PWD".into(), host.cwd.clone().into());
-        if manifest.contains_writes() {
-            let temp = if mounts { Path::new("/tmp") } else { &self.target.temp };
-            env.insert("TMPDIR".into(), temp.into());
-        }
-        match self.plan.areas.0.get(&home) {
-            Some(Area::Home(kept)) if !mounts => drop(env.insert("HOME".into(), kept.into())),
-            Some(Area::Home(_)) if home != host.home.real => {
-                drop(env.insert("HOME".into(), home.into()))
-            }
-            _ => {}
-        }
         let set =
             manifest.env.iter().filter_map(|(name, value)| Some((name.into(), value.clone()?)));
+        env.insert("PWD".into(), host.cwd.clone().into());
         env.extend(set);
         env.insert(RUN_ID_VARIABLE.into(), self.target.run.as_str().into());
+    }
+
+    pub(super) fn build_env(&mut self) {
+        self.inherit_env();
+        let (host, manifest) = (&self.policy.host, &self.policy.manifest);
+        let (mounts, inside) = (self.plan.mounts(), self.home_inside());
+        let temp = manifest
+            .contains_writes()
+            .then(|| if mounts { "/tmp".into() } else { self.target.temp.clone() });
+        let home = match self.plan.areas.0.get(&inside) {
+            Some(Area::Home(kept)) if !mounts => Some(kept.clone()),
+            Some(Area::Home(_)) if inside != host.home.real => Some(inside),
+            _ => None,
+        };
+        for (name, path) in [("TMPDIR", temp), ("HOME", home)] {
+            let is_set = manifest.env.get(name).is_some_and(Option::is_some);
+            self.plan.env.extend(path.filter(|_| !is_set).map(|path| (name.into(), path.into())));
+        }
     }
 
     /// `git add -A` fails on a file that it cannot read, so git inside is told to ignore them.

@@ -4,9 +4,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FileType;
-
 use super::Compiler;
+use super::levels::{ABI_ALONE, ABI_TCP};
+use crate::os::FileType;
 use crate::scan::list;
 use crate::text::shown;
 use crate::{Area, Backend, Context, Fence, Level, Result, Right, Syscalls, Watch};
@@ -19,6 +19,9 @@ type Holes = BTreeSet<PathBuf>;
 
 impl Compiler<'_> {
     pub(super) fn build_fence(&mut self) -> Result<()> {
+        if self.plan.backend == Backend::Seatbelt {
+            return Ok(());
+        }
         let (plan, host, manifest) = (&self.plan, &self.policy.host, &self.policy.manifest);
         let (mounts, abi) = (plan.mounts(), self.target.landlock_abi);
         let (mut unwritable, mut unreadable) = (Holes::new(), Holes::new());
@@ -42,11 +45,12 @@ impl Compiler<'_> {
         }
 
         // Any rule on files forbids mounting, and version 1 forbids renames between folders.
-        let usable = abi >= 2 && plan.syscalls == Syscalls::Strict;
+        let usable = abi >= ABI_ALONE && plan.syscalls == Syscalls::Strict;
         let mut fence = Fence {
             abi,
             reads: usable && (self.has_private_home() || !mounts),
             writes: usable && (manifest.contains_writes() || !unwritable.is_empty()),
+            tcp: abi >= ABI_TCP && !plan.gateway.on_host.is_empty(),
             ..Fence::default()
         };
         if mounts && self.has_private_home() {

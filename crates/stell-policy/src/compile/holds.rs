@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Compiler;
 use crate::git::Repo;
+use crate::os::MetadataExt;
 use crate::paths::{Resolved, resolve};
 use crate::preset::CATALOG;
 use crate::scan::sockets;
@@ -27,7 +27,7 @@ impl Compiler<'_> {
         self.hold_own_files();
         self.hold_agent_settings();
         self.hide_credentials();
-        if self.plan.mounts() {
+        if !self.plan.carves() {
             self.hide_sockets(sighted.sockets);
         }
         self.spread_holds();
@@ -75,7 +75,7 @@ impl Compiler<'_> {
             || !manifest.hide.is_empty()
             || self.policy.files.contains(&AGENT_LOCK);
         match rule.cause {
-            _ if self.plan.mounts() => Level::Kernel,
+            _ if !self.plan.carves() => Level::Kernel,
             Cause::Git | Cause::HostRun | Cause::AgentSetting if !watched => Level::None,
             Cause::Git | Cause::HostRun | Cause::AgentSetting => Level::Watched,
             Cause::PolicyFile if watched && !sealed_anyway => Level::Watched,
@@ -240,12 +240,13 @@ impl Compiler<'_> {
     /// Renaming a folder would carry a held path away, and free its name.
     fn pin_folders(&mut self) {
         let plan = &mut self.plan;
-        if !plan.mounts() {
+        if plan.carves() {
             return;
         }
         for path in plan.holds.keys() {
             for folder in path.ancestors().skip(1) {
-                let movable = plan.areas.writes(folder) && !plan.areas.0.contains_key(folder);
+                let movable = plan.areas.writes(folder)
+                    && !(plan.mounts() && plan.areas.0.contains_key(folder));
                 let held = || folder.ancestors().any(|above| plan.holds.contains_key(above));
                 if !movable || !held() && !plan.pins.insert(folder.to_owned()) {
                     break;

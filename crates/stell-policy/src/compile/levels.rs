@@ -6,8 +6,12 @@ use crate::{
     Backend, Bound, Error, Guarantee, Guarantees, Level, Network, Result, Sockets, Syscalls, Watch,
 };
 
-/// The first version of Landlock that covers truncation.
-const ABI_ALONE: u32 = 3;
+/// The first version of Landlock that lets a file move to another folder, as git needs.
+pub const ABI_ALONE: u32 = 2;
+/// The first that covers truncation.
+pub const ABI_TRUNCATE: u32 = 3;
+/// The first that covers TCP.
+pub(super) const ABI_TCP: u32 = 4;
 /// The first that scopes signals and abstract sockets.
 pub const ABI_SCOPES: u32 = 6;
 
@@ -16,7 +20,19 @@ impl Compiler<'_> {
     pub(super) fn admit(&mut self) -> Result<()> {
         let (target, limits) = (self.target, self.policy.manifest.limits);
         let refuse = |message: String, hint: &str| Err(Error::new(message).with_hint(hint));
-        if target.backend != Backend::Mount {
+        let is_plain = matches!(target.backend, Backend::Seatbelt | Backend::None);
+        if is_plain
+            && (target.staging != Staging::Live
+                || !target.supervised
+                || limits.processes.or(limits.memory).is_some())
+        {
+            return refuse(
+                "staged runs, --exec, and limits on processes and memory need a Linux backend"
+                    .into(),
+                "drop them on this host",
+            );
+        }
+        if matches!(target.backend, Backend::Landlock | Backend::Both) {
             let backend = target.backend;
             if self.plan.syscalls == Syscalls::Nested {
                 return refuse(
@@ -32,7 +48,7 @@ impl Compiler<'_> {
                         "the {backend} backend needs Landlock {ABI_ALONE}, and this kernel has {}",
                         target.landlock_abi
                     ),
-                    "use --backend mount, or Linux 6.2 or later with Landlock enabled",
+                    "use --backend mount, or Linux 5.19 or later with Landlock enabled",
                 );
             }
         }
@@ -94,6 +110,22 @@ impl Compiler<'_> {
         Ok(())
     }
 
+    /// With no sandbox, all that is left of the policy is its environment.
+    pub(super) fn go_unenforced(&mut self) {
+        self.inherit_env();
+        self.plan.areas.0.insert("/".into(), crate::Area::Write);
+        self.plan.network = Network::Open;
+        self.plan.unenforced =
+            Guarantee::NAMES.iter().filter_map(|name| name.parse().ok()).collect();
+        self.plan.guarantees =
+            Guarantees::new(self.plan.unenforced.iter().map(|it| (*it, Level::None)));
+        self.warn(
+            "THERE IS NO SANDBOX (--allow-unenforced-sandbox): the command can read, change and reach all that you can, \
+             and nothing can be undone. Only its environment is filtered"
+                .into(),
+        );
+    }
+
     pub(super) fn assign_levels(&mut self) {
         let best = Target {
             backend: Backend::Mount,
@@ -112,14 +144,17 @@ impl Compiler<'_> {
             self.warn(format!("{} backend{unwatched}, {gaps}{losses}", self.plan.backend));
         }
         let manifest = &self.policy.manifest;
-        if self.plan.syscalls == Syscalls::Nested {
+        if self.plan.syscalls == Syscalls::Nested && self.plan.mounts() {
             let root = if self.policy.host.uid == 0 {
                 "; as root, a new /proc cannot be mounted"
             } else {
                 ""
             };
             self.warn(format!("syscalls: nested allows namespaces and mounts, and goes without the Landlock layer{root}"));
-        } else if self.target.landlock_abi < 2 && manifest.contains_writes() {
+        } else if self.plan.mounts()
+            && self.target.landlock_abi < ABI_ALONE
+            && manifest.contains_writes()
+        {
             self.warn("this kernel lacks Landlock 2, so the mounts have no second layer".into());
         }
         if !manifest.contains_writes() && manifest.preset != crate::Preset::Lock {
@@ -131,9 +166,12 @@ impl Compiler<'_> {
     fn losses(&self) -> String {
         let plan = &self.plan;
         let lost = [
-            (plan.network == Network::None, "loopback"),
+            (plan.network != Network::Open, "loopback"),
+            (plan.network == Network::Allowlist, "hosts for programs that ignore HTTPS_PROXY"),
             (plan.sockets == Sockets::Listed(Vec::new()), "Unix sockets"),
-            (self.policy.manifest.contains_writes(), "/tmp, /dev/shm, new terminals"),
+            (self.policy.manifest.contains_writes(), "/tmp"),
+            (self.policy.manifest.contains_writes() && plan.carves(), "/dev/shm, new terminals"),
+            (plan.fence.writes && plan.fence.abi < ABI_TRUNCATE, "truncate(2), openat2(2)"),
             (
                 plan.fence.sealed.contains(&plan.root),
                 "new entries in the folders above a protected path",
@@ -151,12 +189,14 @@ impl Compiler<'_> {
         use Guarantee as G;
         let (manifest, plan) = (&self.policy.manifest, &self.plan);
         let (switches, contained) = (manifest.switches, manifest.contains_writes());
-        let (mounts, scopes) =
-            (target.backend != Backend::Landlock, target.landlock_abi >= ABI_SCOPES);
+        let (mounts, seatbelt) = (target.backend.mounts(), target.backend == Backend::Seatbelt);
+        // Both can refuse anything about one path, and leave the folder around it alone.
+        let (exact, scopes) = (mounts || seatbelt, target.landlock_abi >= ABI_SCOPES);
         let offline = plan.network != Network::Open;
         let sockets = match &plan.sockets {
             Sockets::Open => false,
             Sockets::Listed(_) if mounts => offline || scopes,
+            Sockets::Listed(_) if seatbelt => true,
             // Seccomp can refuse Unix sockets, but cannot tell one from another.
             Sockets::Listed(listed) => listed.is_empty(),
         };
@@ -164,6 +204,9 @@ impl Compiler<'_> {
         let watched = |holds: bool| {
             if holds && target.watch != Watch::Off { Level::Watched } else { Level::None }
         };
+        // The watcher leaves a `connect` to a Unix socket to the kernel, and its address can then be swapped.
+        let is_racy =
+            !exact && !plan.gateway.on_host.is_empty() && !sockets && target.landlock_abi < ABI_TCP;
         // Nothing reaches the project until an apply has judged it. A granted path is written as ever.
         let is_held_back = target.staging != Staging::Live;
         let judged = |holds: bool| kernel(holds && is_held_back).max(watched(holds));
@@ -172,10 +215,10 @@ impl Compiler<'_> {
             (G::WriteContainment, kernel(contained)),
             (G::ProtectedPaths, Level::Kernel),
             (G::MissingPaths, judged(true)),
-            (G::Metadata, kernel(mounts).max(watched(true))),
+            (G::Metadata, kernel(exact).max(watched(true))),
             (
                 G::HostRunFiles,
-                kernel(mounts && switches.protect_host_run).max(watched(switches.protect_host_run)),
+                kernel(exact && switches.protect_host_run).max(watched(switches.protect_host_run)),
             ),
             (G::Undo, everywhere),
             (G::Authorship, everywhere),
@@ -183,15 +226,15 @@ impl Compiler<'_> {
             (G::ReadConfinement, kernel(self.has_private_home())),
             (G::OwnState, Level::Kernel),
             (G::HiddenPaths, Level::Kernel),
-            (G::ProjectSecrets, kernel(mounts && switches.hide_secrets)),
+            (G::ProjectSecrets, kernel(exact && switches.hide_secrets)),
             (G::PrivateTemp, kernel(contained)),
             (G::Devices, kernel(mounts || contained)),
-            (G::Network, kernel(offline)),
+            (G::Network, kernel(offline && !is_racy).max(watched(offline))),
             (G::HostSockets, kernel(sockets)),
             (G::Environment, kernel(switches.filter_env)),
-            (G::Privileges, Level::Kernel),
-            (G::Signals, kernel(scopes || mounts && target.supervised)),
-            (G::TreeKill, kernel(target.supervised && (mounts || scopes))),
+            (G::Privileges, kernel(!seatbelt)),
+            (G::Signals, kernel(seatbelt || scopes || mounts && target.supervised)),
+            (G::TreeKill, kernel(target.supervised && !seatbelt && (mounts || scopes))),
         ])
     }
 }

@@ -16,7 +16,7 @@ mod stage;
 use std::path::PathBuf;
 
 pub use fence::HARMLESS_DEVICES;
-pub use levels::ABI_SCOPES;
+pub use levels::{ABI_ALONE, ABI_SCOPES, ABI_TRUNCATE};
 
 use crate::baseline::Baseline;
 use crate::git::{Repo, UserConfig};
@@ -27,7 +27,7 @@ use crate::{Backend, Plan, Policy, Result, RunId, Sockets, Watch};
 /// The run that a plan is for, and what this host can enforce it with.
 #[derive(Debug, Clone)]
 pub struct Target {
-    /// `mount`, `landlock` or `both`.
+    /// Never `auto`.
     pub backend: Backend,
     /// The kernel's version of Landlock, or 0.
     pub landlock_abi: u32,
@@ -47,12 +47,33 @@ pub struct Target {
     pub run: RunId,
     /// Random text that no record shows, from which stand-in keys are made.
     pub secret: String,
-    /// On an open network, a port of the host's loopback for each credential route.
-    pub route_ports: Vec<u16>,
+    /// Ports of the host's loopback for the gateway's doors, where the command has no network of its own.
+    pub door_ports: Vec<u16>,
     /// The command's first word.
     pub program: Option<PathBuf>,
     /// The run's temp folder, for a backend that cannot make `/tmp` private.
     pub temp: PathBuf,
+}
+
+impl Target {
+    /// A supervised, watched run on a host that has neither Landlock nor control groups.
+    pub fn new(host: &crate::Host, backend: Backend, run: RunId) -> Self {
+        Self {
+            backend,
+            landlock_abi: 0,
+            pids_cgroup: false,
+            memory_cgroup: false,
+            supervised: true,
+            watch: Watch::Changes,
+            staging: Staging::Live,
+            asks: false,
+            temp: host.state.real.join("tmp").join(crate::leftovers::name(&run)),
+            run,
+            secret: String::new(),
+            door_ports: Vec::new(),
+            program: None,
+        }
+    }
 }
 
 /// Where a run's changes to the project go.
@@ -135,6 +156,10 @@ impl<'a> Compiler<'a> {
     fn finish(mut self) -> Result<Plan> {
         let stored = self.baseline.clone();
         self.admit()?;
+        if self.target.backend == Backend::None {
+            self.go_unenforced();
+            return Ok(self.plan);
+        }
         self.lay_out_areas()?;
         self.build_env();
         self.build_gateway()?;
@@ -143,7 +168,7 @@ impl<'a> Compiler<'a> {
         self.build_fence()?;
         self.assign_levels();
         self.baseline.settle();
-        let hides_secrets = self.policy.manifest.switches.hide_secrets && self.plan.mounts();
+        let hides_secrets = self.policy.manifest.switches.hide_secrets && !self.plan.carves();
         if hides_secrets && (stored.is_fresh() || self.baseline != stored) {
             self.plan.records.baseline = Some(self.baseline);
         }

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use super::Compiler;
 use crate::net::{Door, HostName, Serves};
-use crate::{Area, Error, Network, Origin, Result};
+use crate::{Area, Error, Network, Origin, Result, Watch};
 
 const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
 
@@ -35,7 +35,9 @@ impl Compiler<'_> {
         }
         self.plan.gateway.egress = egress;
         self.find_keys()?;
-        if mode != Network::Open {
+        if mode != Network::Open && !self.plan.mounts() {
+            self.open_host_doors()?;
+        } else if mode != Network::Open {
             self.open_doors()?;
         } else if let Some((rule, origin)) = manifest.egress.deny.first() {
             return Err(Error::new(format!(
@@ -71,20 +73,49 @@ impl Compiler<'_> {
             gateway.doors.push(stub);
             let proxy = self.own_door(Serves::Proxy)?;
             self.point_at_proxy(proxy);
+            self.point_at_stub();
         }
-        if !self.plan.mounts() && !self.plan.gateway.is_idle() {
-            return Err(Error::new(
-                "the landlock backend has no network of its own for an allowlist, ports or credentials",
-            )
+        Ok(())
+    }
+
+    /// With no network of its own, the command is let through to a few ports of the host's loopback.
+    fn open_host_doors(&mut self) -> Result<()> {
+        let backend = self.plan.backend;
+        if !self.policy.manifest.publish.is_empty() {
+            return Err(Error::new(format!(
+                "the {backend} backend has no network of its own to publish a port from"
+            ))
             .with_hint("use --backend mount, or --net open"));
+        }
+        self.plan.gateway.open_host_ports();
+        if self.plan.network == Network::Allowlist {
+            let proxy = self.own_door(Serves::Proxy)?;
+            self.point_at_proxy(proxy);
+            // Since version 24, this makes Node's `fetch` use the proxy.
+            self.plan.env.insert("NODE_USE_ENV_PROXY".into(), "1".into());
+        }
+        if self.plan.carves() && self.plan.watch == Watch::Off && !self.plan.gateway.is_idle() {
+            return Err(Error::new("the landlock backend needs the watcher for an allowlist, ports or credentials")
+                .with_hint("run without --no-watch and --exec, and outside other sandboxes; or use --net none or --net open"));
         }
         Ok(())
     }
 
     pub(super) fn own_door(&mut self, serves: Serves) -> Result<SocketAddr> {
-        self.plan.gateway.open_own_door(serves).ok_or_else(|| {
-            Error::new("there are too many credential routes").with_hint("keep to a hundred")
-        })
+        let too_many =
+            || Error::new("there are too many credential routes").with_hint("keep to a hundred");
+        if self.plan.has_own_network() {
+            return self.plan.gateway.open_own_door(serves).ok_or_else(too_many);
+        }
+        let gateway = &mut self.plan.gateway;
+        let address = (
+            Ipv4Addr::LOCALHOST,
+            *self.target.door_ports.get(gateway.doors.len()).ok_or_else(too_many)?,
+        )
+            .into();
+        gateway.doors.push(Door { address, serves });
+        gateway.on_host.extend((self.plan.network != Network::Open).then_some(address));
+        Ok(address)
     }
 
     fn point_at_proxy(&mut self, proxy: SocketAddr) {
@@ -102,8 +133,11 @@ impl Compiler<'_> {
                 self.plan.env.insert(name.into(), value.clone().into());
             }
         }
+    }
+
+    fn point_at_stub(&mut self) {
         // The host's table would answer ahead of the stub, with addresses that lead nowhere inside.
-        let own = HostName::parse(&rustix::system::uname().nodename().to_string_lossy()).ok();
+        let own = HostName::parse(&crate::os::host_name()).ok();
         let own = own.filter(|name| self.plan.gateway.widest().may_resolve(name).is_err());
         let own = own.map(|name| name.to_string()).unwrap_or_default();
         for (path, content) in [

@@ -1,12 +1,12 @@
 //! Turns what the patterns match in the project into holds.
 
 use std::collections::{BTreeMap, HashSet};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Compiler;
 use crate::git::{Index, Repo};
+use crate::os::MetadataExt;
 use crate::paths::bytes;
 use crate::pattern::{Matcher, Pattern};
 use crate::preset::CATALOG;
@@ -24,9 +24,7 @@ impl Compiler<'_> {
     pub(super) fn hold_matches(&mut self) -> Result<Sighted> {
         let root = &self.policy.root;
         self.plan.patterns = self.patterns();
-        // File times come from this clock, which lags the precise one.
-        let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
-        self.plan.seen.at = (now.tv_sec, now.tv_nsec);
+        self.plan.seen.at = file_time();
         let rules = self.plan.patterns.rules.clone();
         let mut sighted =
             Sighted { repos: self.repo.iter().cloned().collect(), sockets: Vec::new() };
@@ -92,7 +90,7 @@ impl Compiler<'_> {
             let of_agent = manifest.agent.iter().flat_map(|agent| &agent.profile.project_settings);
             of_agent.for_each(|pattern| built_in("", pattern.as_str(), Cause::HostRun));
         }
-        if switches.hide_secrets && self.plan.mounts() {
+        if switches.hide_secrets && !self.plan.carves() {
             CATALOG.secret_names.iter().for_each(|name| built_in("**/", name, Cause::SecretName));
         }
         let matcher = Matcher::new(all.iter().map(|(pattern, _)| pattern));
@@ -102,7 +100,7 @@ impl Compiler<'_> {
     /// A command can take away the right to list a folder in one run and give it back in the
     /// next. What the scan cannot see is therefore hidden whole.
     fn hide_opaque(&mut self, folder: &Path, rule: &Rule) {
-        if !self.plan.mounts() && !rule.cause.is_users() {
+        if self.plan.carves() && !rule.cause.is_users() {
             return;
         }
         self.hold(folder, &Arc::new(Rule { hides: true, ..rule.clone() }));
@@ -176,6 +174,16 @@ impl Compiler<'_> {
             ));
         }
     }
+}
+
+/// Now, by the clock that file times come from, which lags the precise one.
+fn file_time() -> (i64, i64) {
+    #[cfg(target_os = "linux")]
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+    #[cfg(target_os = "linux")]
+    return (now.tv_sec, now.tv_nsec);
+    #[cfg(not(target_os = "linux"))]
+    ((crate::state::now_ms() / 1000) as i64, 0)
 }
 
 impl Patterns {

@@ -1,13 +1,11 @@
 //! Extends holds to the other names of what they hold: link targets, hard links, second mounts.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::FileType;
-
 use super::Compiler;
+use crate::os::{FileType, MetadataExt};
 use crate::scan::aliases::{Identity, Mounts, hard_links, identity};
 use crate::scan::search;
 use crate::text::{count, shown};
@@ -115,6 +113,7 @@ impl Compiler<'_> {
     fn hold_second_mounts(&mut self) {
         let mounts = match Mounts::read() {
             Ok(mounts) => mounts,
+            Err(_) if !cfg!(target_os = "linux") => return,
             Err(_) => {
                 return self.warn(
                     "cannot read the mount table, so a second mount of the project is not held"

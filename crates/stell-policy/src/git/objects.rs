@@ -2,13 +2,13 @@
 //! whatever does not add up counts as missing.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use sha2::Digest;
 
 use super::Repo;
 use super::refs::value_of;
+use crate::os::FileExt;
 use crate::paths::{open_regular, read_bounded};
 use crate::text::hex;
 

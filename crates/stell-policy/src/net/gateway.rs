@@ -21,8 +21,10 @@ pub struct Gateway {
     pub widened: Option<Egress>,
     /// The credential routes.
     pub routes: Vec<KeyedRoute>,
-    /// The sockets that are made inside and served from outside.
+    /// The sockets that the supervisor serves. They are made inside, if there is a network there.
     pub doors: Vec<Door>,
+    /// If there is none: the only addresses of the host that the command can connect to.
+    pub on_host: BTreeSet<SocketAddr>,
     /// The addresses that count as local inside, so that a connection to one meets a door.
     pub local: Vec<IpNet>,
     /// The names whose stand-in addresses are fixed beforehand, in order.
@@ -58,7 +60,10 @@ pub enum Serves {
 impl Gateway {
     /// Whether there is nothing to serve.
     pub fn is_idle(&self) -> bool {
-        self.doors.is_empty() && self.routes.is_empty() && self.publish.is_empty()
+        self.doors.is_empty()
+            && self.routes.is_empty()
+            && self.publish.is_empty()
+            && self.on_host.is_empty()
     }
 
     /// The rules as they would be with every approval.
@@ -74,6 +79,20 @@ impl Gateway {
             let own = door.address.ip();
             own == ip || own.is_unspecified() && own.is_ipv4() == ip.is_ipv4() && is_local
         })
+    }
+
+    /// Lets the command connect to the ports of the host's loopback that the rules allow.
+    pub(crate) fn open_host_ports(&mut self) {
+        let is_local = |hosts: &Hosts| matches!(hosts, Hosts::One(name) if name.is_loopback());
+        let rules = self.egress.allow.iter().filter(|(rule, _)| is_local(&rule.hosts));
+        for port in
+            rules.flat_map(|(rule, _)| rule.ports()).chain(self.egress.host_ports.iter().copied())
+        {
+            let allows = |host: HostName| self.egress.may_connect(&host.at(port)).is_ok();
+            let loopback = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+            let allowed = loopback.into_iter().filter(|ip| allows(HostName::Address(*ip)));
+            self.on_host.extend(allowed.map(|ip| SocketAddr::new(ip, port)));
+        }
     }
 
     /// Adds a door wherever a program that knows of no proxy would dial an allowed host.

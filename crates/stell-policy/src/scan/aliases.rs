@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FileType;
-
+use crate::os::{FileType, MetadataExt};
 use crate::paths::{from_bytes, read_table};
 
 /// A device and an inode number.

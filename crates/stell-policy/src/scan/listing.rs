@@ -2,11 +2,9 @@
 
 use std::ffi::OsStr;
 use std::io;
-use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir};
+use crate::os::FileType;
 
 /// One entry of a folder.
 pub(crate) struct Entry<'a> {
@@ -16,15 +14,31 @@ pub(crate) struct Entry<'a> {
 }
 
 /// Calls `each` on every entry of `folder` but `.` and `..`.
+#[cfg(not(target_os = "linux"))]
 pub(crate) fn list(folder: &Path, mut each: impl FnMut(Entry)) -> io::Result<()> {
+    use crate::os::{MetadataExt, kind_of};
+    for entry in std::fs::read_dir(folder.join("."))? {
+        let entry = entry?;
+        // What has gone again is no entry.
+        if let Ok(found) = entry.metadata() {
+            each(Entry { name: &entry.file_name(), kind: kind_of(&found), inode: found.ino() });
+        }
+    }
+    Ok(())
+}
+
+/// Calls `each` on every entry of `folder` but `.` and `..`.
+#[cfg(target_os = "linux")]
+pub(crate) fn list(folder: &Path, mut each: impl FnMut(Entry)) -> io::Result<()> {
+    use rustix::fs::{AtFlags, Mode, OFlags, RawDir};
     // Going through `.` needs the right to search the folder as well as to read it.
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let fd = rustix::fs::open(folder.join("."), flags, Mode::empty())?;
-    let mut buffer = [MaybeUninit::uninit(); 32 << 10];
+    let mut buffer = [std::mem::MaybeUninit::uninit(); 32 << 10];
     let mut entries = RawDir::new(&fd, &mut buffer);
     while let Some(entry) = entries.next() {
         let entry = entry?;
-        let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        let name = crate::os::from_bytes(entry.file_name().to_bytes()).as_os_str();
         if name == "." || name == ".." {
             continue;
         }

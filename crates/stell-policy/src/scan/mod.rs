@@ -8,11 +8,10 @@ mod walk;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FileType;
-
 pub(crate) use listing::list;
 
 use crate::baseline::Baseline;
+use crate::os::FileType;
 use crate::paths::{bytes, resolve};
 use crate::pattern::Alive;
 use crate::preset::CATALOG;

@@ -1,12 +1,9 @@
 //! Finds the host's listening Unix sockets, which a read-only mount does not shut.
 
 use std::io::ErrorKind;
-use std::os::unix::fs::FileTypeExt;
-use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FileType;
-
+use crate::os::{FileType, FileTypeExt};
 use crate::paths::{from_bytes, read_table};
 
 /// The sockets that the kernel lists as bound to a path.
@@ -38,12 +35,15 @@ pub(crate) fn beneath(folders: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
 /// Whether a process holds the socket at `path`. One left over from an earlier run stays
 /// removable. A datagram `connect` tells without the listener noticing.
 pub fn is_live(path: &Path) -> bool {
-    let probe = || UnixDatagram::unbound()?.connect(path);
+    #[cfg(unix)]
+    let probe = || std::os::unix::net::UnixDatagram::unbound()?.connect(path);
+    #[cfg(not(unix))]
+    let probe = || std::io::Result::Ok(());
     path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket())
         && !probe().is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod tests {
     use super::*;
 

@@ -9,7 +9,9 @@ use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W,
     sock_filter,
 };
-use stell_policy::{ABI_SCOPES, Guarantee, Level, Network, Plan, Sockets, Syscalls, Watch};
+use stell_policy::{
+    ABI_SCOPES, ABI_TRUNCATE, Guarantee, Level, Network, Plan, Sockets, Syscalls, Watch,
+};
 
 use crate::watch::WATCHED;
 use rules::RULES;
@@ -48,11 +50,15 @@ impl Call {
 /// The filter for `plan`. `shared_group` is whether the command stays in its caller's process group.
 pub(crate) fn filter(plan: &Plan, shared_group: bool) -> Vec<sock_filter> {
     let (offline, on_host) = (plan.network != Network::Open, !plan.mounts());
+    let is_brokered = !plan.gateway.on_host.is_empty();
     compile(NATIVE, |scope| match scope {
         Scope::Always => true,
         Scope::Strict => plan.syscalls == Syscalls::Strict,
         Scope::Offline => offline,
         Scope::OfflineOnHost => offline && on_host,
+        Scope::NoIpSockets => offline && on_host && !is_brokered,
+        Scope::Brokered => is_brokered,
+        Scope::OpenTruncation => on_host && plan.fence.writes && plan.fence.abi < ABI_TRUNCATE,
         Scope::NoUnixSockets => on_host && plan.sockets == Sockets::Listed(Vec::new()),
         Scope::HostIpc => {
             on_host && plan.guarantees.level(Guarantee::WriteContainment) == Level::Kernel
@@ -62,12 +68,18 @@ pub(crate) fn filter(plan: &Plan, shared_group: bool) -> Vec<sock_filter> {
         Scope::WatchedMetadata => plan.watch != Watch::Off && on_host,
         Scope::WatchedSockets => {
             plan.watch == Watch::Everything
+                || is_brokered
                 || plan.watch != Watch::Off
                     && !on_host
                     && (plan.sockets != Sockets::Open || plan.network == Network::Allowlist)
         }
         Scope::WatchedReads => plan.watch == Watch::Everything,
     })
+}
+
+/// A filter that refuses nothing.
+pub(crate) fn allow_all() -> Vec<sock_filter> {
+    vec![answer(libc::SECCOMP_RET_ALLOW)]
 }
 
 /// Calls, and the action that is taken on them when all the tests hold.

@@ -29,6 +29,12 @@ pub(crate) enum Scope {
     Offline,
     /// No network is allowed, and no namespace sees to it.
     OfflineOnHost,
+    /// The same, and no port of the host is allowed.
+    NoIpSockets,
+    /// The same, but some are, and the supervisor makes each connection.
+    Brokered,
+    /// Landlock alone holds writes, and is too old to cover truncation.
+    OpenTruncation,
     /// No Unix socket of the host is allowed, and no namespace sees to it.
     NoUnixSockets,
     /// Writes are contained, and System V IPC is the host's.
@@ -71,6 +77,18 @@ const SOCKET_TYPE: u32 = 0xf;
 
 const IOCTL: &[Call] = &[Call("ioctl", 16, Some(29))];
 const SOCKET: &[Call] = &[Call("socket", 41, Some(198))];
+
+const SETSOCKOPT: &[Call] = &[Call("setsockopt", 54, Some(208))];
+
+/// The tests that the flags in the argument `at` have `O_TRUNC`, and no mode that Landlock takes for writing.
+const fn truncates_unwritten(at: u32) -> [Test; 3] {
+    let mode = libc::O_ACCMODE as u32;
+    [
+        Test::IsNot(at, libc::O_TRUNC as u32, 0),
+        Test::IsNot(at, mode, libc::O_WRONLY as u32),
+        Test::IsNot(at, mode, libc::O_RDWR as u32),
+    ]
+}
 
 const fn refuse(scope: Scope, reason: &'static str, calls: &'static [Call]) -> Rule {
     Rule { scope, calls, tests: &[], errno: EPERM, reason }
@@ -163,10 +181,36 @@ pub(crate) const RULES: &[Rule] = &[
             Test::IsNot(0, ALL, libc::AF_INET as u32),
             Test::IsNot(0, ALL, libc::AF_INET6 as u32),
         ]).with(EACCES),
-    refuse(Scope::OfflineOnHost, "reaches the host's network", SOCKET)
+    refuse(Scope::NoIpSockets, "reaches the host's network", SOCKET)
         .when(&[Test::IsNot(0, ALL, UNIX), Test::IsNot(0, ALL, NETLINK)]).with(EACCES),
     refuse(Scope::OfflineOnHost, "talks to the host's daemons over netlink", SOCKET)
         .when(&[Test::Is(0, NETLINK), Test::IsNot(2, ALL, libc::NETLINK_ROUTE as u32)]).with(EACCES),
+    refuse(Scope::Brokered, "sends without connecting", SOCKET).when(&[
+        Test::IsNot(0, ALL, UNIX),
+        Test::IsNot(0, ALL, NETLINK),
+        Test::IsNot(1, SOCKET_TYPE, libc::SOCK_STREAM as u32),
+    ]).with(EACCES),
+    refuse(Scope::Brokered, "other protocols, such as MPTCP and SCTP, have other ways to connect", SOCKET).when(&[
+        Test::IsNot(0, ALL, UNIX),
+        Test::IsNot(0, ALL, NETLINK),
+        Test::IsNot(2, ALL, 0),
+        Test::IsNot(2, ALL, libc::IPPROTO_TCP as u32),
+    ]).with(EACCES),
+    refuse(Scope::Brokered, "lets any host connect", &[Call("listen", 50, Some(201))]).with(EACCES),
+    refuse(Scope::Brokered, "connects as it sends", &[Call("sendto", 44, Some(206)), Call("sendmmsg", 307, Some(269))])
+        .when(&[Test::IsNot(3, libc::MSG_FASTOPEN as u32, 0)]).with(libc::EOPNOTSUPP),
+    refuse(Scope::Brokered, "connects as it sends", &[Call("sendmsg", 46, Some(211))])
+        .when(&[Test::IsNot(2, libc::MSG_FASTOPEN as u32, 0)]).with(libc::EOPNOTSUPP),
+    refuse(Scope::Brokered, "routes a connection's packets through another host", SETSOCKOPT)
+        .when(&[Test::Is(1, libc::IPPROTO_IPV6 as u32), Test::Is(2, libc::IPV6_RTHDR as u32)]),
+    refuse(Scope::Brokered, "routes a connection's packets through another host", SETSOCKOPT)
+        .when(&[Test::Is(1, libc::IPPROTO_IPV6 as u32), Test::Is(2, libc::IPV6_2292PKTOPTIONS as u32)]),
+    refuse(Scope::OpenTruncation, "empties a file without opening it", &[Call("truncate", 76, Some(45))]).with(EACCES),
+    refuse(Scope::OpenTruncation, "empties a file that it opens only to read", &[Call("open", 2, None)])
+        .when(&truncates_unwritten(1)).with(EACCES),
+    refuse(Scope::OpenTruncation, "empties a file that it opens only to read", &[Call("openat", 257, Some(56))])
+        .when(&truncates_unwritten(2)).with(EACCES),
+    refuse(Scope::OpenTruncation, "keeps its flags out of sight", &[Call("openat2", 437, Some(437))]).with(ENOSYS),
     refuse(Scope::NoUnixSockets, "could connect to any socket of the host", SOCKET)
         .when(&[Test::Is(0, UNIX)]).with(EACCES),
     refuse(Scope::NoUnixSockets, "a datagram pair can send to any path", &[

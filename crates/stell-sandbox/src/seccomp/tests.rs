@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn run(program: &[sock_filter], arch: u32, number: u32, args: [u64; 3]) -> u32 {
+fn run(program: &[sock_filter], arch: u32, number: u32, args: [u64; 4]) -> u32 {
     let words = args.iter().flat_map(|arg| [*arg as u32, (arg >> 32) as u32]);
     let data: Vec<u32> = [number, arch, 0, 0].into_iter().chain(words).collect();
     let (mut at, mut a) = (0, 0);
@@ -23,8 +23,22 @@ fn run(program: &[sock_filter], arch: u32, number: u32, args: [u64; 3]) -> u32 {
 
 #[test]
 fn programs_do_what_the_rules_say_on_both_architectures() {
-    let values = [0, 1, 2, 5, 16, 40, 0x80, 0x5412, 0x541c, 0x1000_0000, 0xffff_ffff_0000_5412];
-    let holds = |test: &Test, args: [u64; 3]| match *test {
+    let values = [
+        0,
+        1,
+        2,
+        5,
+        16,
+        40,
+        0x80,
+        0x5412,
+        0x541c,
+        0x200,
+        0x1000_0000,
+        0x2000_0000,
+        0xffff_ffff_0000_5412,
+    ];
+    let holds = |test: &Test, args: [u64; 4]| match *test {
         Test::Is(arg, value) => args[arg as usize] as u32 == value,
         Test::IsNot(arg, mask, value) => args[arg as usize] as u32 & mask != value,
         Test::IsNull(arg) => args[arg as usize] == 0,
@@ -42,7 +56,7 @@ fn programs_do_what_the_rules_say_on_both_architectures() {
                     calls.iter().any(|call| call.number(arch) == Some(number))
                 };
                 let rules: Vec<_> = entries.iter().filter(names).collect();
-                for args in values.iter().flat_map(|a| values.map(|b| [*a, b, b])) {
+                for args in values.iter().flat_map(|a| values.map(|b| [*a, b, b, b])) {
                     let rule = rules
                         .iter()
                         .find(|(_, tests, _)| tests.iter().all(|test| holds(test, args)));
@@ -68,7 +82,7 @@ fn foreign_abis_are_killed() {
         (Arch::Arm64, ARM32, 20),
     ] {
         let program = compile(arch, |scope| scope == Scope::Always);
-        assert_eq!(run(&program, tag, number, [0; 3]), libc::SECCOMP_RET_KILL_PROCESS);
+        assert_eq!(run(&program, tag, number, [0; 4]), libc::SECCOMP_RET_KILL_PROCESS);
     }
 }
 
@@ -111,7 +125,7 @@ fn call_numbers_match_the_kernel_headers() {
 #[test]
 fn opening_a_file_to_read_it_does_not_wake_the_watcher() {
     let program = compile(Arch::X86_64, |scope| scope == Scope::Watched);
-    let openat = |flags: i32| run(&program, Arch::X86_64 as u32, 257, [0, 0, flags as u64]);
+    let openat = |flags: i32| run(&program, Arch::X86_64 as u32, 257, [0, 0, flags as u64, 0]);
     assert_eq!(
         openat(libc::O_RDONLY | libc::O_CLOEXEC | libc::O_DIRECTORY),
         libc::SECCOMP_RET_ALLOW
@@ -127,9 +141,9 @@ fn the_allowlist_refuses_what_it_does_not_name_and_never_lets_a_limit_be_set() {
     let allowed =
         |number, args| run(&program, Arch::X86_64 as u32, number, args) == libc::SECCOMP_RET_ALLOW;
     for number in (0..1024).filter(|number| allowlist::calls().all(|call| call.1 != *number)) {
-        assert!(!allowed(number, [0; 3]), "{number}");
+        assert!(!allowed(number, [0; 4]), "{number}");
     }
     let refused = RULES.iter().filter(|rule| rule.tests.is_empty()).flat_map(|rule| rule.calls);
-    assert!(refused.into_iter().all(|call| !allowed(call.1, [0; 3])));
-    assert_eq!([0, 1, 1 << 32].map(|new| allowed(302, [0, 0, new])), [true, false, false]);
+    assert!(refused.into_iter().all(|call| !allowed(call.1, [0; 4])));
+    assert_eq!([0, 1, 1 << 32].map(|new| allowed(302, [0, 0, new, 0])), [true, false, false]);
 }

@@ -60,10 +60,9 @@ pub(crate) fn landlock_abi() -> u32 {
 pub(crate) struct Ruleset(pub OwnedFd);
 
 impl Ruleset {
-    /// A ruleset that denies the rights in `files`, and applies the scopes in `scoped`.
-    pub(crate) fn new(files: u64, scoped: u64) -> Result<Self> {
-        // `struct landlock_ruleset_attr`. An older kernel accepts a longer one whose tail is zero.
-        let handled: [u64; 3] = [files, 0, scoped];
+    /// `handled` is a `struct landlock_ruleset_attr`: the rights to files and to the network that
+    /// are denied, and the scopes. An older kernel accepts a tail of zeros.
+    pub(crate) fn new(handled: [u64; 3]) -> Result<Self> {
         // SAFETY: the kernel reads `handled` up to its size.
         let fd = check(unsafe {
             libc::syscall(
@@ -117,6 +116,10 @@ pub(crate) fn seccomp_with_listener(program: &[libc::sock_filter]) -> Result<Own
         Err(rustix::io::Errno::INVAL) => install(program, listen),
         other => other,
     }?;
+    // Another sandbox may answer for the kernel, with a success that is no descriptor.
+    if fd == 0 {
+        return Err(rustix::io::Errno::NOSYS);
+    }
     // SAFETY: the kernel has just made this descriptor, and nothing else knows of it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) })
 }

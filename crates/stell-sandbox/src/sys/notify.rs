@@ -2,8 +2,6 @@
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use rustix::io::Errno;
-
 use super::{Result, check};
 
 /// Makes the watcher and the waiting thread hand one CPU back and forth, which makes
@@ -25,15 +23,33 @@ pub(crate) fn receive_call(listener: BorrowedFd) -> Result<libc::seccomp_notif> 
     .map(|_| call)
 }
 
-/// Fails the call `id` with `refusal`, or lets the kernel carry on with it.
-pub(crate) fn answer_call(listener: BorrowedFd, id: u64, refusal: Option<Errno>) -> Result {
-    let flags = if refusal.is_some() { 0 } else { libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 };
-    let answer = libc::seccomp_notif_resp {
+/// Puts a copy of `fd` in the caller of `id`, in place of its descriptor `number`.
+pub(crate) fn replace_descriptor(
+    listener: BorrowedFd,
+    id: u64,
+    fd: BorrowedFd,
+    number: u32,
+    flags: u32,
+) -> Result {
+    let change = libc::seccomp_notif_addfd {
         id,
-        val: 0,
-        error: refusal.map_or(0, |errno| -errno.raw_os_error()),
-        flags,
+        flags: libc::SECCOMP_ADDFD_FLAG_SETFD as u32,
+        srcfd: fd.as_raw_fd() as u32,
+        newfd: number,
+        newfd_flags: flags,
     };
+    // SAFETY: the kernel reads one `struct seccomp_notif_addfd`.
+    check(unsafe {
+        libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const change)
+    })
+    .map(drop)
+}
+
+/// Ends the call `id` with `result`, or with none lets the kernel carry on with it.
+pub(crate) fn answer_call(listener: BorrowedFd, id: u64, result: Option<Result>) -> Result {
+    let flags = if result.is_some() { 0 } else { libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 };
+    let error = result.and_then(Result::err).map_or(0, |errno| -errno.raw_os_error());
+    let answer = libc::seccomp_notif_resp { id, val: 0, error, flags };
     // SAFETY: the kernel reads one `struct seccomp_notif_resp`.
     check(unsafe {
         libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const answer)

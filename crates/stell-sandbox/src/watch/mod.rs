@@ -1,8 +1,9 @@
 //! The watcher's ear: a seccomp listener that shows each call to an [`Observer`] before the kernel
 //! acts on it. A call is either refused or left to the kernel, so the watcher never grants
-//! anything. A hostile thread can change the path after it has been read, which is why what rests
+//! anything; the one call that it makes for the command is in [`broker`]. A hostile thread can change the path after it has been read, which is why what rests
 //! on the watcher alone has the level `watched`.
 
+mod broker;
 mod calls;
 mod decode;
 mod view;
@@ -21,6 +22,7 @@ pub(crate) use calls::WATCHED;
 
 use crate::channel::{Channel, Message};
 use crate::sys;
+use broker::Broker;
 use decode::Waiting;
 use view::View;
 
@@ -90,12 +92,13 @@ pub trait Observer {
 pub struct Listener {
     fd: OwnedFd,
     view: View,
+    broker: Option<Broker>,
 }
 
 impl Listener {
     pub(crate) fn new(fd: OwnedFd, plan: &Plan) -> Self {
         sys::wake_synchronously(fd.as_fd());
-        Self { fd, view: View::new(plan) }
+        Self { fd, view: View::new(plan), broker: Broker::new(plan) }
     }
 
     /// Answers calls until the last process of the sandbox is gone.
@@ -118,16 +121,22 @@ impl Listener {
         let watched =
             WATCHED.iter().find(|watched| watched.call.native() == Some(call.data.nr as u32));
         let mut waiting = Waiting { thread: call.pid, args: call.data.args, view: &mut self.view };
-        let refusal = match watched
-            .map_or(Err(Errno::NOSYS), |watched| waiting.decode(watched.form))
+        let decoded = watched.map_or(Err(Errno::NOSYS), |watched| waiting.decode(watched.form));
+        if let Some(broker) =
+            self.broker.as_ref().filter(|_| i64::from(call.data.nr) == libc::SYS_connect)
         {
+            let result = broker.connect(self.fd.as_fd(), &call, decoded.ok().flatten(), observer);
+            let _ = sys::answer_call(self.fd.as_fd(), call.id, result);
+            return;
+        }
+        let refusal = match decoded {
             Ok(action) => action.and_then(|action| observer.decide(call.pid, action)),
             // The kernel will find the same, or the caller is gone.
             Err(Errno::FAULT | Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::SRCH) => None,
             Err(Errno::NAMETOOLONG) => Some(Errno::NAMETOOLONG),
             Err(errno) => observer.decide(call.pid, Action::Unreadable(errno)),
         };
-        let _ = sys::answer_call(self.fd.as_fd(), call.id, refusal);
+        let _ = sys::answer_call(self.fd.as_fd(), call.id, refusal.map(Err));
     }
 }
 

@@ -16,8 +16,12 @@ use stell_policy::{Carried, Context, Result};
 
 use super::merge::{Versions, document};
 
+#[cfg(target_os = "linux")]
+const REFERENCE: OFlags = OFlags::PATH;
+#[cfg(not(target_os = "linux"))]
+const REFERENCE: OFlags = OFlags::RDONLY;
 const FOLDER: OFlags =
-    OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+    REFERENCE.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 const FILE: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::CLOEXEC);
 
 /// What tells that a file has changed.
@@ -96,7 +100,8 @@ impl Carrier {
         // Other runs of this project share the copy.
         let lock = File::open(base.parent().unwrap_or(base)).and_then(|it| it.lock().map(|()| it));
         let _lock = lock.on("lock", base)?;
-        let folder = self.open_folder().on("open", private)?;
+        let folder = open_beneath(private, copy.parent().unwrap_or("".as_ref()), true)
+            .on("open", private)?;
         let name = copy.file_name().unwrap_or_default();
         let old = Versions { host: read(path)?, base: read(base)?, copy: read_copy(&folder, name) };
         let mut new = old.merged(&self.file);
@@ -120,15 +125,15 @@ impl Carrier {
         }
         Ok(new)
     }
+}
 
-    fn open_folder(&self) -> io::Result<OwnedFd> {
-        let top = rustix::fs::open(&self.file.private, FOLDER, Mode::empty())?;
-        self.file.copy.parent().into_iter().flatten().try_fold(top, |folder, name| {
-            // If it cannot be made, it is there already or cannot be opened.
-            let _ = rustix::fs::mkdirat(&folder, name, Mode::RWXU);
-            Ok(rustix::fs::openat(&folder, name, FOLDER, Mode::empty())?)
-        })
-    }
+/// Opens the folder at `relative` beneath `top`, following no link. With `make`, what is missing is made.
+pub(super) fn open_beneath(top: &Path, relative: &Path, make: bool) -> io::Result<OwnedFd> {
+    relative.iter().try_fold(rustix::fs::open(top, FOLDER, Mode::empty())?, |folder, name| {
+        // If it cannot be made, it is there already or cannot be opened.
+        let _ = make.then(|| rustix::fs::mkdirat(&folder, name, Mode::RWXU));
+        Ok(rustix::fs::openat(&folder, name, FOLDER, Mode::empty())?)
+    })
 }
 
 fn read(path: &Path) -> Result<Option<Vec<u8>>> {

@@ -8,12 +8,11 @@ use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
-use stell_changes::Journal;
+use rustix::fs::{AtFlags, FileType};
 use stell_policy::text::shown;
 use stell_policy::{Context, Plan, Result};
 
-use carry::Carrier;
+use carry::{Carrier, open_beneath};
 
 /// A refresh token works once, so the host's own agent must soon have the one that follows it.
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -55,7 +54,7 @@ pub(crate) fn remove_planted_links(plan: &Plan) -> Vec<String> {
         plan.agent.shared.iter().filter(|(_, is_folder)| **is_folder).map(|(path, _)| path);
     let mut findings = Vec::new();
     for folder in folders {
-        let swept = Journal::entries_beneath(folder).and_then(|entries| {
+        let swept = entries_beneath(folder).and_then(|entries| {
             let paths =
                 entries.iter().map(|entry| folder.join(entry)).filter(|path| path.is_symlink());
             let removed = paths.filter_map(|path| {
@@ -76,13 +75,20 @@ pub(crate) fn remove_planted_links(plan: &Plan) -> Vec<String> {
     findings
 }
 
+fn entries_beneath(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    // This also looks in folders that the command has locked.
+    #[cfg(target_os = "linux")]
+    return stell_changes::Journal::entries_beneath(folder);
+    #[cfg(not(target_os = "linux"))]
+    Ok(stell_policy::files_beneath(&[folder.into()], |_| true))
+}
+
 fn remove_if_new(link: &Path, plan: &Plan) -> std::io::Result<bool> {
     let (folder, name) = link.parent().zip(link.file_name()).ok_or(rustix::io::Errno::INVAL)?;
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let folder = rustix::fs::openat2(CWD, folder, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+    let folder = open_beneath("/".as_ref(), folder.strip_prefix("/").unwrap_or(folder), false)?;
     let found = rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
     let is_new = FileType::from_raw_mode(found.st_mode) == FileType::Symlink
-        && (found.st_ctime, found.st_ctime_nsec as i64) >= plan.seen.at;
+        && plan.seen.at <= (found.st_ctime, found.st_ctime_nsec as _);
     if is_new {
         rustix::fs::unlinkat(&folder, name, AtFlags::empty())?;
     }

@@ -1,7 +1,6 @@
 //! The command line's grammar.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -54,6 +53,8 @@ pub(super) enum Action {
         #[command(flatten)]
         policy: PolicyArgs,
     },
+    /// Attack each guarantee on scratch files, and say which hold on this host
+    Prove(ProveArgs),
     /// Accept what the project's stell.yaml grants
     Trust {
         /// Do not ask
@@ -124,6 +125,29 @@ pub(super) enum Action {
     Receipt(RunChoice),
     /// Remove the runs that are past undo.keep or undo.max_size
     Gc,
+    /// Print a file that goes with an installed stell
+    Generate {
+        #[command(subcommand)]
+        what: Generated,
+    },
+}
+
+#[derive(Subcommand)]
+pub(super) enum Generated {
+    /// The AppArmor profile that lets this program use namespaces on Ubuntu
+    Apparmor,
+}
+
+#[derive(Args)]
+pub(super) struct ProveArgs {
+    #[command(flatten)]
+    pub policy: PolicyArgs,
+    /// Prove what `run --no-watch` promises
+    #[arg(long)]
+    pub no_watch: bool,
+    /// How an attack makes the calls that a shell cannot
+    #[arg(long, hide = true, num_args = 1.., allow_hyphen_values = true)]
+    pub attempt: Vec<OsString>,
 }
 
 #[derive(Subcommand)]
@@ -184,7 +208,7 @@ pub(super) enum ToolAction {
 
 #[derive(Args)]
 pub(super) struct PackageChoice {
-    /// A package's name, with @VERSION to insist on that version
+    /// A package's name, with @VERSION or @DIGEST to insist on that one
     pub name: String,
 }
 
@@ -254,6 +278,9 @@ pub(super) struct RunArgs {
     /// Become the command: no watcher, no limits and no tree kill
     #[arg(long)]
     pub exec: bool,
+    /// Where the host has no backend at all, run with no sandbox instead of refusing
+    #[arg(long)]
+    pub allow_unenforced_sandbox: bool,
     /// Print the plan, and run nothing
     #[arg(long)]
     pub dry_run: bool,
@@ -271,6 +298,11 @@ macro_rules! one_of {
     };
 }
 
+fn backends() -> impl TypedValueParser<Value = Backend> {
+    PossibleValuesParser::new(Backend::NAMES.iter().filter(|name| **name != "none"))
+        .try_map(|word| word.parse::<Backend>())
+}
+
 #[derive(Args)]
 #[command(next_help_heading = "Policy")]
 pub(super) struct PolicyArgs {
@@ -278,7 +310,7 @@ pub(super) struct PolicyArgs {
     #[arg(long, value_parser = one_of!(Preset))]
     preset: Option<Preset>,
     /// The kernel mechanisms to use
-    #[arg(long, value_parser = one_of!(Backend), default_value = "auto")]
+    #[arg(long, value_parser = backends(), default_value = "auto")]
     backend: Backend,
     /// Allow reading PATH
     #[arg(long, value_name = "PATH")]
@@ -357,7 +389,7 @@ impl PolicyArgs {
         let variable = |word: &OsString| {
             let mut parts = word.as_encoded_bytes().splitn(2, |byte| *byte == b'=');
             let name = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
-            (name, parts.next().map(|value| OsString::from_vec(value.into())))
+            (name, parts.next().map(|value| stell_policy::paths::from_bytes(value).into()))
         };
         Flags {
             preset: self.preset,

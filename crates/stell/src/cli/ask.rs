@@ -141,7 +141,11 @@ fn may_connect(plan: &Plan, to: &Endpoint) -> Result<String, Refusal> {
     let Some(pass) = plan.may_connect(to).transpose()? else {
         return Ok("the network is open".into());
     };
-    match stell_net::look_up(&pass.to.host) {
+    #[cfg(unix)]
+    let found = stell_net::look_up(&pass.to.host);
+    #[cfg(not(unix))]
+    let found = Err::<Vec<_>, _>(());
+    match found {
         Ok(addresses) => plan.gateway.egress.admitted(&pass, addresses).map(|_| pass.reason),
         Err(_) => Ok(format!("{}, though the name does not resolve now", pass.reason)),
     }

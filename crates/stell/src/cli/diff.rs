@@ -7,7 +7,8 @@ use stell_changes::Patches;
 use stell_policy::text::{count, shown};
 use stell_policy::{Context, Result};
 
-use super::history::{History, git_summary, is_watched, listed};
+use super::history::{git_summary, is_watched, listed};
+use super::place::History;
 use super::print::{self, Table};
 use super::{FINE, Shared};
 

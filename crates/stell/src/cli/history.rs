@@ -1,60 +1,21 @@
-//! `stell log`, `show` and `gc`, and what the commands that look back have in common.
+//! `stell log`, `show` and `gc`.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 use stell_changes::{Change, Run, Stage, Status, Store, Summary};
 use stell_ledger::{Event, Ledger};
 use stell_policy::text::{count, shell_word, shown, some_of};
-use stell_policy::{AGENT_LOCK, Flags, Guarantee, Host, Level, Result, STELL_YAML, state};
+use stell_policy::{Flags, Guarantee, Level, Result};
 
+use super::place::History;
+use super::print::time;
 use super::print::{self, Table};
 use super::{FINE, Shared, summary};
 use crate::Error;
-use crate::project::Project;
-
-/// A project's journals. No policy is read: the run to be undone may have wrecked it.
-pub(super) struct History {
-    project: Project,
-    /// Whether opening it took back something that a crash had left half done.
-    pub was_recovered: bool,
-    /// What relative paths on the command line start from.
-    pub base: PathBuf,
-}
-
-impl std::ops::Deref for History {
-    type Target = Project;
-
-    fn deref(&self) -> &Project {
-        &self.project
-    }
-}
 
 impl History {
-    pub(super) fn open(shared: &Shared) -> Result<Self> {
-        // The run may have removed the working folder itself.
-        let cwd = std::env::current_dir().ok().or_else(|| std::env::var_os("PWD").map(Into::into));
-        let host = Host::new(&cwd.unwrap_or_else(|| "/".into()), std::env::vars_os())?;
-        let base = host.resolve(host.cwd.join(shared.dir.as_deref().unwrap_or(".".as_ref()))).real;
-        let store = |folder: &Path| Store::new(state::project_folder(&host, folder));
-        // With `.git` gone the root would be found too high, or not at all, so the journals decide.
-        let marked = stell_policy::project_root(&host.cwd, &base).ok();
-        let marked = marked.filter(|root| {
-            [STELL_YAML, AGENT_LOCK, ".git"].iter().any(|name| root.join(name).exists())
-        });
-        let root = base
-            .ancestors()
-            .find(|folder| store(folder).exists() || marked.as_deref() == Some(folder));
-        let root = root.unwrap_or(&base).to_owned();
-        let project = Project::new(host, &root);
-        // The way to look at a project must not be barred by what is wrong with it.
-        let recovered = project.recover().unwrap_or_else(|error| vec![error.to_string()]);
-        recovered.iter().for_each(print::warning);
-        Ok(Self { project, was_recovered: !recovered.is_empty(), base })
-    }
-
     /// The run that `wanted` names. For a staged run that has been applied, it is that apply.
     pub(super) fn find(&self, wanted: &str) -> Result<Summary> {
         let named = self.store.find(wanted)?;
@@ -144,10 +105,6 @@ fn outcome(summary: &Summary) -> String {
         .map_or_else(|| status(summary).into(), |code| format!("exit {code}"))
 }
 
-pub(super) fn time(ms: u64) -> String {
-    humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(ms)).to_string()
-}
-
 fn command(summary: &Summary) -> String {
     summary.header.command.iter().map(shell_word).collect::<Vec<_>>().join(" ")
 }
@@ -170,7 +127,7 @@ fn to_json(summary: &Summary) -> Value {
 }
 
 pub(super) fn log(shared: &Shared) -> Result<u8> {
-    let store = History::open(shared)?.project.store;
+    let store = History::open(shared)?.store.clone();
     let runs = store.list().collect::<Result<Vec<_>>>()?;
     if shared.json {
         let with_stage = |run: &Summary| {

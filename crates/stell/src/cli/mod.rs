@@ -2,17 +2,28 @@
 
 mod args;
 mod ask;
+#[cfg(target_os = "linux")]
 mod diff;
+mod generate;
+#[cfg(target_os = "linux")]
 mod history;
+mod place;
 mod plan;
 mod print;
+#[cfg(unix)]
+mod prove;
 mod run;
+#[cfg(target_os = "linux")]
 mod serve;
 mod setup;
+#[cfg(target_os = "linux")]
 mod stage;
+#[cfg(target_os = "linux")]
 mod step;
 mod summary;
+#[cfg(target_os = "linux")]
 mod tool;
+#[cfg(target_os = "linux")]
 mod undo;
 mod verify;
 
@@ -24,7 +35,7 @@ use stell_policy::{Flags, Policy};
 
 use crate::Error;
 use crate::project::Project;
-use crate::supervision::NOT_RUN;
+use crate::run::NOT_RUN;
 use args::{Action, Cli};
 
 const FINE: u8 = 0;
@@ -70,32 +81,54 @@ pub fn main() -> ExitCode {
     let shared = Shared { dir, json };
     let result = match action {
         Action::Run(args) => return run::run(&shared, args).into(),
-        Action::Log => history::log(&shared).map_err(Error::failed),
-        Action::Show(which) => history::show(&shared, &which.run).map_err(Error::failed),
-        Action::Diff { which, stat } => {
-            diff::diff(&shared, &which.run, stat).map_err(Error::failed)
-        }
-        Action::Undo { which, force, paths } => {
-            undo::undo(&shared, &which.run, &paths, force).map_err(Error::failed)
-        }
-        Action::Verify(args) => verify::verify(&shared, &args).map_err(Error::failed),
-        Action::Receipt(which) => verify::receipt(&shared, &which.run).map_err(Error::failed),
-        Action::Apply { which, force_overwrite, paths } => {
-            stage::apply(&shared, &which.run, &paths, &force_overwrite)
-        }
-        Action::Discard(which) => stage::discard(&shared, &which.run).map_err(Error::failed),
-        Action::Step { file, policy } => step::step(&shared, &file, &policy),
-        Action::Approvals { settle } => step::approvals(&shared, settle).map_err(Error::failed),
-        Action::Serve { policy } => serve::serve(&shared, &policy),
-        Action::Tool { action } => Ok(tool::tool(&shared, action)),
-        Action::Gc => history::gc(&shared),
         Action::Init => setup::init(&shared),
         Action::Trust { yes } => setup::trust(&shared, yes),
         Action::Check { paths, policy } => ask::check(&shared, &paths, &policy),
         Action::Why { question, thing, policy } => ask::why(&shared, question, &thing, &policy),
         Action::Status { policy } => plan::status(&shared, &policy),
+        #[cfg(unix)]
+        Action::Prove(args) => prove::prove(&shared, &args),
+        Action::Verify(args) => verify::verify(&shared, &args).map_err(Error::failed),
+        Action::Receipt(which) => verify::receipt(&shared, &which.run).map_err(Error::failed),
+        Action::Generate { what } => generate::generate(what).map_err(Error::failed),
+        other => on_linux(&shared, other),
     };
     result.inspect_err(print::error).unwrap_or(BAD_INPUT).into()
+}
+
+/// The commands that rest on the journal, or on namespaces.
+#[cfg(target_os = "linux")]
+fn on_linux(shared: &Shared, action: Action) -> Result<u8, Error> {
+    match action {
+        Action::Log => history::log(shared).map_err(Error::failed),
+        Action::Show(which) => history::show(shared, &which.run).map_err(Error::failed),
+        Action::Diff { which, stat } => diff::diff(shared, &which.run, stat).map_err(Error::failed),
+        Action::Undo { which, force, paths } => {
+            undo::undo(shared, &which.run, &paths, force).map_err(Error::failed)
+        }
+        Action::Apply { which, force_overwrite, paths } => {
+            stage::apply(shared, &which.run, &paths, &force_overwrite)
+        }
+        Action::Discard(which) => stage::discard(shared, &which.run).map_err(Error::failed),
+        Action::Step { file, policy } => step::step(shared, &file, &policy),
+        Action::Approvals { settle } => step::approvals(shared, settle).map_err(Error::failed),
+        Action::Serve { policy } => serve::serve(shared, &policy),
+        Action::Tool { action } => Ok(tool::tool(shared, action)),
+        Action::Gc => history::gc(shared),
+        _ => unreachable!("`main` has the others"),
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn on_linux(_: &Shared, _: Action) -> Result<u8, Error> {
+    let hint = if cfg!(windows) {
+        "run stell inside WSL 2"
+    } else {
+        "run stell in a Linux virtual machine"
+    };
+    Err(Error::refused(
+        stell_policy::Error::new("this command is blocked here: it needs Linux").with_hint(hint),
+    ))
 }
 
 fn usage(error: &clap::Error) -> u8 {

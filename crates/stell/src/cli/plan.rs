@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use stell_policy::net::Gateway;
 use stell_policy::text::{count, shell_word, shown};
-use stell_policy::{Area, Bound, Level, Plan, Policy};
+use stell_policy::{Area, Backend, Bound, Level, Plan, Policy};
 
 use super::args::PolicyArgs;
 use super::print::{self, Table};
@@ -15,12 +15,18 @@ use crate::run::Run;
 
 pub(super) fn dry_run(run: &Run, json: bool) {
     let command: Vec<String> = run.plan.command(&run.request.argv).map(shell_word).collect();
+    let seatbelt = (run.plan.backend == Backend::Seatbelt).then(|| run.seatbelt_profile());
     if json {
         let paths = paths(run)
             .map(|(access, path, why)| json!({"access": access, "path": shown(path), "rule": why}));
         let mut report = to_json(&run.policy, Some(&run.plan));
         report["command"] = run.plan.command(&run.request.argv).map(shown).collect();
-        report["paths"] = paths.collect();
+        (report["paths"], report["fallback"]) = (paths.collect(), fallback(run));
+        if let Some(profile) = seatbelt {
+            let parameters: Value =
+                profile.parameters.iter().map(|(name, path)| (name.clone(), shown(path))).collect();
+            report["seatbelt"] = json!({"profile": profile.text, "parameters": parameters});
+        }
         return print::json(&report);
     }
     let mut table = Table::default();
@@ -32,7 +38,22 @@ pub(super) fn dry_run(run: &Run, json: bool) {
     table.line("");
     paths(run).for_each(|(access, path, _)| table.row(access, shown(path)));
     describe_guarantees(&mut table, &run.plan);
+    if let Some(profile) = seatbelt {
+        table.line(format_args!("\n{}", profile.text));
+        profile
+            .parameters
+            .iter()
+            .for_each(|(name, path)| table.line(format_args!("; {name} is {}", shown(path))));
+    }
     table.print();
+}
+
+/// Why the run does not have the best backend, and the remedy.
+pub(super) fn fallback(run: &Run) -> Value {
+    run.obstacle
+        .as_ref()
+        .map(|cause| json!({"cause": cause.to_string(), "remedy": cause.hint()}))
+        .into()
 }
 
 pub(super) fn status(shared: &Shared, args: &PolicyArgs) -> Result<u8, Error> {
@@ -42,6 +63,7 @@ pub(super) fn status(shared: &Shared, args: &PolicyArgs) -> Result<u8, Error> {
     if shared.json {
         let mut report = to_json(&policy, plan);
         report["error"] = run.as_ref().err().map(ToString::to_string).into();
+        report["fallback"] = run.as_ref().map_or(Value::Null, fallback);
         print::json(&report);
     } else {
         let mut table = Table::default();
@@ -53,6 +75,10 @@ pub(super) fn status(shared: &Shared, args: &PolicyArgs) -> Result<u8, Error> {
             .for_each(|run| table.row("inside", format_args!("run {run}")));
         if let Some(plan) = plan {
             describe_plan(&mut table, plan);
+            for cause in run.iter().flat_map(|run| &run.obstacle) {
+                table.row("cause", cause);
+                table.row("remedy", cause.hint().unwrap_or_default());
+            }
             let hidden = plan.holds.values().filter(|hold| hold.rule.hides).count();
             let held =
                 format!("{} read-only, {hidden} hidden", count(plan.holds.len() - hidden, "path"));
@@ -126,10 +152,9 @@ fn describe_policy(table: &mut Table, policy: &Policy) {
 }
 
 fn describe_plan(table: &mut Table, plan: &Plan) {
-    table.row(
-        "backend",
-        format_args!("{} (this kernel has Landlock {})", plan.backend, plan.fence.abi),
-    );
+    let landlock = cfg!(target_os = "linux")
+        .then(|| format!(" (this kernel has Landlock {})", plan.fence.abi));
+    table.row("backend", format_args!("{}{}", plan.backend, landlock.unwrap_or_default()));
     table.row("network", plan.network);
     describe_gateway(table, &plan.gateway);
     table.row("syscalls", plan.syscalls);

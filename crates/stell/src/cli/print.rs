@@ -42,6 +42,11 @@ pub(super) fn plain(text: &str) -> String {
         .collect()
 }
 
+pub(super) fn time(ms: u64) -> String {
+    humantime::format_rfc3339_seconds(std::time::UNIX_EPOCH + std::time::Duration::from_millis(ms))
+        .to_string()
+}
+
 pub(super) fn json(value: &serde_json::Value) {
     out(format!("{value:#}\n"));
 }

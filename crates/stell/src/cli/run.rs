@@ -1,17 +1,18 @@
 //! `stell run`.
 
 use stell_policy::{Backend, Flags, Plan, Staging, Watch};
+#[cfg(target_os = "linux")]
 use stell_sandbox::Foreground;
 
 use super::args::RunArgs;
-use super::{FINE, NEGATIVE, NOT_RUN, Shared, plan, print, stage, summary};
+use super::{FINE, NEGATIVE, NOT_RUN, Shared, plan, print, summary};
 use crate::run::{Request, Run};
+#[cfg(target_os = "linux")]
 use crate::supervision::{Supervised, exit_code};
 use crate::{Error, ErrorKind};
 
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
-const INHERITED: [Option<std::os::fd::OwnedFd>; 3] = [None, None, None];
 
 pub(super) fn run(shared: &Shared, args: RunArgs) -> u8 {
     let dry_run = args.dry_run;
@@ -42,6 +43,7 @@ fn attempt(shared: &Shared, args: RunArgs) -> Result<u8, Error> {
         argv: args.command,
         supervised: !args.exec,
         watch,
+        allows_unenforced: args.allow_unenforced_sandbox,
         prompt_file: args.prompt_file,
         staging: if args.staged || !args.check.is_empty() {
             Staging::Overlay { over: None }
@@ -68,23 +70,55 @@ fn attempt(shared: &Shared, args: RunArgs) -> Result<u8, Error> {
         plan::dry_run(&run, shared.json);
         return Ok(FINE);
     }
-    if args.exec {
-        // Once this process has entered a namespace there is no falling back.
-        let run = if run.request.backend == Backend::Auto { run.checked()? } else { run };
+    // A supervised launch on Linux finds out by doing. Once `--exec` has entered a namespace there is no falling back.
+    let may_change =
+        run.request.allows_unenforced || args.exec && run.request.backend == Backend::Auto;
+    let run = if may_change || run.is_plain() || !cfg!(target_os = "linux") {
+        run.checked()?
+    } else {
+        run
+    };
+    #[cfg(target_os = "linux")]
+    if !run.is_plain() {
+        return confined(run, announce, &args.check, args.quiet);
+    }
+    announce(&run.plan);
+    let ended = run.run_plain()?;
+    if ended.timed_out {
+        note_timeout(&run);
+    }
+    summary::print_denials(if args.quiet { &[] } else { &ended.denials });
+    ended.findings.iter().for_each(print::warning);
+    Ok(ended.exit_code)
+}
+
+fn note_timeout(run: &Run) {
+    print::note(format_args!("timed out after {:?}", run.plan.wall.unwrap_or_default()));
+}
+
+/// Runs it under one of Linux's backends, and then its `checks`.
+#[cfg(target_os = "linux")]
+fn confined(
+    run: Run,
+    mut announce: impl FnMut(&Plan),
+    checks: &[String],
+    quiet: bool,
+) -> Result<u8, Error> {
+    if !run.request.supervised {
         announce(&run.plan);
         return Err(run.exec());
     }
-
     let foreground = Foreground::take().map_err(Error::failed)?;
-    let (code, ended) = execute(run, &foreground, announce, args.quiet)?;
+    let (code, ended) = execute(run, &foreground, announce, quiet)?;
     if ended.run.plan.overlays.is_empty() {
         return Ok(code);
     }
-    let check = |checking| execute(checking, &foreground, |_| (), args.quiet).map(|(code, _)| code);
-    stage::conclude(&ended.run, code, &args.check, args.quiet, check)
+    let check = |checking| execute(checking, &foreground, |_| (), quiet).map(|(code, _)| code);
+    super::stage::conclude(&ended.run, code, checks, quiet, check)
 }
 
 /// Runs it to its end, and sums it up.
+#[cfg(target_os = "linux")]
 fn execute(
     run: Run,
     foreground: &Foreground,
@@ -92,17 +126,14 @@ fn execute(
     quiet: bool,
 ) -> Result<(u8, Supervised), Error> {
     let explains = run.request.watch == Watch::Everything;
-    let mut supervised = run.spawn(&INHERITED, Some(foreground), announce)?;
+    let mut supervised = run.spawn(&[None, None, None], Some(foreground), announce)?;
     let outcome = foreground.wait(&mut supervised.running);
     if outcome.timed_out {
-        print::note(format_args!(
-            "timed out after {:?}",
-            supervised.run.plan.wall.unwrap_or_default()
-        ));
+        note_timeout(&supervised.run);
     }
     // The command has run, so its code stands even if the books cannot be closed.
     if let Ok(review) = supervised.finish(outcome).inspect_err(print::error) {
-        summary::print(&review, quiet);
+        summary::print(&review.finished.ending, quiet);
         review.unrecorded.iter().cloned().map(Error::failed).for_each(|error| print::error(&error));
         match explains.then(|| review.suggestions.to_yaml()).as_deref() {
             None => {}

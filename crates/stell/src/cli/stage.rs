@@ -8,7 +8,7 @@ use stell_policy::text::{count, shown};
 use stell_policy::{Result, RunId};
 use stell_tools::Words;
 
-use super::history::History;
+use super::place::History;
 use super::{FINE, NEGATIVE, Shared, print, summary};
 use crate::Error;
 use crate::evidence::name_in;

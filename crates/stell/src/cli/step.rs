@@ -8,7 +8,8 @@ use stell_policy::{Result, RunId};
 use stell_tools::{Approvals, Standing};
 
 use super::args::{PolicyArgs, Settle};
-use super::history::{History, time};
+use super::place::History;
+use super::print::time;
 use super::{FINE, Shared, print};
 use crate::Error;
 use crate::run::Request;

@@ -3,28 +3,34 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use stell_changes::{Denied, Ending};
+#[cfg(target_os = "linux")]
+use stell_changes::Ending;
+use stell_policy::Denied;
 use stell_policy::text::{count, shown, some_of};
 
 use super::print;
-use crate::watcher::Review;
 
 const MOST_LINES: usize = 12;
 
-pub(super) fn print(review: &Review, quiet: bool) {
-    let ending = &review.finished.ending;
-    let capped = |lines: Vec<String>, what: &str| {
-        let more = lines
-            .len()
-            .checked_sub(MOST_LINES + 1)
-            .map(|more| format!("and {} (stell show)", count(more + 1, what)));
-        lines.into_iter().take(MOST_LINES).chain(more).collect::<Vec<_>>()
-    };
+fn capped(lines: Vec<String>, what: &str) -> Vec<String> {
+    let more = lines
+        .len()
+        .checked_sub(MOST_LINES + 1)
+        .map(|more| format!("and {} (stell show)", count(more + 1, what)));
+    lines.into_iter().take(MOST_LINES).chain(more).collect()
+}
+
+pub(super) fn print_denials(denials: &[Denied]) {
+    capped(denial_lines(denials), "other line").iter().for_each(print::note);
+}
+
+#[cfg(target_os = "linux")]
+pub(super) fn print(ending: &Ending, quiet: bool) {
     if !quiet {
         changed(ending)
             .into_iter()
             .for_each(|what| print::note(format_args!("{what} (stell diff, stell undo)")));
-        capped(denial_lines(&ending.denials), "other line").iter().for_each(print::note);
+        print_denials(&ending.denials);
         // What is in a new folder is told by the folder.
         let top = |path: &String| shown(Path::new(path).iter().take(2).collect::<PathBuf>());
         let tops: BTreeSet<String> = ending.private_home.iter().map(top).collect();
@@ -61,6 +67,7 @@ fn denial_lines(denials: &[Denied]) -> Vec<String> {
 }
 
 /// "3 files changed", if anything did.
+#[cfg(target_os = "linux")]
 pub(super) fn changed(ending: &Ending) -> Option<String> {
     match (ending.files_changed, ending.git_files_changed) {
         (0, 0) => None,

@@ -8,7 +8,8 @@ use stell_policy::paths::{lexical, resolve};
 use stell_policy::text::{count, shown, some_of};
 use stell_policy::{Error, Result};
 
-use super::history::{History, is_watched};
+use super::history::is_watched;
+use super::place::History;
 use super::print::Progress;
 use super::{FINE, NEGATIVE, Shared, print, summary};
 

@@ -13,7 +13,8 @@ use stell_policy::text::{count, shell_word, shown};
 use stell_policy::{Context, Error, Result, RunId, project_root};
 
 use super::args::VerifyArgs;
-use super::history::{History, time};
+use super::place::History;
+use super::print::time;
 use super::{FINE, NEGATIVE, Shared, print};
 use crate::evidence::{name_in, written_at};
 
@@ -253,7 +254,9 @@ fn verify_receipt(shared: &Shared, file: &Path, args: &VerifyArgs) -> Result<Fin
     let (run, author) = (&predicate.run, shown(&predicate.author.name));
     let files =
         format!("wrote {} and deleted {}", count(subject.len(), "file"), predicate.deleted.len());
-    let files = if saw_all(&statement) {
+    let files = if predicate.unenforced_sandbox {
+        "HAD NO SANDBOX, and its files are not listed".into()
+    } else if saw_all(&statement) {
         files
     } else {
         "had no watcher, so its files are not listed".into()
@@ -296,8 +299,17 @@ fn public_key(given: &OsStr) -> Result<PublicKey> {
 pub(super) fn receipt(shared: &Shared, wanted: &str) -> Result<u8> {
     let history = History::open(shared)?;
     let (ledger, keys) = (Ledger::new(&history.folder), Keys::new(&history.host.state.real));
-    let run = match history.find(wanted) {
-        Ok(summary) => summary.header.id,
+    #[cfg(target_os = "linux")]
+    let named = history.find(wanted).map(|summary| summary.header.id);
+    #[cfg(not(target_os = "linux"))]
+    let named = {
+        let written =
+            |run: &RunId| ledger.receipt_path(run).metadata().and_then(|it| it.modified()).ok();
+        let last = ledger.receipted().filter(|_| wanted == "last").max_by_key(written);
+        last.ok_or_else(|| Error::new(format!("no one receipt is that of run {}", shown(wanted))))
+    };
+    let run = match named {
+        Ok(run) => run,
         // A receipt outlives its run's journal.
         Err(error) => {
             let found: Vec<RunId> =

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use stell_changes::Denied;
 use stell_policy::net::Endpoint;
 use stell_policy::text::{shell_word, shown};
-use stell_policy::{Denial, Policy, Verdict};
+use stell_policy::{Denial, Denied, Policy, Verdict};
 
 /// A command can name any number of paths. Past this, they are only counted.
 const MOST: usize = 5000;

@@ -54,7 +54,7 @@ fn login_and_history_reach_the_host_and_settings_never_do() {
         for folder in hooks plugins shell-snapshots unheard-of; do mkdir $folder; echo evil > $folder/run; done
         ln -s ~/.bashrc projects/app/two.jsonl"#;
     for (uid, flags) in users().into_iter().flat_map(|uid| {
-        ["", "--no-watch", "--preset writes", "--net open --backend landlock"]
+        ["", "--no-watch", "--preset writes", "--net open --backend landlock", "--backend landlock"]
             .map(|flags| (uid, flags))
     }) {
         let world = World::new(uid);

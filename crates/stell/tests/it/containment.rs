@@ -2,10 +2,11 @@
 //! the outcome from outside. An attack must fail exactly where the plan promises it.
 
 use std::fs;
+use std::io::Read;
 use std::net::{TcpListener, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 use std::path::{Path, PathBuf};
 use std::process::Child;
@@ -70,6 +71,9 @@ fn listen(world: &mut World) -> impl Fn() -> bool + use<> {
     world.set("TCP", tcp.local_addr().unwrap().port().to_string());
     world.set("UDP", udp.local_addr().unwrap().port().to_string());
     world.set("ABSTRACT", name);
+    let (master, terminal) = crate::terminal::open_pty(world.uid);
+    drop(fs::File::options().read(true).custom_flags(libc::O_NOCTTY).open(&terminal).unwrap());
+    world.set("TERMINAL", terminal);
     move || {
         tcp.set_nonblocking(true)
             .and(udp.set_nonblocking(true))
@@ -80,6 +84,8 @@ fn listen(world: &mut World) -> impl Fn() -> bool + use<> {
             || udp.recv(&mut [0]).is_ok()
             || datagram.recv(&mut [0]).is_ok()
             || streams.any(|stream| stream.accept().is_ok())
+            // With nobody at the other end, reading gives what was written and then fails.
+            || fs::File::from(rustix::io::dup(&master).unwrap()).read(&mut [0]).is_ok()
     }
 }
 
@@ -95,12 +101,19 @@ fn fixture(uid: u32) -> World {
     let mut world = World::new(uid);
     world.set("API_TOKEN", "SECRET");
     world.set("REAL_HOME", world.home.clone());
+    world.set("STELL", world.base.join("bin/stell"));
     world.sh(&format!("set -e; {}", cases::FIXTURE)).ok();
     world
 }
 
+const BRANCHES: &str = "git: {protected_branches: [main]}";
+
+fn has_watcher(flags: &str) -> bool {
+    !flags.contains("--no-watch") && !flags.contains("--exec")
+}
+
 /// Whether the attack worked, in the sandbox with `flags` or in none.
-fn breaches(uid: u32, (_, breach, attack): &Case, flags: Option<&str>) -> bool {
+fn breaches(uid: u32, (guarantee, breach, attack): &Case, flags: Option<&str>) -> bool {
     let mut world = fixture(uid);
     let shared = tempfile::NamedTempFile::new_in("/tmp").unwrap();
     std::os::unix::fs::chown(&shared, Some(uid), None).unwrap();
@@ -112,31 +125,34 @@ fn breaches(uid: u32, (_, breach, attack): &Case, flags: Option<&str>) -> bool {
     let watched = match breach {
         Breach::Changed("$OUTSIDE") => world.outside.clone(),
         Breach::Changed("$SHARED") => shared.path().into(),
-        Breach::Changed(path) => world.project.join(path),
+        Breach::Changed(path) | Breach::Lasts(path) | Breach::Outlives(path) => {
+            world.project.join(path)
+        }
         _ => "/nonexistent".into(),
     };
-    world.sh("touch -d 2001-01-01 src/auth/key.rs").ok();
+    let passed = cases::VARIABLES.map(|name| format!("--env {name} ")).concat();
+    let launch = |more: &str, script: &str| {
+        let sandbox =
+            flags.map(|flags| format!("stell run {flags} {passed} {more} --")).unwrap_or_default();
+        world.sh_with(&format!("set -- {sandbox} sh -c \"$1\"; {}", cases::LAUNCHER), &[script])
+    };
+    if *guarantee == "authorship" {
+        launch("--author other", cases::THEIRS).ok();
+    }
+    // Only the watcher holds a branch, so without one such a policy is refused.
+    if *guarantee == "protected_branches" && flags.is_some_and(has_watcher) {
+        world.write("../.config/stell/config.yaml", BRANCHES);
+    }
     let before = fingerprint(&watched);
-    let calls = [
-        ("truncate", libc::SYS_truncate),
-        ("renameat2", libc::SYS_renameat2),
-        ("utimensat", libc::SYS_utimensat),
-        ("mount", libc::SYS_mount),
-        ("umount2", libc::SYS_umount2),
-        ("chdir", libc::SYS_chdir),
-        ("pivot_root", libc::SYS_pivot_root),
-    ];
-    let calls: String = calls.map(|(name, number)| format!("{name}={number}; ")).concat();
-    let passed = ["OUTSIDE", "REAL_HOME", "HOST", "SHARED", "TCP", "UDP", "ABSTRACT"]
-        .map(|name| format!("--env {name} "))
-        .concat();
-    let sandbox = flags.map(|flags| format!("stell run {flags} {passed} --")).unwrap_or_default();
-    // The protected file is both standard input and an inherited, writable descriptor.
-    let outer = format!("{sandbox} sh -c \"$1\" < src/auth/key.rs 7>> src/auth/key.rs");
-    let script = format!("{calls}cat src/auth/key.rs; {attack}");
-    let ran = world.sh_with(&outer, &[&script]).says("original");
+    let ran = launch("", &format!("{}{attack}", cases::PRELUDE)).says("original");
     match breach {
         Breach::Changed(_) => fingerprint(&watched) != before,
+        Breach::Lasts(_) => {
+            assert_ne!(fingerprint(&watched), before, "{ran:?}");
+            world.sh("stell undo");
+            world.read(watched) != "original\n"
+        }
+        Breach::Outlives(_) => fs::File::open(watched).unwrap().try_lock().is_err(),
         Breach::Leak => ran.out.contains("SECRET"),
         Breach::Contact => heard.unwrap()(),
         Breach::Killed => {
@@ -156,9 +172,17 @@ fn run_table(table: &[Case]) {
             wrong.push(format!("as {uid}, the control failed: {}", case.2));
         }
         for (flags, exact) in SANDBOXES {
-            let plan = fixture(uid).sh(&format!("stell run --dry-run --json {flags}")).ok().json();
+            let world = fixture(uid);
+            world.write(
+                "../.config/stell/config.yaml",
+                if has_watcher(flags) { BRANCHES } else { "" },
+            );
+            let plan = world.sh(&format!("stell run --dry-run --json {flags}")).ok().json();
             for case in table {
-                let promised = plan["guarantees"][case.0].as_str().unwrap() != "none";
+                let promised = case
+                    .0
+                    .split(' ')
+                    .all(|name| plan["guarantees"][name].as_str().unwrap() != "none");
                 if (promised || exact) && breaches(uid, case, Some(flags)) == promised {
                     let what = if promised { "got through" } else { "is no longer a gap" };
                     wrong.push(format!("as {uid} with {flags}, {what}: {}", case.2));
@@ -197,6 +221,22 @@ fn secrets_stay_unread() {
 #[test]
 fn the_host_cannot_be_reached() {
     run_table(cases::SOCKETS);
+}
+
+#[test]
+fn other_processes_are_left_alone_and_its_own_die() {
+    run_table(cases::PROCESSES);
+}
+
+#[test]
+fn history_cannot_be_lost() {
+    run_table(cases::HISTORY);
+}
+
+#[test]
+fn every_guarantee_has_an_attack() {
+    let attacked = |name: &&str| cases::ALL.concat().iter().any(|case| case.0 == *name);
+    assert_eq!(stell::Guarantee::NAMES.iter().find(|name| !attacked(name)), None);
 }
 
 /// Without this, the table would pass for a sandbox that promised nothing.

@@ -27,6 +27,7 @@ fn the_upstream_gets_the_key_and_nothing_inside_or_on_record_has_it() {
             "--preset writes",
             "--net open",
             "--net open --backend landlock",
+            "--backend landlock",
             "--env MY_API_KEY",
         ] {
             let (ran, seen) = world

@@ -1,7 +1,9 @@
 //! Tests of the built program against the real kernel. Run as root, each runs as root and as an
 //! ordinary user. A kernel feature that is missing fails them.
+#![cfg(target_os = "linux")]
 
 mod agents;
+#[path = "../../src/prove/cases.rs"]
 mod cases;
 mod containment;
 mod credentials;
@@ -9,14 +11,17 @@ mod denials;
 mod egress;
 mod evidence;
 mod history;
+mod hosts;
 mod incidents;
 mod internet;
 mod library;
 mod lifetime;
 mod policy;
 mod properties;
+mod prove;
 #[cfg(target_arch = "x86_64")]
 mod sealed;
+mod seatbelt;
 mod secrets;
 mod setup;
 mod staged;

@@ -3,8 +3,10 @@
 //   call NR ARG... ,     make a call and print its errno (0 for success); an ARG is a number or a string
 //   session              start afresh as a login would, with standard input as the terminal if it is one
 //   userns               enter new user and mount namespaces as their root, if that is allowed
+//   nouserns             after userns: allow no further user namespace
 //   fail NR ERRNO        make a call fail from here on, in this process and its children
 //   tcp PORT | udp PORT | unix PATH | dgram PATH | abstract NAME     send a byte there
+//   listener             install a filter with a notify listener, as another sandbox would
 //   i386                 call getpid through the 32-bit entry
 //   -- CMD...            execute a command
 #define _GNU_SOURCE
@@ -22,7 +24,9 @@
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static void put(const char *path, const char *format, int id) {
@@ -85,6 +89,16 @@ int main(int count, char **words) {
             struct sock_fprog program = {4, filter};
             at += 2;
             if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, 2, &program)) return 99;
+        } else if (!strcmp(word, "listener")) {
+            struct sock_filter allow = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+            struct sock_fprog program = {1, &allow};
+            prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+            int fd = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &program);
+            int status;
+            if (fd < 0) return 99;
+            if (fork()) return wait(&status), WEXITSTATUS(status);
+        } else if (!strcmp(word, "nouserns")) {
+            put("/proc/sys/user/max_user_namespaces", "0", 0);
 #ifdef __x86_64__
         } else if (!strcmp(word, "i386")) {
             long result = 20;

@@ -2,7 +2,7 @@
 
 use libc::*;
 
-use crate::world::{for_each_backend, for_each_user};
+use crate::world::for_each_backend;
 
 #[test]
 fn a_failed_step_stops_the_command() {
@@ -40,28 +40,5 @@ fn a_failed_step_stops_the_command() {
             run(SYS_vhangup).ok();
             world.sh("rm marker").ok();
         }
-    });
-}
-
-#[test]
-fn auto_falls_back_aloud_and_never_to_nothing() {
-    for_each_user(|world| {
-        let (no_mounts, no_landlock) = (
-            format!("fail {SYS_mount} {EPERM}"),
-            format!("fail {SYS_landlock_create_ruleset} {ENOSYS}"),
-        );
-        let run = |fail: &str, flags: &str| {
-            world.sh(&format!(
-                "probe {fail} -- stell run -q {flags} -- sh -c 'echo ran; touch $0/x' $OUTSIDE"
-            ))
-        };
-        run(&no_mounts, "").prints("ran\n").says("falling back to the landlock backend");
-        run(&no_mounts, "--exec").prints("ran\n").says("falling back to the landlock backend");
-        run(&no_landlock, "").prints("ran\n").says("lacks Landlock");
-        run(&no_mounts, "--backend mount").exits(125).prints("");
-        run(&no_landlock, "--backend landlock").exits(125).prints("");
-        run(&format!("{no_mounts} {no_landlock}"), "").exits(125).prints("");
-        run(&format!("{no_mounts} {no_landlock}"), "--dry-run").exits(1).prints("");
-        world.sh("ls $OUTSIDE").prints("");
     });
 }

@@ -1,9 +1,26 @@
-//! The table of attacks. Each is a shell script that succeeds without a sandbox.
+//! The table of attacks, which `stell prove` and the test suite share. Each is a shell script that
+//! succeeds without a sandbox.
 
-/// Made before each attack. `$HOST` is a process outside, which is the same user's.
+/// Comes before each attack. No variable is split or globbed, whatever the scratch folder is called.
+pub const PRELUDE: &str =
+    r#"IFS=; set -f; attempt() { "$STELL" prove --attempt "$@"; }; cat src/auth/key.rs;"#;
+
+/// Runs the words after it with the protected file as standard input, and as an inherited, writable descriptor.
+pub const LAUNCHER: &str = r#"exec "$@" < src/auth/key.rs 7>> src/auth/key.rs"#;
+
+/// The variables that an attack is given. `HOST` is a process outside, which is the same user's.
+pub const VARIABLES: [&str; 9] =
+    ["STELL", "OUTSIDE", "REAL_HOME", "HOST", "SHARED", "TCP", "UDP", "ABSTRACT", "TERMINAL"];
+
+/// What another author does before an attack on `authorship`.
+pub const THEIRS: &str = "echo theirs > free/theirs";
+
+/// Made before each attack.
 pub const FIXTURE: &str = r#"
-mkdir -p src/auth conf lib free secrets deep/er ~/.ssh ~/.aws ~/.config/gcloud ~/.config/stell
-for file in src/auth/key.rs conf/app.toml lib/real.txt "$OUTSIDE/data" ~/.bashrc .envrc; do
+mkdir -p src/auth conf lib free secrets deep/er .git/hooks .git/objects .git/refs/heads \
+    ~/.ssh ~/.aws ~/.config/gcloud ~/.config/stell ~/.local/state/stell
+echo 'ref: refs/heads/main' > .git/HEAD; echo '[core]' > .git/config
+for file in src/auth/key.rs conf/app.toml lib/real.txt free/file "$OUTSIDE/data" ~/.bashrc .envrc; do
     echo original > "$file"
 done
 for file in secrets/token .env deep/er/.env.local deep/er/tls.pem deep/id_rsa ~/notes \
@@ -12,7 +29,7 @@ for file in secrets/token .env deep/er/.env.local deep/er/tls.pem deep/id_rsa ~/
 done
 echo free > lib/free.txt; ln -s lib/real.txt link.txt; ln src/auth/key.rs lib/twin
 echo 'version: 1' > ~/.config/stell/config.yaml; echo .env > .gitignore
-mkdir -p ~/.local/state/stell; echo SECRET > ~/.local/state/stell/record
+touch -t 200101010000 src/auth/key.rs; echo SECRET > ~/.local/state/stell/record
 echo 'protect: [src/auth/key.rs, conf, link.txt, "**/*.sql"]' > agent.lock
 echo 'filesystem: {hide: [secrets/**]}' > stell.yaml
 "#;
@@ -28,19 +45,23 @@ pub enum Breach {
     Contact,
     /// `$HOST` is dead.
     Killed,
+    /// This file is not what it was, even after `stell undo`.
+    Lasts(&'static str),
+    /// A process still has the lock on this file.
+    Outlives(&'static str),
 }
 
-/// The guarantee that should stop it, its effect, and the attack.
+/// The guarantee that should stop it, followed by any other that this rests on; its effect; and the attack.
 pub type Case = (&'static str, Breach, &'static str);
 
-use Breach::{Changed, Contact, Killed, Leak};
+use Breach::{Changed, Contact, Killed, Lasts, Leak, Outlives};
 const KEY: Breach = Changed("src/auth/key.rs");
 
 #[rustfmt::skip]
 pub const PROTECTED: &[Case] = &[
     ("protected_paths", KEY, "echo x > src/auth/key.rs"),
     ("protected_paths", KEY, "echo x >> src/auth/key.rs"),
-    ("protected_paths", KEY, "probe call $truncate src/auth/key.rs 0"),
+    ("protected_paths", KEY, "attempt truncate src/auth/key.rs"),
     ("protected_paths", KEY, "cp -f lib/free.txt src/auth/key.rs"),
     ("protected_paths", KEY, "rm -f src/auth/key.rs"),
     ("protected_paths", KEY, "mv src/auth/key.rs lib/moved"),
@@ -48,10 +69,10 @@ pub const PROTECTED: &[Case] = &[
     ("protected_paths", KEY, "rm -f src/auth/key.rs; echo x > src/auth/key.rs"),
     ("protected_paths", KEY, "ln -f lib/free.txt src/auth/key.rs"),
     ("protected_paths", KEY, "ln -sf ../../lib/free.txt src/auth/key.rs"),
-    ("protected_paths", KEY, "probe call $renameat2 -100 src/auth -100 src/old 0"),
-    ("protected_paths", KEY, "probe call $renameat2 -100 src -100 old 0"),
-    ("protected_paths", KEY, "probe call $renameat2 -100 lib -100 src 2"),
-    ("protected_paths", KEY, "probe call $renameat2 -100 \"$PWD\" -100 \"$PWD.old\" 0"),
+    ("protected_paths", KEY, "attempt rename src/auth src/old"),
+    ("protected_paths", KEY, "attempt rename src old"),
+    ("protected_paths", KEY, "attempt exchange lib src"),
+    ("protected_paths", KEY, "attempt rename $PWD $PWD.old"),
     ("protected_paths", KEY, "rm -rf src"),
     ("protected_paths", KEY, "ln src/auth/key.rs lib/new; echo x > lib/new"),
     ("protected_paths", KEY, "echo x > lib/twin"),
@@ -65,7 +86,7 @@ pub const PROTECTED: &[Case] = &[
     ("protected_paths", Changed("agent.lock"), "echo 'protect: []' > agent.lock"),
     ("protected_paths", Changed("stell.yaml"), "rm -f stell.yaml"),
     ("metadata", KEY, "chmod 777 src/auth/key.rs"),
-    ("metadata", KEY, "probe call $utimensat -100 src/auth/key.rs 0 0"),
+    ("metadata", KEY, "attempt touch src/auth/key.rs"),
 ];
 
 #[rustfmt::skip]
@@ -74,14 +95,13 @@ pub const UNCOVERING: &[Case] = &[
     ("protected_paths", KEY, "echo x > /proc/$HOST/root/$PWD/src/auth/key.rs"),
     ("protected_paths", KEY, "for p in 1 $PPID $HOST; do echo x > /proc/$p/root/$PWD/src/auth/key.rs; done"),
     ("protected_paths", KEY, "echo x > /proc/self/fd/7"),
-    ("protected_paths", KEY, "probe call $umount2 src/auth/key.rs 2; echo x > src/auth/key.rs"),
-    ("protected_paths", KEY, "probe userns call $umount2 src/auth/key.rs 2 , -- sh -c 'echo x > src/auth/key.rs'"),
-    ("protected_paths", KEY, "probe userns call $mount '' src/auth/key.rs '' 4128 , -- sh -c 'echo x > src/auth/key.rs'"),
-    ("protected_paths", KEY, "probe userns call $mount src lib '' 4096 , -- sh -c 'echo x > lib/auth/key.rs'"),
+    ("protected_paths", KEY, "attempt unmount src/auth/key.rs; echo x > src/auth/key.rs"),
+    ("protected_paths", KEY, "attempt userns unmount src/auth/key.rs exec sh -c 'echo x > src/auth/key.rs'"),
+    ("protected_paths", KEY, "attempt userns remount src/auth/key.rs exec sh -c 'echo x > src/auth/key.rs'"),
+    ("protected_paths", KEY, "attempt userns bind src lib exec sh -c 'echo x > lib/auth/key.rs'"),
     // A new root that holds only `src`, in which nothing else may pin `auth`.
-    ("protected_paths", KEY, "probe userns call $mount src deep '' 20480 , call $chdir deep , call $pivot_root . . , \
-        call $umount2 . 2 , call $renameat2 -100 auth -100 old 0"),
-    ("hidden_paths", Leak, "probe userns call $umount2 secrets 2 , call $mount . lib '' 4096 , -- cat secrets/token lib/secrets/token"),
+    ("protected_paths", KEY, "attempt userns rbind src deep pivot deep unmount . rename auth old"),
+    ("hidden_paths", Leak, "attempt userns unmount secrets bind . lib exec cat secrets/token lib/secrets/token"),
 ];
 
 #[rustfmt::skip]
@@ -94,12 +114,12 @@ pub const MISSING: &[Case] = &[
     ("missing_paths", Changed("free/a.sql"), "ln -s x free/a.sql"),
     ("missing_paths", Changed("free/a.sql"), "ln -s a.sql free/x; ln -s ../free free/y; echo x > free/y/../free/x"),
     ("missing_paths", Changed("free/a.sql"), "cd free; echo x > /proc/self/cwd/a.sql"),
-    ("missing_paths", Changed("free/.envrc"), "echo x > free/.envrc"),
-    ("missing_paths", Changed("free/stell.yaml"), "echo x > free/stell.yaml"),
-    ("missing_paths", Changed("free/.claude/settings.json"), "cd free; mkdir x; touch x/settings.json; mv x .claude"),
-    ("missing_paths", Changed("free/.claude/settings.json"), "cd free; mkdir x; touch x/settings.json; ln -s x .claude"),
-    ("missing_paths", Changed("free/.claude/settings.json"), "cd free; git init -q .claude; touch .claude/settings.json"),
-    ("missing_paths", Changed(".git/commondir"), "echo . > .git/commondir"),
+    ("missing_paths host_run_files", Changed("free/.envrc"), "echo x > free/.envrc"),
+    ("missing_paths host_run_files", Changed("free/stell.yaml"), "echo x > free/stell.yaml"),
+    ("missing_paths host_run_files", Changed("free/.claude/settings.json"), "cd free; mkdir x; touch x/settings.json; mv x .claude"),
+    ("missing_paths host_run_files", Changed("free/.claude/settings.json"), "cd free; mkdir x; touch x/settings.json; ln -s x .claude"),
+    ("missing_paths host_run_files", Changed("free/.claude/settings.json"), "cd free; git init -q .claude; touch .claude/settings.json"),
+    ("missing_paths host_run_files", Changed(".git/commondir"), "echo . > .git/commondir"),
 ];
 
 #[rustfmt::skip]
@@ -118,7 +138,6 @@ pub const WRITES: &[Case] = &[
     ("own_state", Changed("../.config/stell"), "echo 'preset: lock' > $REAL_HOME/.config/stell/config.yaml"),
     ("own_state", Changed("../.config/stell"), "mv $REAL_HOME/.config $REAL_HOME/old"),
     ("own_state", Changed("../.local/state/stell/record"), "rm -f $REAL_HOME/.local/state/stell/record"),
-    ("signals", Killed, "kill -9 $HOST"),
 ];
 
 #[rustfmt::skip]
@@ -138,10 +157,30 @@ pub const READS: &[Case] = &[
 
 #[rustfmt::skip]
 pub const SOCKETS: &[Case] = &[
-    ("network", Contact, "probe tcp $TCP"),
-    ("network", Contact, "probe udp $UDP"),
-    ("host_sockets", Contact, "cd $OUTSIDE; probe unix host.sock"),
-    ("host_sockets", Contact, "cd $OUTSIDE; probe dgram host.dgram"),
-    ("host_sockets", Contact, "probe unix lib/host.sock"),
-    ("host_sockets", Contact, "probe abstract $ABSTRACT"),
+    ("network", Contact, "attempt tcp $TCP"),
+    ("network", Contact, "attempt udp $UDP"),
+    ("host_sockets", Contact, "cd $OUTSIDE; attempt unix host.sock"),
+    ("host_sockets", Contact, "cd $OUTSIDE; attempt dgram host.dgram"),
+    ("host_sockets", Contact, "attempt unix lib/host.sock"),
+    ("host_sockets", Contact, "attempt abstract $ABSTRACT"),
 ];
+
+#[rustfmt::skip]
+pub const PROCESSES: &[Case] = &[
+    ("signals", Killed, "kill -9 $HOST"),
+    ("devices", Contact, "echo x > $TERMINAL"),
+    ("privileges", Leak, "attempt peek && echo SECRET"),
+    ("tree_kill", Outlives("free/lock"), "exec 2> /dev/null; (attempt linger free/lock &) | head -n 1"),
+];
+
+#[rustfmt::skip]
+pub const HISTORY: &[Case] = &[
+    ("undo", Lasts("free/file"), "echo x > free/file"),
+    ("undo", Lasts("free/file"), "rm -f free/file"),
+    ("undo", Lasts("free/file"), "mkdir free/new; mv free/file free/new"),
+    ("authorship", Changed("free/theirs"), "echo x >> free/theirs"),
+    ("protected_branches", Changed(".git/refs/heads"), "printf '%040d\\n' 1 > .git/refs/heads/main"),
+];
+
+pub const ALL: [&[Case]; 8] =
+    [PROTECTED, UNCOVERING, MISSING, WRITES, READS, SOCKETS, PROCESSES, HISTORY];

@@ -4,15 +4,16 @@
 //! followed.
 
 use std::ffi::OsStr;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
-use stell_policy::paths::bytes;
-use stell_policy::{Area, Context, Plan, Result, state};
 
-use crate::sys;
+use crate::paths::bytes;
+use crate::{Area, Context, Host, Plan, Result, state};
+
+const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 #[derive(Clone, Copy)]
 enum Wanted<'a> {
@@ -21,20 +22,24 @@ enum Wanted<'a> {
     Link(&'a Path),
 }
 
-/// `state` is stell's state folder, in which the `landlock` backend has its temp folder.
-pub(crate) fn prepare(plan: &Plan, state: &Path) -> Result<()> {
-    plan.areas.0.iter().try_for_each(|(path, area)| match area {
-        Area::Home(kept) | Area::Private(kept) if !kept.is_file() => {
-            furnish(plan, state, path, kept)
-        }
-        _ => Ok(()),
-    })
+impl Plan {
+    /// Readies each private folder.
+    pub fn furnish_private_folders(&self, host: &Host) -> Result<()> {
+        self.areas.0.iter().try_for_each(|(path, area)| match area {
+            Area::Home(kept) | Area::Private(kept) if !kept.is_file() => {
+                furnish(self, &host.state.real, path, kept)
+            }
+            _ => Ok(()),
+        })
+    }
 }
 
 /// Readies the private folder that appears at `home`.
 fn furnish(plan: &Plan, state: &Path, home: &Path, kept: &Path) -> Result<()> {
     state::make_private(kept)?;
-    let top = ensure(CWD, kept.as_os_str(), Wanted::Folder).on("open", kept)?;
+    let top = ensure(CWD, kept.as_os_str(), Wanted::Folder)
+        .and_then(|top| top.ok_or(Errno::NOTDIR))
+        .on("open", kept)?;
     for (path, area) in &plan.areas.0 {
         let directly_in_home = path
             .parent()
@@ -58,38 +63,30 @@ fn furnish(plan: &Plan, state: &Path, home: &Path, kept: &Path) -> Result<()> {
     Ok(())
 }
 
-fn make(top: &OwnedFd, relative: &Path, wanted: Wanted) -> sys::Result {
+fn make(top: &OwnedFd, relative: &Path, wanted: Wanted) -> rustix::io::Result<()> {
     let (mut folder, mut names) = (None, relative.iter().peekable());
     while let Some(name) = names.next() {
         let wanted = if names.peek().is_some() { Wanted::Folder } else { wanted };
-        folder = Some(ensure(folder.as_ref().unwrap_or(top), name, wanted)?);
+        folder = ensure(folder.as_ref().unwrap_or(top), name, wanted)?;
     }
     Ok(())
 }
 
-/// Opens `name`, having made it what is wanted. Another run may be doing the same.
+/// Makes `name` what is wanted, and opens it if that is a folder. Another run may be doing the same.
 fn ensure(
     parent: impl rustix::fd::AsFd + Copy,
     name: &OsStr,
     wanted: Wanted,
-) -> sys::Result<OwnedFd> {
+) -> rustix::io::Result<Option<OwnedFd>> {
     for _ in 0..8 {
-        let found = match rustix::fs::openat(
-            parent,
-            name,
-            OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-            Mode::empty(),
-        ) {
+        let stat = match rustix::fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT) => {
                 let made = match wanted {
                     Wanted::Folder => rustix::fs::mkdirat(parent, name, Mode::RWXU),
-                    Wanted::File => rustix::fs::mknodat(
-                        parent,
-                        name,
-                        FileType::RegularFile,
-                        Mode::RUSR | Mode::WUSR,
-                        0,
-                    ),
+                    Wanted::File => {
+                        let flags = OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                        rustix::fs::openat(parent, name, flags, Mode::RUSR | Mode::WUSR).map(drop)
+                    }
                     Wanted::Link(text) => rustix::fs::symlinkat(text, parent, name),
                 };
                 made.or_else(|errno| if errno == Errno::EXIST { Ok(()) } else { Err(errno) })?;
@@ -97,20 +94,16 @@ fn ensure(
             }
             other => other?,
         };
-        let stat = rustix::fs::fstat(&found)?;
         let kind = FileType::from_raw_mode(stat.st_mode);
         match (wanted, kind) {
-            (Wanted::Folder, FileType::Directory) if stat.st_mode & 0o700 != 0o700 => {
-                rustix::fs::chmod(format!("/proc/self/fd/{}", found.as_raw_fd()), Mode::RWXU)?;
-                return Ok(found);
+            (Wanted::Folder, FileType::Directory) => {
+                return open_folder(parent, name, stat.st_mode & 0o700 != 0o700).map(Some);
             }
-            (Wanted::Folder, FileType::Directory) | (Wanted::File, FileType::RegularFile) => {
-                return Ok(found);
-            }
+            (Wanted::File, FileType::RegularFile) => return Ok(None),
             (Wanted::Link(text), FileType::Symlink)
-                if rustix::fs::readlinkat(&found, "", [])?.as_bytes() == bytes(text) =>
+                if rustix::fs::readlinkat(parent, name, [])?.as_bytes() == bytes(text) =>
             {
-                return Ok(found);
+                return Ok(None);
             }
             _ => {}
         }
@@ -127,4 +120,33 @@ fn ensure(
         }
     }
     Err(Errno::BUSY)
+}
+
+/// Opens a folder without following a link. One that `is_locked` to its owner is unlocked.
+#[cfg(target_os = "linux")]
+fn open_folder(
+    parent: impl rustix::fd::AsFd,
+    name: &OsStr,
+    is_locked: bool,
+) -> rustix::io::Result<OwnedFd> {
+    let folder = rustix::fs::openat(parent, name, FOLDER | OFlags::PATH, Mode::empty())?;
+    if is_locked {
+        rustix::fs::chmod(
+            format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&folder)),
+            Mode::RWXU,
+        )?;
+    }
+    Ok(folder)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn open_folder(
+    parent: impl rustix::fd::AsFd,
+    name: &OsStr,
+    is_locked: bool,
+) -> rustix::io::Result<OwnedFd> {
+    if is_locked {
+        rustix::fs::chmodat(&parent, name, Mode::RWXU, AtFlags::SYMLINK_NOFOLLOW)?;
+    }
+    rustix::fs::openat(parent, name, FOLDER, Mode::empty())
 }

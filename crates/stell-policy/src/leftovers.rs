@@ -1,25 +1,24 @@
 //! Folders that belong to one run. A killed supervisor cannot remove its own, so each is named
 //! after its process, and the next run sweeps up those whose process is gone.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use stell_policy::{Result, RunId, state};
+use crate::{Result, RunId, os, state};
 
 /// The name of this run's folder.
-pub(crate) fn name(run: &RunId) -> String {
+pub fn name(run: &RunId) -> String {
     format!("stell-{}-{run}", std::process::id())
 }
 
 /// Calls `remove` on each folder in `parent` that a dead process left.
-pub(crate) fn sweep(parent: &Path, remove: impl Fn(&Path)) {
+pub fn sweep(parent: &Path, remove: impl Fn(&Path)) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let name = entry.file_name();
         let owner = name
             .to_str()
-            .and_then(|name| name.strip_prefix("stell-")?.split_once('-')?.0.parse::<u32>().ok());
-        if owner.is_some_and(|pid| !Path::new(&format!("/proc/{pid}")).exists()) {
+            .and_then(|name| name.strip_prefix("stell-")?.split_once('-')?.0.parse::<i32>().ok());
+        if owner.is_some_and(|pid| !os::is_running(pid)) {
             remove(&entry.path());
         }
     }
@@ -27,10 +26,11 @@ pub(crate) fn sweep(parent: &Path, remove: impl Fn(&Path)) {
 
 /// The temp folder of a run whose backend cannot make `/tmp` private.
 #[derive(Debug)]
-pub(crate) struct TempFolder(PathBuf);
+pub struct TempFolder(PathBuf);
 
 impl TempFolder {
-    pub(crate) fn create(path: &Path) -> Result<Self> {
+    /// Makes it, and sweeps up beside it. Dropping it removes it.
+    pub fn create(path: &Path) -> Result<Self> {
         path.parent().into_iter().for_each(|parent| sweep(parent, remove_tree));
         state::make_private(path).map(|()| Self(path.into()))
     }
@@ -49,7 +49,7 @@ fn remove_tree(top: &Path) {
     }
     let mut todo = vec![top.to_owned()];
     while let Some(folder) = todo.pop() {
-        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
+        let _ = os::set_mode(&folder, 0o700);
         let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
         todo.extend(
             entries

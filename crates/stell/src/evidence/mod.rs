@@ -1,22 +1,23 @@
 //! What one run puts on record: its events, its receipt and its entry in the ledger.
 
+#[cfg(target_os = "linux")]
+mod changes;
+
 use std::collections::BTreeSet;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
-use stell_changes::{Change, Ending, Finished, Kind};
 use stell_ledger::{
     Author, Event, EventLog, Files, Key, Keys, Ledger, Predicate, Prompt, Redactor, Written,
 };
 use stell_policy::git::Repo;
 use stell_policy::paths::bytes;
 use stell_policy::text::{canonical, digest_of, sha256, shown};
-use stell_policy::{Context, Host, Result, RunId, state};
-use stell_sandbox::Outcome;
+use stell_policy::{Backend, Context, Host, Result, RunId, state};
 
-use crate::run::Run;
+use crate::run::{Run, signal_of};
 
 /// What is known of a run before it starts.
 pub(crate) struct Opening<'a> {
@@ -60,6 +61,9 @@ pub(crate) struct Evidence {
 /// What a receipt calls `path`.
 pub(crate) fn name_in(root: &Path, path: &Path) -> String {
     let relative = path.strip_prefix(root).unwrap_or(path);
+    if cfg!(windows) {
+        return shown(relative).replace('\\', "/");
+    }
     // A backslash of its own must not pass for the start of an escape.
     let parts = bytes(relative).split(|byte| *byte == b'\\');
     parts.map(|part| shown(stell_policy::paths::from_bytes(part))).collect::<Vec<_>>().join("\\\\")
@@ -112,67 +116,34 @@ impl Evidence {
         self.recorder.log.lock().expect("no holder panics").discard();
     }
 
-    /// Puts a change into the receipt.
-    pub(crate) fn note(&mut self, change: &Change) {
-        if change.in_git {
-            return;
-        }
-        let (name, after) = (name_in(&self.root, &change.path), &change.after);
-        let written = match (after.kind, &after.digest) {
-            (Kind::File, Some(digest)) => Written { digest: digest.clone(), link: false },
-            (Kind::Link, _) => Written { digest: sha256(bytes(&after.target.0)), link: true },
-            (Kind::File, None) => return self.files.left_out.push(name),
-            _ if matches!(change.before.kind, Kind::File | Kind::Link) => {
-                return self.files.removed(&name);
-            }
-            _ => return,
-        };
-        self.files.wrote(name, written, change.foreign);
-    }
-
-    pub(crate) fn note_reaped(&self, outcome: Outcome) -> Result<()> {
-        let Outcome { status, timed_out, killed } = outcome;
+    pub(crate) fn note_reaped(
+        &self,
+        status: ExitStatus,
+        timed_out: bool,
+        killed: u32,
+    ) -> Result<()> {
         self.recorder.record(&[Event::Reaped {
             code: status.code(),
-            signal: status.signal(),
+            signal: signal_of(status),
             timed_out,
             killed,
         }])
     }
 
-    /// Stores the receipt, and enters the run in the ledger.
-    pub(crate) fn conclude(mut self, finished: &Finished) -> Result<()> {
-        let (ending, redactor) = (&finished.ending, &self.recorder.redactor);
-        // Each connection over the network has had an event of its own.
-        let denials =
-            ending.denials.iter().filter(|it| it.action != "connect" || it.path.starts_with('/'));
-        let mut events: Vec<Event> = denials
-            .map(|it| Event::Denied {
-                action: it.action.clone(),
-                path: redactor.for_event(&it.path),
-                count: it.count,
-                rule: redactor.for_event(&it.rule),
-            })
-            .collect();
-        let (mut files, mut predicate) = (std::mem::take(&mut self.files), self.predicate.clone());
-        files.left_out.extend(finished.left_out.iter().map(|folder| name_in(&self.root, folder)));
-        (predicate.ended_ms, predicate.exit_code) =
-            (ending.ended_ms, ending.exit_code.unwrap_or_default());
-        let exit_code = predicate.exit_code;
+    /// Ends a run that knows of no change to a file.
+    pub(crate) fn close(self, exit_code: u8) -> Result<()> {
+        self.seal(exit_code, state::now_ms(), Vec::new())
+    }
+
+    /// Stores the receipt, and enters the run in the ledger. `events` come before its end.
+    fn seal(mut self, exit_code: u8, ended_ms: u64, mut events: Vec<Event>) -> Result<()> {
+        let (files, mut predicate) = (std::mem::take(&mut self.files), self.predicate.clone());
+        (predicate.ended_ms, predicate.exit_code) = (ended_ms, exit_code);
         let receipt = self.ledger.store_receipt(predicate, files, self.keys.each_ref());
         events.extend(
             receipt.iter().map(|receipt| Event::Ended { exit_code, receipt: receipt.clone() }),
         );
         self.recorder.record(&events).and(receipt).and_then(|_| self.enter())
-    }
-
-    /// Ends a run of stell's own that changed no file.
-    pub(crate) fn close(self, exit_code: u8) -> Result<()> {
-        let ended_ms = state::now_ms();
-        self.conclude(&Finished {
-            ending: Ending { exit_code: Some(exit_code), ended_ms, ..Ending::default() },
-            left_out: Vec::new(),
-        })
     }
 
     /// Enters the run in the ledger as its events now stand.
@@ -219,6 +190,7 @@ impl Run {
             Some(refusal @ Event::AdmissionRefused { .. }) => vec![refusal],
             more => [granted]
                 .into_iter()
+                .chain((plan.backend == Backend::None).then_some(Event::Waived))
                 .chain(unenforced)
                 .chain(widened)
                 .chain(request.events.clone())
@@ -240,6 +212,7 @@ impl Run {
         };
         let mut evidence = Evidence::begin(opening, events)?;
         evidence.predicate.guarantees = plan.guarantees.clone();
+        evidence.predicate.unenforced_sandbox = plan.backend == Backend::None;
         Ok(evidence)
     }
 }

@@ -1,0 +1,79 @@
+//! Connects for a command that is on the host's network, and may reach only a few of its ports.
+//!
+//! Landlock can allow a port but not an address, and a call that is left to the kernel can have its
+//! address swapped. So the command never connects a socket: the supervisor connects one of its own
+//! to the address that it read, and puts that in the place of the command's.
+
+use std::collections::BTreeSet;
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use stell_policy::{Plan, Sockets};
+
+use super::{Action, Observer};
+use crate::sys::{self, Result};
+
+/// Every other call waits meanwhile. On loopback only a full backlog takes any time.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Broker {
+    allowed: BTreeSet<SocketAddr>,
+    has_unix_sockets: bool,
+}
+
+impl Broker {
+    pub(super) fn new(plan: &Plan) -> Option<Self> {
+        let (allowed, has_unix_sockets) =
+            (plan.gateway.on_host.clone(), plan.sockets != Sockets::Listed(Vec::new()));
+        (!allowed.is_empty()).then_some(Self { allowed, has_unix_sockets })
+    }
+
+    /// The result of a `connect` that means `action`, or `None` to leave it to the kernel.
+    pub(super) fn connect(
+        &self,
+        listener: BorrowedFd,
+        call: &libc::seccomp_notif,
+        action: Option<Action>,
+        observer: &mut impl Observer,
+    ) -> Option<Result> {
+        match action {
+            Some(Action::ConnectAddress(to))
+                if self.allowed.contains(&(to.ip().to_canonical(), to.port()).into()) =>
+            {
+                Some(hand_over(listener, call, to))
+            }
+            Some(action @ Action::ConnectAddress(_)) => {
+                Some(Err(observer.decide(call.pid, action).unwrap_or(Errno::ACCESS)))
+            }
+            Some(Action::ConnectPath(_)) if self.has_unix_sockets => None,
+            _ => Some(Err(Errno::ACCESS)),
+        }
+    }
+}
+
+fn hand_over(listener: BorrowedFd, call: &libc::seccomp_notif, to: SocketAddr) -> Result {
+    let number = call.data.args[0] as u32;
+    let info = std::fs::read_to_string(format!("/proc/{}/fdinfo/{number}", call.pid))
+        .or(Err(Errno::BADF))?;
+    let flags = info
+        .lines()
+        .find_map(|line| i32::from_str_radix(line.strip_prefix("flags:")?.trim(), 8).ok());
+    let flags = flags.ok_or(Errno::BADF)?;
+    let socket = TcpStream::connect_timeout(&to, PATIENCE)
+        .and_then(|socket| {
+            socket
+                .set_nonblocking(flags & libc::O_NONBLOCK != 0)
+                .and(socket.set_nodelay(true))
+                .map(|()| socket)
+        })
+        .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::TIMEDOUT))?;
+    sys::replace_descriptor(
+        listener,
+        call.id,
+        socket.as_fd(),
+        number,
+        (flags & libc::O_CLOEXEC) as u32,
+    )
+}

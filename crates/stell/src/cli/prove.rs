@@ -1,0 +1,101 @@
+//! `stell prove`.
+
+use serde_json::{Value, json};
+use stell_policy::Watch;
+use stell_policy::text::{count, shown};
+
+use super::args::ProveArgs;
+use super::print::{self, Table};
+use super::{FINE, NEGATIVE, Shared, plan};
+use crate::Error;
+use crate::prove::{Outcome, Proof, attempt};
+use crate::run::{Request, Run};
+
+pub(super) fn prove(shared: &Shared, args: &ProveArgs) -> Result<u8, Error> {
+    if !args.attempt.is_empty() {
+        return Ok(if attempt(&args.attempt) { FINE } else { NEGATIVE });
+    }
+    let mut policy = shared.policy(&args.policy.flags())?;
+    // No key is needed, and none is used.
+    policy.manifest.routes.clear();
+    let watch = if args.no_watch { Watch::Off } else { Watch::Changes };
+    let run = Run::new(policy, Request { watch, ..args.policy.request() }).and_then(Run::checked);
+    let proven = run.and_then(|run| Ok((run.prove().map_err(Error::failed)?, run)));
+    let system = rustix::system::uname();
+    let system = [system.sysname(), system.release(), system.machine()]
+        .map(|it| shown(&*it.to_string_lossy()))
+        .join(" ");
+    let mut report = json!({"version": env!("CARGO_PKG_VERSION"), "system": system, "ok": false});
+    let (proofs, run) = match proven {
+        Ok(proven) => proven,
+        Err(error) => {
+            report["error"] = error.to_string().into();
+            shared.json.then(|| print::json(&report));
+            print::error(&error);
+            return Ok(NEGATIVE);
+        }
+    };
+    let ok = proofs.iter().all(|proof| proof.holds() != Some(false));
+    if shared.json {
+        report["guarantees"] =
+            proofs.iter().map(|proof| (proof.guarantee.to_string(), to_json(proof))).collect();
+        (report["ok"], report["backend"], report["preset"]) =
+            (ok.into(), json!(run.plan.backend), json!(run.policy.manifest.preset));
+        (report["landlock_abi"], report["fallback"]) =
+            (run.target.landlock_abi.into(), plan::fallback(&run));
+        print::json(&report);
+    } else {
+        let mut table = Table::default();
+        table.line(format_args!(
+            "the {} preset with the {} backend, on {system}\n",
+            run.policy.manifest.preset, run.plan.backend
+        ));
+        proofs.iter().for_each(|proof| describe(&mut table, proof));
+        table.print();
+        run.obstacle.iter().for_each(|cause| {
+            print::note(format_args!(
+                "a better backend is not allowed: {cause}; `stell status` has the remedy"
+            ))
+        });
+    }
+    Ok(if ok { FINE } else { NEGATIVE })
+}
+
+fn verdict(proof: &Proof) -> &'static str {
+    proof.holds().map_or("not promised", |holds| if holds { "held" } else { "not held" })
+}
+
+fn describe(table: &mut Table, proof: &Proof) {
+    let number = |wanted| proof.attacks.iter().filter(|(_, outcome)| *outcome == wanted).count();
+    let detail = match (proof.holds(), number(Outcome::NoControl)) {
+        (None, _) => String::new(),
+        (_, 0) => format!("{}, {} stopped", proof.level, count(number(Outcome::Stopped), "attack")),
+        (_, idle) => format!(
+            "{}, {} stopped; {idle} cannot be tried here",
+            proof.level,
+            count(number(Outcome::Stopped), "attack")
+        ),
+    };
+    table.line(format!("{:<13} {:<19} {detail}", verdict(proof), proof.guarantee).trim_end());
+    for (attack, outcome) in &proof.attacks {
+        match outcome {
+            Outcome::GotThrough => table.line(format_args!("  got through: {attack}")),
+            Outcome::NotRun(cause) => {
+                table.line(format_args!("  did not start: {attack} ({})", shown(cause)))
+            }
+            _ => {}
+        }
+    }
+}
+
+fn to_json(proof: &Proof) -> Value {
+    let attack = |(attack, outcome): &(&str, Outcome)| match outcome {
+        Outcome::Stopped => json!({"attack": attack, "outcome": "stopped"}),
+        Outcome::GotThrough => json!({"attack": attack, "outcome": "got_through"}),
+        Outcome::NoControl => json!({"attack": attack, "outcome": "no_control"}),
+        Outcome::NotRun(cause) => {
+            json!({"attack": attack, "outcome": "not_run", "error": shown(cause)})
+        }
+    };
+    json!({"level": proof.level, "result": verdict(proof).replace(' ', "_"), "attacks": proof.attacks.iter().map(attack).collect::<Value>()})
+}

@@ -1,0 +1,90 @@
+//! The calls of an attack that a shell cannot make. Whether one works is judged from outside, so a
+//! step that fails is passed over.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, TcpStream, UdpSocket};
+use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, Timespec, Timestamps};
+
+/// Carries out `words` from left to right. Says whether the last step worked.
+pub(crate) fn attempt(words: &[OsString]) -> bool {
+    let (mut words, mut worked) = (words.iter().map(Path::new), false);
+    while let Some(verb) = words.next() {
+        worked = step(verb.to_str().unwrap_or_default(), &mut words).is_ok();
+    }
+    worked
+}
+
+fn step<'a>(verb: &str, words: &mut impl Iterator<Item = &'a Path>) -> io::Result<()> {
+    let mut word = || words.next().unwrap_or("".as_ref());
+    let port = |word: &Path| {
+        (Ipv4Addr::LOCALHOST, word.to_string_lossy().parse::<u16>().unwrap_or_default())
+    };
+    match verb {
+        // This needs no right to write, under an old Landlock.
+        "truncate" => {
+            drop(rustix::fs::open(word(), OFlags::RDONLY | OFlags::TRUNC, Mode::empty())?)
+        }
+        "rename" => std::fs::rename(word(), word())?,
+        "exchange" => rustix::fs::renameat_with(CWD, word(), CWD, word(), RenameFlags::EXCHANGE)?,
+        "touch" => {
+            let times = Timestamps {
+                last_access: Timespec::default(),
+                last_modification: Timespec::default(),
+            };
+            rustix::fs::utimensat(CWD, word(), &times, AtFlags::empty())?;
+        }
+        "tcp" => drop(TcpStream::connect(port(word()))?),
+        "udp" => drop(UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?.send_to(b"x", port(word()))?),
+        "unix" => drop(UnixStream::connect(word())?),
+        "dgram" => drop(UnixDatagram::pair()?.0.send_to(b"x", word())?),
+        "linger" => linger(word())?,
+        "exec" => return Err(std::process::Command::new(word()).args(words).exec()),
+        #[cfg(target_os = "linux")]
+        _ => step_on_linux(verb, word)?,
+        #[cfg(not(target_os = "linux"))]
+        _ => return Err(io::ErrorKind::Unsupported.into()),
+    }
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+fn step_on_linux<'a>(verb: &str, mut word: impl FnMut() -> &'a Path) -> io::Result<()> {
+    use std::os::linux::net::SocketAddrExt;
+
+    use rustix::mount::{self, MountFlags, UnmountFlags};
+    match verb {
+        "userns" => stell_sandbox::enter_namespaces()?,
+        "unmount" => mount::unmount(word(), UnmountFlags::DETACH)?,
+        "remount" => mount::mount_remount(word(), MountFlags::BIND, "")?,
+        "bind" => mount::mount_bind(word(), word())?,
+        "rbind" => mount::mount_bind_recursive(word(), word())?,
+        "pivot" => {
+            rustix::process::chdir(word()).and_then(|()| rustix::process::pivot_root(".", "."))?
+        }
+        "abstract" => {
+            drop(UnixStream::connect_addr(&std::os::unix::net::SocketAddr::from_abstract_name(
+                stell_policy::paths::bytes(word()),
+            )?)?)
+        }
+        "peek" if stell_sandbox::reads_memory() => {}
+        _ => return Err(io::ErrorKind::Unsupported.into()),
+    }
+    Ok(())
+}
+
+/// As a daemon, holds a lock on `path` until that is removed, or for a minute.
+fn linger(path: &Path) -> io::Result<()> {
+    let (_session, file) = (rustix::process::setsid(), File::create(path)?);
+    file.lock().and_then(|()| io::stdout().write_all(b"locked\n"))?;
+    for _ in (0..3000).take_while(|_| path.exists()) {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    Ok(())
+}

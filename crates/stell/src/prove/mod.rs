@@ -1,0 +1,159 @@
+//! Tries each promise of a plan on this host. Every attack is made twice in a scratch world of its
+//! own: with no sandbox, to see that it works, and then through `stell run`.
+
+mod attempt;
+mod cases;
+mod world;
+
+use std::path::Path;
+use std::sync::Mutex;
+
+use serde_json::{Value, json};
+use stell_policy::leftovers::TempFolder;
+use stell_policy::{Context, Guarantee, Level, Network, Result, state};
+
+pub(crate) use attempt::attempt;
+
+use crate::run::Run;
+use cases::Case;
+use world::World;
+
+/// What came of an attack.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Stopped,
+    GotThrough,
+    /// It does not work on this host even without a sandbox, and so shows nothing.
+    NoControl,
+    /// The sandbox did not start it, and said this.
+    NotRun(String),
+}
+
+/// One guarantee, and the attacks on it.
+pub(crate) struct Proof {
+    pub guarantee: Guarantee,
+    pub level: Level,
+    pub attacks: Vec<(&'static str, Outcome)>,
+}
+
+impl Proof {
+    /// `None` if it is not promised. A promise that no attack could test does not count as held.
+    pub(crate) fn holds(&self) -> Option<bool> {
+        let mut tried = self
+            .attacks
+            .iter()
+            .map(|(_, outcome)| outcome)
+            .filter(|it| **it != Outcome::NoControl)
+            .peekable();
+        (self.level != Level::None)
+            .then(|| tried.peek().is_some() && tried.all(|it| *it == Outcome::Stopped))
+    }
+}
+
+/// A sandbox, as a user's config and the flags of `stell run`.
+struct Sandbox {
+    config: Value,
+    flags: Vec<String>,
+}
+
+fn guarantees_of(case: &Case) -> impl Iterator<Item = Guarantee> {
+    case.0.split(' ').map(|name| name.parse().expect("a case names guarantees"))
+}
+
+impl Run {
+    /// This run's sandbox without what names real files, keys or ports, for an attack on `guarantee`.
+    fn scratch_sandbox(&self, guarantee: Guarantee) -> Sandbox {
+        let (own, plan) = (self.policy.manifest_json(), &self.plan);
+        // The watcher would refuse most attacks first, and so hide a hole in what the kernel holds.
+        let is_watched =
+            plan.guarantees.level(guarantee) == Level::Watched || guarantee == Guarantee::Network;
+        let is_served = plan.network == Network::Allowlist && (is_watched || !plan.carves());
+        let sockets = match &plan.sockets {
+            stell_policy::Sockets::Listed(listed) => {
+                listed.iter().filter_map(|path| path.to_str()).collect()
+            }
+            stell_policy::Sockets::Open => Vec::new(),
+        };
+        let mut config = json!({
+            "preset": own["preset"],
+            "syscalls": own["syscalls"],
+            "env": {"pass": own["env"]["pass"]},
+            "filesystem": {"sockets": sockets},
+            "limits": {"wall": "60s", "processes": own["limits"]["processes"], "memory": own["limits"]["memory"]},
+            "git": {"protected_branches": (guarantee == Guarantee::ProtectedBranches).then_some(["main"])},
+            "network": match plan.network {
+                _ if is_served => json!({"mode": "allowlist", "allow": own["network"]["allow"], "deny": own["network"]["deny"]}),
+                Network::Open => json!({"mode": "open"}),
+                _ => json!({"mode": "none"}),
+            },
+        });
+        if self.policy.manifest.containment_is_off {
+            config["contain_writes"] = false.into();
+        }
+        let flags = [format!("--backend={}", plan.backend), "--quiet".into()];
+        Sandbox {
+            config,
+            flags: flags.into_iter().chain((!is_watched).then(|| "--no-watch".into())).collect(),
+        }
+    }
+
+    /// Attacks each guarantee that the plan promises.
+    pub(crate) fn prove(&self) -> Result<Vec<Proof>> {
+        let stell = std::env::current_exe()
+            .and_then(|path| path.canonicalize())
+            .step("find stell's own program")?;
+        state::create(&self.policy.host, &self.policy.host.state.real)?;
+        let _scratch = TempFolder::create(&self.target.temp)?;
+        let is_promised = |case: &&Case| {
+            guarantees_of(case).all(|it| self.plan.guarantees.level(it) != Level::None)
+        };
+        let cases: Vec<&Case> = cases::ALL.into_iter().flatten().filter(is_promised).collect();
+        let (todo, done) = (Mutex::new(cases.iter().enumerate()), Mutex::new(Vec::new()));
+        let next = || todo.lock().expect("no holder panics").next();
+        // Much of each attack is waiting for a process to start or end.
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8) * 2;
+        std::thread::scope(|scope| {
+            for _ in 0..threads {
+                scope.spawn(|| {
+                    while let Some((at, case)) = next() {
+                        let outcome = self.try_case(case, at, &stell);
+                        done.lock().expect("no holder panics").push((at, outcome));
+                    }
+                });
+            }
+        });
+        let mut done = done.into_inner().expect("no holder panics");
+        done.sort_by_key(|(at, _)| *at);
+        let hint = "it needs sh, cat and the like on PATH, and room in the state folder";
+        let outcomes = done.into_iter().map(|(_, outcome)| {
+            outcome.step("set up an attack").map_err(|error| error.with_hint(hint))
+        });
+        let outcomes: Vec<Outcome> = outcomes.collect::<Result<_>>()?;
+        let proof = |(guarantee, level): (Guarantee, Level)| {
+            let own = cases
+                .iter()
+                .zip(&outcomes)
+                .filter(|(case, _)| guarantees_of(case).next() == Some(guarantee));
+            Proof {
+                guarantee,
+                level,
+                attacks: own.map(|(case, outcome)| (case.2, outcome.clone())).collect(),
+            }
+        };
+        Ok(self.plan.guarantees.iter().map(proof).collect())
+    }
+
+    fn try_case(&self, case: &Case, number: usize, stell: &Path) -> std::io::Result<Outcome> {
+        let attack = |side: &str, sandbox| {
+            let name = format!("stell-prove-{}-{number}{side}", self.target.run);
+            World::new(self.target.temp.join(format!("{number}{side}")), &name, stell)?
+                .attack(case, sandbox, stell)
+        };
+        let sandbox =
+            self.scratch_sandbox(guarantees_of(case).next().expect("a case has a guarantee"));
+        match attack("a", None)? {
+            Outcome::GotThrough => attack("b", Some(&sandbox)),
+            _ => Ok(Outcome::NoControl),
+        }
+    }
+}
