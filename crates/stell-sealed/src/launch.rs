@@ -14,6 +14,8 @@ use crate::{Failure, Job, Limits, Outcome, Record, Store, Why, runtime};
 
 pub(crate) const INPUT: &str = "input";
 pub(crate) const OUTPUT: &str = "output";
+/// An empty file, made once the package has exited with 0.
+pub(crate) const EXITED: &str = "exited";
 
 /// A request to run a package.
 pub struct Request<'a> {
@@ -72,7 +74,7 @@ impl Store {
         let record = self.runnable(request.package)?;
         record.spec.check_input(request.input).map_err(|cause| {
             Failure::invalid(Error::new(cause).with_hint(format!(
-                "`stell tool review {}` shows its schema and limits",
+                "`stell tool list --json` shows the schema and limits of {}",
                 record.spec.name
             )))
         })?;
@@ -138,16 +140,10 @@ impl Store {
         (job, Instant::now() + Duration::from_millis(wall_ms))
     }
 
-    /// A blocked job ran nothing, so it answers its request only for as long as that is blocked.
+    /// A blocked job ran nothing, so it answers its request only while that is blocked for the same reason.
     fn same_as(&self, job: &Job) -> Outcome<Option<Job>> {
-        let found = self.select(
-            "request = ? AND (state != 'blocked' OR ? = 'blocked')",
-            [&job.request, &job.state],
-        )?;
-        Ok(found.into_iter().next().map(|same| match same.state == "blocked" {
-            true => Job { reason: job.reason.clone(), ..same },
-            false => same,
-        }))
+        let filter = "request = ? AND (state != 'blocked' OR reason = ?)";
+        Ok(self.select(filter, rusqlite::params![job.request, job.reason])?.into_iter().next())
     }
 
     /// Builds the job's sandbox, and checks all that it rests on. No code of the package has run when this returns.
@@ -190,7 +186,14 @@ impl Store {
         let [stdout, stderr] = streams.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         let job = Job { stdout, stderr, ..job };
         let output = match end {
-            End::Exited(0) => self.verified_output(&job, record, scratch),
+            End::Exited(0) => {
+                // Without it a recovery adopts less, and no more.
+                let _ = File::create(scratch.folder.join(EXITED));
+                self.verified_output(&job, record, scratch)
+            }
+            End::Exited(_) if job.stderr.contains("\nModuleNotFoundError") => {
+                Err("the package lacks a module; name that in an import statement, and review the package again".into())
+            }
             End::Exited(code) => Err(format!("the package exited with {code}")),
             End::ForeignCall => {
                 Err("the kernel killed the package for a 32-bit or x32 call".into())
@@ -207,11 +210,7 @@ impl Store {
         };
         match output {
             Ok(output) => Job { state: "succeeded".into(), output: Some(output), ..job },
-            Err(reason) => {
-                // Should stell die before this is stored, a recovery must find nothing to adopt.
-                let _ = fs::remove_file(scratch.folder.join(OUTPUT));
-                job.ended("failed", reason)
-            }
+            Err(reason) => job.ended("failed", reason),
         }
     }
 

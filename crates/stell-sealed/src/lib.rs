@@ -6,6 +6,7 @@
 //! ```
 //!
 //! This crate is internal to `stell`, and its interface may change in any release.
+#![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
 
 mod document;

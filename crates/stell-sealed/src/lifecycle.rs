@@ -122,6 +122,12 @@ impl Record {
         })
     }
 
+    /// Whether `version` is its number, or the start of its package's digest.
+    fn is(&self, version: &str) -> bool {
+        version == self.spec.version.to_string()
+            || version.len() >= 8 && self.digests.package.starts_with(version)
+    }
+
     /// Says that its state stands in the way.
     fn refusal(&self) -> Failure {
         let name = &self.spec.name;
@@ -129,7 +135,7 @@ impl Record {
             "reviewed" => format!("approve it with `stell tool approve {name}`"),
             "approved" | "paused" => format!("let it run with `stell tool activate {name}`"),
             "revoked" => {
-                "a revoked digest cannot come back; a changed package can be reviewed".into()
+                "a revoked digest cannot come back; only another version of the package can".into()
             }
             _ => "start again with `stell tool review`".into(),
         };
@@ -150,7 +156,7 @@ impl Store {
         Ok(query.query_map([name], Record::from_row)?.next().transpose()?)
     }
 
-    /// The package that `wanted` names, as `NAME` or `NAME@VERSION`.
+    /// The package that `wanted` names, as `NAME`, `NAME@VERSION` or `NAME@DIGEST`.
     pub fn package(&self, wanted: &str) -> Outcome<Record> {
         let (name, version) =
             wanted.split_once('@').map_or((wanted, None), |(name, version)| (name, Some(version)));
@@ -165,13 +171,14 @@ impl Store {
                 )),
             }
         })?;
-        match version.filter(|version| *version != record.spec.version.to_string()) {
+        match version.filter(|version| !record.is(version)) {
             None => Ok(record),
             Some(version) => Err(Failure::refused(
                 format!(
-                    "version {} of {name} is not the one that was reviewed, which is {}",
+                    "version {} of {name} is not the one that was last reviewed, which is {} ({:.12})",
                     shown(version),
-                    record.spec.version
+                    record.spec.version,
+                    record.digests.package
                 ),
                 "name that version, or review the other",
             )),
@@ -197,7 +204,7 @@ impl Store {
             false => Ok(()),
             true => Err(Failure::refused(
                 format!("this digest of {name} is revoked"),
-                "a revoked digest cannot come back; a changed package can be reviewed",
+                "a revoked digest cannot come back; only another version of the package can",
             )),
         }
     }
@@ -244,6 +251,7 @@ impl Store {
             runtime: sha256(manifest_of(&runtime)),
             profile: profile_digest(),
         };
+        let _files = self.lock_files()?;
         self.trees(&digests)
             .iter()
             .zip([&package.files, &runtime])
@@ -263,6 +271,10 @@ impl Store {
                 serde_json::json!(package.spec).to_string(),
                 old.as_ref().map_or(0, |old| old.epoch + 1),
             );
+            self.db.execute(
+                "INSERT INTO replaced SELECT * FROM packages WHERE name = ? AND package != ?",
+                [name, &digests.package],
+            )?;
             self.db.execute(
                 "REPLACE INTO packages VALUES (?, ?, ?, ?, ?, 'reviewed', NULL, ?)",
                 params![name, spec, digests.package, digests.runtime, digests.profile, epoch],
@@ -291,7 +303,7 @@ impl Store {
         let name = &seen.spec.name;
         if change.grants() {
             self.verify(&seen.digests)
-                .map_err(|error| Failure::refused(error.to_string(), "review it again"))?;
+                .map_err(|error| Failure::refused(error.to_string(), "if that is about a folder, close it to others; otherwise review the package again"))?;
         }
         let record = self.write(|| {
             let now = self.package(name)?;
@@ -314,9 +326,30 @@ impl Store {
             self.package(name)
         })?;
         if change == Change::Remove {
+            let _files = self.lock_files()?;
             self.release(&record.digests)?;
         }
         Ok(record)
+    }
+
+    /// Revokes the packages that `NAME@VERSION` or `NAME@DIGEST` named before a later review replaced them.
+    pub fn revoke_replaced(&self, wanted: &str) -> Outcome<Vec<Record>> {
+        let Some((name, version)) = wanted.split_once('@') else { return Ok(Vec::new()) };
+        self.write(|| {
+            let mut query =
+                self.db.prepare("SELECT * FROM replaced WHERE name = ? GROUP BY package")?;
+            let mut records: Vec<Record> =
+                query.query_map([name], Record::from_row)?.collect::<Result<_, _>>()?;
+            records.retain(|record| record.is(version));
+            for record in &mut records {
+                self.db.execute(
+                    "INSERT OR IGNORE INTO revoked VALUES (?)",
+                    [&record.digests.package],
+                )?;
+                record.state = "revoked".into();
+            }
+            Ok(records)
+        })
     }
 
     /// Deletes those of the two stored folders that no package uses.

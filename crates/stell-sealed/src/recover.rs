@@ -7,7 +7,8 @@ use rusqlite::params;
 use stell_policy::text::shown;
 use stell_sandbox::sealed::Identity;
 
-use crate::launch::Scratch;
+use crate::launch::{EXITED, Scratch};
+use crate::spec::JSON_FORMAT;
 use crate::{Failure, Job, Outcome, Store};
 
 /// Longer than it takes from making a scratch folder to locking it.
@@ -73,14 +74,14 @@ impl Store {
             (false, ..) => "there is no proof that its process is gone".into(),
             (_, Some(cause), _) => cause,
             (.., None) => "its files are gone".into(),
+            // Only the bundled package's output shows by itself that it is complete.
+            (.., Some(scratch))
+                if job.name != JSON_FORMAT && !scratch.folder.join(EXITED).exists() =>
+            {
+                "the package had not finished".into()
+            }
             (.., Some(scratch)) => {
-                match self.verified_output(job, &self.package(&job.name)?, scratch) {
-                    // Every other JSON document shows where it ends.
-                    Ok(output) if output.ends_with(|last: char| last.is_ascii_digit()) => {
-                        "the output may be cut short".into()
-                    }
-                    other => return Ok(other),
-                }
+                return Ok(self.verified_output(job, &self.package(&job.name)?, scratch));
             }
         };
         Ok(Err(cause))

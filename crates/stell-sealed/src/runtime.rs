@@ -52,6 +52,9 @@ pub(crate) fn build(package: &Package, host: &Host, project: &Path) -> Result<Fi
     let mut child = Command::new(&python)
         .args(["-I", "-S", "-B", "-X", "utf8", "-c", include_str!("survey.py")])
         .env_clear()
+        .envs(host.env.iter().filter(|(name, _)| {
+            ["PYENV_", "ASDF_", "MISE_"].iter().any(|it| name.to_string_lossy().starts_with(it))
+        }))
         .env("HOME", &host.home.real)
         .env("PATH", std::env::join_paths(folders).unwrap_or_default())
         .current_dir("/")
@@ -69,7 +72,7 @@ pub(crate) fn build(package: &Package, host: &Host, project: &Path) -> Result<Fi
     unpack(&done.stdout).filter(|files| done.status.success() && !files.is_empty()).ok_or_else(|| {
         let said = String::from_utf8_lossy(&done.stderr);
         Error::new(format!("cannot build the runtime: {}", shown(said.lines().last().unwrap_or("python3 said nothing"))))
-            .with_hint("a package is Python that needs only the standard library of the first python3 on PATH")
+            .with_hint("a package needs only the standard library of the first python3 on PATH, which must be CPython 3.10 or later")
     })
 }
 

@@ -13,6 +13,9 @@ CREATE TABLE packages (
     epoch INTEGER NOT NULL
 ) STRICT;
 
+-- The rows of `packages` that a later review has replaced, so that they can still be revoked.
+CREATE TABLE replaced AS SELECT * FROM packages;
+
 CREATE TABLE revoked (package TEXT PRIMARY KEY) STRICT;
 
 CREATE TABLE jobs (
@@ -40,7 +43,8 @@ CREATE TABLE jobs (
     cleanup TEXT NOT NULL
 ) STRICT;
 
-CREATE UNIQUE INDEX one_job_for_a_request ON jobs (request, state = 'blocked');
+CREATE INDEX jobs_by_request ON jobs (request);
+CREATE UNIQUE INDEX one_attempt ON jobs (request) WHERE state != 'blocked';
 
 CREATE TRIGGER results_are_final BEFORE UPDATE OF state, reason, output ON jobs
 WHEN OLD.state != 'running'

@@ -52,7 +52,7 @@ impl Store {
         let version =
             || store.db.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0));
         if version()? == 0 {
-            let _lock = store.lock()?;
+            let _lock = store.lock("lock")?;
             if version()? == 0 {
                 store.db.pragma_update(None, "journal_mode", "WAL")?;
                 store.db.execute_batch(concat!(
@@ -70,8 +70,13 @@ impl Store {
         }
     }
 
-    fn lock(&self) -> Outcome<File> {
-        let (file, start) = (open_private(self.folder.join("lock"))?, Instant::now());
+    /// Keeps others from storing or deleting packages and runtimes. It comes before the lifecycle lock.
+    pub(crate) fn lock_files(&self) -> Outcome<File> {
+        self.lock("files.lock")
+    }
+
+    fn lock(&self, name: &str) -> Outcome<File> {
+        let (file, start) = (open_private(self.folder.join(name))?, Instant::now());
         loop {
             match file.try_lock() {
                 Ok(()) => return Ok(file),
@@ -87,7 +92,7 @@ impl Store {
     /// Does `change` under the lifecycle lock, and then in one transaction. Every write goes through here.
     pub(crate) fn write<T>(&self, change: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
         const LONGEST_LOG: u64 = 256 << 10;
-        let _lock = self.lock()?;
+        let _lock = self.lock("lock")?;
         if self.folder.join("tools.db-wal").metadata().is_ok_and(|log| log.len() > LONGEST_LOG) {
             self.db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
         }

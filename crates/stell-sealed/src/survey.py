@@ -9,17 +9,21 @@ import sys
 
 # Importing these does something other than define a module.
 UNSAFE = {"antigravity", "this", "idlelib", "turtledemo", "test", "__main__", "__hello__"}
+# What these load only when they are called.
+LAZY = {"collections": ["heapq"], "datetime": ["_strptime"], "time": ["_strptime"]}
 
 
-def imports(node: object) -> "list[str]":
-    """The absolute imports at any depth of a syntax tree."""
+def imports(node: object, needed: bool = True) -> "list[tuple[str, bool]]":
+    """The absolute imports at any depth of a syntax tree, and whether each is outside a `try`."""
     if isinstance(node, _ast.Import):
-        return [alias.name for alias in node.names]
+        return [(alias.name, needed) for alias in node.names]
     if isinstance(node, _ast.ImportFrom) and node.module and not node.level:
-        return [node.module] + [f"{node.module}.{alias.name}" for alias in node.names]
-    if isinstance(node, _ast.AST):
-        node = list(vars(node).values())
-    return [name for child in node for name in imports(child)] if isinstance(node, list) else []
+        return [(node.module, needed)] + [(f"{node.module}.{it.name}", False) for it in node.names]
+    needed = needed and not isinstance(node, _ast.Try)
+    children = list(vars(node).values()) if isinstance(node, _ast.AST) else node
+    if not isinstance(children, list):
+        return []
+    return [found for child in children for found in imports(child, needed)]
 
 
 def load_imports() -> None:
@@ -27,21 +31,24 @@ def load_imports() -> None:
     words = sys.stdin.buffer.read().split(b"\0")[:-1]
     sources = {name.decode(): text for name, text in zip(words[::2], words[1::2], strict=True)}
     own = {name.split("/")[0].removesuffix(".py") for name in sources}
+    for name in own & sys.stdlib_module_names:
+        sys.exit(f"the package's module {name} has the name of a standard one")
     for file, text in sources.items():
         try:
             wanted = imports(compile(text, file, "exec", _ast.PyCF_ONLY_AST))
         except SyntaxError as error:
             sys.exit(f"{file}:{error.lineno}: {error.msg}")
-        for name in wanted:
+        for name, needed in wanted:
             top = name.split(".")[0]
-            if UNSAFE & set(name.split(".")) or top not in {*sys.stdlib_module_names, *own}:
+            if top in sys.stdlib_module_names and not UNSAFE & {top, name.split(".")[-1]}:
+                for module in (name, *LAZY.get(top, ())):
+                    # It may be a function, or a module of another system that the package can lack.
+                    try:
+                        __import__(module)
+                    except ImportError:
+                        continue
+            elif needed and top not in own:
                 sys.exit(f"{file} imports {name}, which is not in the runtime's standard library")
-            try:
-                if top in sys.stdlib_module_names:
-                    __import__(name)
-            except ImportError:
-                # It may be a function, or a module of another system that the package can lack.
-                continue
 
 
 def loader_of(program: bytes) -> str:
@@ -58,11 +65,15 @@ def loader_of(program: bytes) -> str:
 
 def survey() -> "dict[str, bytes]":
     """The runtime's files, by their names in it."""
+    # A module can put another in its place, so each file is noted as it is read.
+    read: list[object] = []
+    sys.addaudithook(lambda event, args: read.extend(args[:1] if event == "exec" else ()))
     load_imports()
     for codec in ("ascii", "latin_1", "utf_8", "utf_8_sig"):
         __import__(f"encodings.{codec}")
     specs = [getattr(module, "__spec__", None) for module in list(sys.modules.values())]
     paths = {spec.origin for spec in specs if spec and spec.has_location}
+    paths |= {it for code in read if (it := getattr(code, "co_filename", "")).startswith("/")}
 
     import marshal
     import os

@@ -202,7 +202,12 @@ pub(crate) fn check_ancestors(folder: &Path) -> Result<()> {
 fn check_owner(path: &Path, found: &fs::Metadata) -> Result<()> {
     let user = rustix::process::geteuid().as_raw();
     // Where each user has a group of their own, folders are commonly writable by it.
-    let others = if found.uid() == user && found.gid() == user { 0o002 } else { 0o022 };
+    let others =
+        if found.mode() & 0o020 != 0 && found.uid() == user && is_own_group(found.gid(), user) {
+            0o002
+        } else {
+            0o022
+        };
     let is_sticky = found.is_dir() && found.uid() == 0 && found.mode() & 0o1000 != 0;
     let cause = match found.uid() {
         _ if found.is_symlink() => "is a link".into(),
@@ -211,4 +216,14 @@ fn check_owner(path: &Path, found: &fs::Metadata) -> Result<()> {
         _ => return Ok(()),
     };
     Err(Error::new(format!("{} {cause}", shown(path))))
+}
+
+/// Whether `group` has the user's own number, and lists no member.
+fn is_own_group(group: u32, user: u32) -> bool {
+    let (table, number) = (fs::read_to_string("/etc/group").unwrap_or_default(), group.to_string());
+    group == user
+        && table
+            .lines()
+            .filter(|line| line.split(':').nth(2) == Some(&number))
+            .all(|line| line.ends_with(':'))
 }

@@ -107,6 +107,13 @@ impl Sealed {
         )
     }
 
+    pub(crate) fn revoke_replaced(&self, wanted: &str) -> Outcome<Vec<Record>> {
+        self.recorded(&["revoke", wanted], true, || {
+            let records = self.store.revoke_replaced(wanted)?;
+            Ok((records.clone(), records.into_iter().map(changed).collect()))
+        })
+    }
+
     pub(crate) fn cancel(&self, job: Job) -> Outcome<Job> {
         self.recorded(&["cancel", &job.id.clone()], true, || {
             self.store.cancel(job).map(|job| (job.clone(), vec![ended(&job)]))

@@ -39,7 +39,7 @@ const ALLOWED: &[Allow] = &[
     allow!("getpid" 39, "uname" 63, "getuid" 102, "getgid" 104, "geteuid" 107, "getegid" 108, "gettid" 186),
     // Time and chance.
     allow!("nanosleep" 35, "gettimeofday" 96, "time" 201, "restart_syscall" 219, "clock_gettime" 228),
-    allow!("clock_getres" 229, "clock_nanosleep" 230, "getrandom" 318),
+    allow!("clock_getres" 229, "clock_nanosleep" 230, "getrandom" 318, "select" 23, "pselect6" 270),
     // Reading a limit, and never setting one.
     allow!("prlimit64" 302; Test::IsNull(2)),
     // It is [`exec_gate`] that decides.

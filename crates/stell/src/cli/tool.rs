@@ -10,7 +10,8 @@ use stell_sandbox::sealed::{DESCRIPTORS, STREAM_BYTES};
 use stell_sealed::{Change, Failure, Job, Limits, Outcome, Package, Record, Why};
 
 use super::args::ToolAction;
-use super::history::{History, time};
+use super::place::History;
+use super::print::time;
 use super::print::{self, Table};
 use super::{BAD_INPUT, FINE, NEGATIVE, Shared};
 use crate::run::new_id;
@@ -45,7 +46,13 @@ impl Tools {
             ToolAction::Approve { which, yes } => self.change(&which.name, Change::Approve, !yes),
             ToolAction::Activate(which) => self.change(&which.name, Change::Activate, false),
             ToolAction::Pause(which) => self.change(&which.name, Change::Pause, false),
-            ToolAction::Revoke(which) => self.change(&which.name, Change::Revoke, false),
+            ToolAction::Revoke(which) if store.package(&which.name).is_ok() => {
+                self.change(&which.name, Change::Revoke, false)
+            }
+            ToolAction::Revoke(which) => match self.sealed.revoke_replaced(&which.name)?.last() {
+                Some(record) => Ok(self.report(record)),
+                None => self.change(&which.name, Change::Revoke, false),
+            },
             ToolAction::Quarantine(which) => self.change(&which.name, Change::Quarantine, false),
             ToolAction::Remove(which) => self.change(&which.name, Change::Remove, false),
             ToolAction::List => self.list(),
@@ -71,7 +78,13 @@ impl Tools {
     fn review(&self, wanted: &Path) -> Outcome<u8> {
         let (store, host) = (&self.sealed.store, &self.sealed.project.host);
         let name = wanted.to_str().filter(|name| !name.contains('/')).unwrap_or_default();
-        let known = store.package(name).ok().filter(|record| record.state != "removed");
+        let known = if name.contains('@') && !wanted.is_dir() {
+            Some(store.package(name)?)
+        } else {
+            store.package(name).ok()
+        };
+        let known = known.filter(|record| record.state != "removed");
+        let name = name.split('@').next().unwrap_or_default();
         let package = match (Package::bundled(name), known) {
             (Some(bundled), _) => bundled,
             (None, Some(record)) => {
@@ -93,7 +106,15 @@ impl Tools {
                 ));
             }
         };
+        let was_approved = store
+            .package(&package.spec.name)
+            .is_ok_and(|old| ["approved", "active", "paused"].contains(&&*old.state));
         let record = self.sealed.review(&package)?;
+        if was_approved && record.state == "reviewed" {
+            print::warning(
+                "its files, Python or the profile differ from what was approved, so it cannot run until it is approved again",
+            );
+        }
         let obstacle = store.obstacle(&record, new_id()?.as_str()).map(|error| error.to_string());
         if self.json {
             let ([(copy, files), (runtime, _)], mut report) =
@@ -116,8 +137,8 @@ impl Tools {
         });
         if record.state == "reviewed" {
             print::note(format_args!(
-                "read the copy, then run `stell tool approve {}`",
-                record.spec.name
+                "read the copy, then run `stell tool approve {}@{:.12}`",
+                record.spec.name, record.digests.package
             ));
         }
         Ok(FINE)
@@ -185,16 +206,23 @@ impl Tools {
                 return Ok(NEGATIVE);
             }
         }
-        let record = self.sealed.change(&seen, change)?;
+        Ok(self.report(&self.sealed.change(&seen, change)?))
+    }
+
+    fn report(&self, record: &Record) -> u8 {
         let (name, state) = (&record.spec.name, &record.state);
+        let next = if state == "approved" {
+            format!("; let it run with `stell tool activate {name}`")
+        } else {
+            String::new()
+        };
         match self.json {
             true => print::json(&json!(record)),
-            false if state == "approved" => print::out(format!(
-                "{name} is approved; let it run with `stell tool activate {name}`\n"
-            )),
-            false => print::out(format!("{name} is {state}\n")),
+            false => {
+                print::out(format!("{name}@{:.12} is {state}{next}\n", record.digests.package))
+            }
         }
-        Ok(FINE)
+        FINE
     }
 
     fn list(&self) -> Outcome<u8> {
@@ -265,6 +293,7 @@ impl Tools {
             None if job.state == "running" && !self.sealed.store.is_supervised(job) => {
                 "running, but its stell has died; run `stell tool recover`".into()
             }
+            None if job.recovered => format!("{}, as found by a recovery", job.state),
             None => job.state.clone(),
         }
     }
@@ -321,11 +350,16 @@ impl Tools {
 /// What would keep the result from being delivered is said before there is a job.
 fn check_destination(output: &Path, to_stdout: bool, json: bool) -> Result<(), Error> {
     let folder = output.parent().filter(|folder| *folder != Path::new("")).unwrap_or(".".as_ref());
+    let is_writable = |path: &Path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
     let cause = match output.symlink_metadata() {
         _ if to_stdout && json => "--json has standard output already",
         _ if to_stdout => return Ok(()),
         Ok(found) if !found.is_file() => "it is a link, a folder or a device",
-        _ if !folder.is_dir() => "its folder does not exist",
+        _ if !folder.is_dir() || stell_policy::paths::bytes(output).ends_with(b"/") => {
+            "its folder does not exist"
+        }
+        Ok(_) if !is_writable(output) => "it is read-only",
+        _ if !is_writable(folder) => "its folder is read-only",
         _ => return Ok(()),
     };
     Err(Error::new(format!("cannot write the output to {}: {cause}", shown(output)))

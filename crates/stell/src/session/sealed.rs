@@ -16,6 +16,13 @@ const INPUT: Parameter = Parameter {
     takes_list: false,
 };
 
+const LABEL: Parameter = Parameter {
+    name: "label",
+    description: "Any new text, to try a failed input again.",
+    required: false,
+    takes_list: false,
+};
+
 /// Whether `name` already means something to the gate.
 pub(crate) fn is_reserved(name: &str) -> bool {
     BUILT_IN.iter().any(|tool| tool.name == name) || Action::named(name).is_some()
@@ -32,7 +39,7 @@ pub(super) fn active(host: &Host) -> Outcome<Vec<Tool>> {
         .into(),
         name: spec.name.into(),
         tier: Tier::Read,
-        parameters: &[INPUT],
+        parameters: &[INPUT, LABEL],
     };
     Ok(records
         .into_iter()
@@ -43,16 +50,23 @@ pub(super) fn active(host: &Host) -> Outcome<Vec<Tool>> {
 
 impl Session {
     /// The output of `package` for `input`.
-    pub(super) fn run_sealed(&self, package: &str, input: &str) -> Result<String, Stop> {
+    pub(super) fn run_sealed(
+        &self,
+        package: &str,
+        input: &str,
+        label: &str,
+    ) -> Result<String, Stop> {
         let run = || {
             Sealed::open(self.project.clone(), self.request.author.clone())?.run(
                 package,
                 input.as_bytes(),
-                "",
+                label,
             )
         };
-        let (job, _) = run().map_err(|failure| failure.error)?;
-        let reason = job.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+        let (job, is_new) = run().map_err(|failure| failure.error)?;
+        let earlier =
+            if is_new { "" } else { " (an earlier call's job; give a new `label` to try again)" };
+        let reason = job.reason.map(|reason| format!(": {reason}{earlier}")).unwrap_or_default();
         job.output.ok_or_else(|| {
             Stop::Failed(format!("job {} is {}{reason}\n{}", job.id, job.state, job.stderr))
         })

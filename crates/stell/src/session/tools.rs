@@ -90,7 +90,7 @@ impl Session {
             }
             "diff" => return Ok((self.patch(&self.own_run(arguments)?)?, Landed::default())),
             "undo" => return Ok((self.take_back(&self.own_run(arguments)?)?, Landed::default())),
-            package => return Ok((self.run_sealed(package, text("input"))?, Landed::default())),
+            package => return Ok((self.run_sealed(package, text("input"), text("label"))?, Landed::default())),
         };
         let mut answer = String::from_utf8_lossy(
             &landed.output[..landed.output.len().min(LONGEST_OUTPUT as usize)],

@@ -117,7 +117,9 @@ fn a_job_is_blocked_by_a_tampered_store_or_a_missing_mechanism() {
         // These report success and do nothing.
         blocked(&format!("probe fail {SYS_capset} 0 --"), "turned out to lack CapPrm");
         blocked(&format!("probe fail {SYS_prlimit64} 0 --"), "blocked");
-        assert_eq!(world.jobs().len(), 1);
+        let known = world.jobs().len();
+        blocked(&format!("probe fail {SYS_setsid} {EPERM} --"), "start a session");
+        assert_eq!(world.jobs().len(), known);
         world.sh("stell tool run json-format --input in --output out").ok();
     });
 }
@@ -168,15 +170,22 @@ fn the_process_dies_with_stell_and_recovery_adopts_only_what_it_can_vouch_for() 
     for (text, script, sql, said) in [
         ("[1]", "", "", "succeeded"),
         ("[2", "", "", "is not JSON"),
-        ("3", "", "", "cut short"),
+        ("[3]", "", "", "had not finished"),
         ("[4]", "stell tool pause own; stell tool activate own", "", "authority"),
         ("[5]", "", "UPDATE jobs SET deadline_ms = admitted_ms", "deadline has passed"),
         ("[6]", "", "UPDATE jobs SET process = replace(process, 'pid:[', 'pid:[1')", "no proof"),
         ("[7]", &swap, "", "symbolic links"),
     ] {
-        let (mut stell, process) = world.start_sleeper(text, 600.0);
+        let finishes = said != "had not finished";
+        let (mut stell, process) = world.start_sleeper(text, if finishes { 1.0 } else { 600.0 });
+        // While this is held, stell cannot store the result.
+        let lock = std::fs::File::open(world.tool_store().join("lock")).unwrap();
+        lock.lock().unwrap();
         assert!(!is_gone(&process));
-        stell.kill().and_then(|()| stell.wait()).unwrap();
+        eventually("the package has exited", || {
+            !finishes || world.sh("ls ~/.local/state/stell/tools/jobs/*/exited").code == 0
+        });
+        stell.kill().and_then(|()| stell.wait()).and_then(|_| lock.unlock()).unwrap();
         eventually("the package is dead", || is_gone(&process));
         world.sh("stell tool jobs").says("its stell has died");
         world.sh(script).ok();

@@ -68,7 +68,11 @@ fn each_stop_bars_new_launches_and_late_results() {
         // The package is held still, so that the stop comes first however slow the machine is.
         let signal = |name| format!("kill -{name} {}", process.file_name().unwrap().display());
         world.sh(&format!("{}; stell tool {stop}; {}", signal("STOP"), signal("CONT"))).ok();
-        assert_eq!(finish(stell).exits(1).json()["state"], "failed");
+        finish(stell).exits(1).says(if stop.contains("remove") {
+            "No such file"
+        } else {
+            "came too late"
+        });
         assert!(!world.has("out.json") && world.jobs()[0]["output"].is_null(), "{stop}");
         world
             .job("own", r#"{"text": "{}", "sleep": 0}"#)
@@ -80,9 +84,11 @@ fn each_stop_bars_new_launches_and_late_results() {
 fn a_quarantined_or_changed_package_needs_a_new_approval() {
     let world = World::new(users()[0]);
     let main = |value| {
-        format!("import helper\nopen('output/result.json', 'w').write(helper.TEXT * {value})")
+        format!(
+            "from helper import test\nimport helper\ntry: import missing\nexcept ImportError: pass\nopen('output/result.json', 'w').write(helper.TEXT * {value})"
+        )
     };
-    world.write("pkg/helper.py", "TEXT = '7'");
+    world.write("pkg/helper.py", "TEXT = test = '7'");
     world.own_package(&main(1), "");
     world.write("pkg/main.py", main(2));
     assert_eq!(world.job("own", "1").ok().json()["output"], "7");
@@ -94,6 +100,19 @@ fn a_quarantined_or_changed_package_needs_a_new_approval() {
     world.job("own", "2").exits(1).says("only reviewed");
     world.enable("./pkg", "own");
     assert_eq!(world.job("own", "2").ok().json()["output"], "77");
+
+    // An approval can insist on what was seen, and what has been replaced can still be revoked.
+    let seen = world.sh("stell tool review own --json").json()["digests"]["package"].take();
+    world
+        .sh("sed -i 's/version: 1/version: 2/' pkg/tool.yaml; stell tool review ./pkg")
+        .ok()
+        .says("cannot run until");
+    world.sh(&format!("stell tool approve own@{seen} --yes")).exits(1);
+    world.sh("stell tool revoke own@1 && stell tool approve own@2 --yes").ok();
+    world
+        .sh("sed -i 's/version: 2/version: 1/' pkg/tool.yaml; stell tool review ./pkg")
+        .exits(1)
+        .says("is revoked");
 }
 
 #[test]

@@ -104,6 +104,10 @@ fn the_package_has_nothing_but_its_files_and_three_pipes() {
                 "({}, 1, 65534, 'sealed')",
             ),
             ("sys.flags.isolated, sys.flags.no_site, sys.dont_write_bytecode", "(1, 1, True)"),
+            (
+                "[[libc.open(it, 65, 0o600), ctypes.get_errno()][1] for it in (b'/runtime/new', b'/package/new')]",
+                "[30, 30]",
+            ),
             ("limits()", "[2, 134217728, 65536, 64, 0]"),
         ] {
             assert_eq!(sealed(world, question), json!({"worked": answer}));
