@@ -30,3 +30,23 @@ mod websocket;
 pub use dial::look_up;
 pub use server::{Server, Serving, listen_on_host};
 pub use traffic::{Ask, Connection, Outcome, Traffic, Via};
+
+/// The parsers, for the fuzz targets.
+#[cfg(fuzzing)]
+#[allow(missing_docs)]
+pub mod fuzz {
+    use crate::hello::{self, Greeting, Reader};
+
+    pub fn socks(bytes: &[u8]) -> Option<stell_policy::net::Endpoint> {
+        crate::socks::request(&mut Reader(bytes))?.ok()
+    }
+
+    pub fn dns(query: &[u8]) -> Option<Vec<u8>> {
+        crate::stub::answer(&crate::Traffic::new(<_>::default(), None, drop), query)
+    }
+
+    /// `None` while more bytes are needed.
+    pub fn hello(bytes: &[u8]) -> Option<String> {
+        Some(hello::read(bytes)).filter(|it| *it != Greeting::Partial).map(|it| format!("{it:?}"))
+    }
+}

@@ -79,7 +79,7 @@ async fn next<T>(
 }
 
 /// `None` if it takes more bytes.
-fn request(from: &mut Reader) -> Option<Result<Endpoint, Rejection>> {
+pub(crate) fn request(from: &mut Reader) -> Option<Result<Endpoint, Rejection>> {
     let [version, command, _, kind] = [(); 4].map(|()| from.number(1));
     let host = match kind? {
         1 => Ok(IpAddr::from(*from.take(4)?.first_chunk::<4>()?).into()),

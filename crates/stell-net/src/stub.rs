@@ -57,7 +57,7 @@ fn answer_one(traffic: &Traffic, door: &UdpSocket) -> io::Result<()> {
     Ok(())
 }
 
-fn answer(traffic: &Traffic, query: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn answer(traffic: &Traffic, query: &[u8]) -> Option<Vec<u8>> {
     let Question { name, kind, end } = question(query)?;
     let found = match name {
         Some(name) if name.is_loopback() => Ok(Ipv4Addr::LOCALHOST),

@@ -1,6 +1,7 @@
 //! The one error type: what went wrong, and what to do next.
 
 use std::fmt;
+use std::io::ErrorKind;
 use std::path::Path;
 
 use crate::text::shown;
@@ -53,9 +54,19 @@ pub trait Context<T> {
 impl<T, E: Into<std::io::Error>> Context<T> for Result<T, E> {
     fn step(self, step: &str) -> Result<T> {
         self.map_err(|error| {
-            let cause = error.into().to_string();
+            let error = error.into();
+            let hint = match error.kind() {
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+                    Some("make room on that disk; `stell gc` removes old runs")
+                }
+                ErrorKind::ReadOnlyFilesystem => Some(
+                    "make it writable; for stell's state, XDG_STATE_HOME can name another folder",
+                ),
+                _ => None,
+            };
+            let cause = error.to_string();
             let cause = cause.split(" (os error").next().unwrap_or_default();
-            Error::new(format!("cannot {step}: {cause}"))
+            Error { message: format!("cannot {step}: {cause}"), hint: hint.map(Into::into) }
         })
     }
 

@@ -11,9 +11,13 @@ use stell_policy::{Backend, Flags, Limits, Network, Preset, Syscalls, parse_dura
 
 use crate::run::Request;
 
+macro_rules! examples {
+    ($($words:literal),+) => { concat!("Examples:", $("\n  stell ", $words),+) };
+}
+
 /// A sandbox for AI coding agents: the kernel decides what a command can touch.
 #[derive(Parser)]
-#[command(name = "stell", version, after_help = "Start with: stell run -- cargo build")]
+#[command(name = "stell", version, after_help = examples!("run -- claude", "diff", "undo"), max_term_width = 100)]
 pub(super) struct Cli {
     /// Select the project from DIR; the command's working folder stays as it is
     #[arg(short = 'C', long, global = true, value_name = "DIR")]
@@ -29,10 +33,13 @@ pub(super) struct Cli {
 #[command(defer = true)]
 pub(super) enum Action {
     /// Run a command in the sandbox
+    #[command(after_help = examples!("run -- claude", "run --protect 'migrations/**' --allow-host example.com -- make", "run --check 'cargo test' -- codex"))]
     Run(RunArgs),
     /// Write a starting stell.yaml
+    #[command(after_help = examples!("init"))]
     Init,
     /// Say whether paths are locked, writable or outside; with none, list what is locked
+    #[command(after_help = examples!("check src/auth.rs"))]
     Check {
         /// Paths, relative to DIR
         paths: Vec<PathBuf>,
@@ -40,6 +47,7 @@ pub(super) enum Action {
         policy: PolicyArgs,
     },
     /// Explain whether an action would be allowed, and by which rule
+    #[command(after_help = examples!("why write .git/config", "why connect example.com:443"))]
     Why {
         /// The action
         question: Question,
@@ -49,23 +57,29 @@ pub(super) enum Action {
         policy: PolicyArgs,
     },
     /// Show the policy, and how firmly this host can hold each guarantee
+    #[command(after_help = examples!("status --preset writes"))]
     Status {
         #[command(flatten)]
         policy: PolicyArgs,
     },
     /// Attack each guarantee on scratch files, and say which hold on this host
+    #[command(after_help = examples!("prove", "prove --backend landlock --json"))]
     Prove(ProveArgs),
     /// Accept what the project's stell.yaml grants
+    #[command(after_help = examples!("trust --yes"))]
     Trust {
         /// Do not ask
         #[arg(short, long)]
         yes: bool,
     },
     /// List the project's runs, newest first
+    #[command(after_help = examples!("log --json"))]
     Log,
     /// Show what a run changed, and what it was refused
+    #[command(after_help = examples!("show 3f9c"))]
     Show(RunChoice),
     /// Print a run's changes as a patch
+    #[command(after_help = examples!("diff --stat"))]
     Diff {
         #[command(flatten)]
         which: RunChoice,
@@ -74,6 +88,7 @@ pub(super) enum Action {
         stat: bool,
     },
     /// Take back what a run changed
+    #[command(after_help = examples!("undo", "undo 3f9c -- src/auth.rs"))]
     Undo {
         #[command(flatten)]
         which: RunChoice,
@@ -85,6 +100,7 @@ pub(super) enum Action {
         paths: Vec<PathBuf>,
     },
     /// Write a staged run's changes into the project
+    #[command(after_help = examples!("apply -- src"))]
     Apply {
         #[command(flatten)]
         which: RunChoice,
@@ -96,8 +112,10 @@ pub(super) enum Action {
         paths: Vec<PathBuf>,
     },
     /// Throw a staged run's changes away
+    #[command(after_help = examples!("discard 3f9c"))]
     Discard(RunChoice),
     /// Run a file of steps, each as a checked transaction
+    #[command(after_help = examples!("step steps.yaml"))]
     Step {
         /// A YAML or JSON list of steps
         file: PathBuf,
@@ -105,27 +123,34 @@ pub(super) enum Action {
         policy: PolicyArgs,
     },
     /// List what waits for a person, or settle it
+    #[command(after_help = examples!("approvals approve 81d0"))]
     Approvals {
         #[command(subcommand)]
         settle: Option<Settle>,
     },
     /// Offer confined tools over MCP, on standard input and output
+    #[command(after_help = examples!("serve --timeout 5m"))]
     Serve {
         #[command(flatten)]
         policy: PolicyArgs,
     },
     /// Review, approve and run sealed tools
+    #[command(after_help = examples!("tool review json-format", "tool approve json-format", "tool activate json-format", "tool run json-format --input in.json --output out.json"))]
     Tool {
         #[command(subcommand)]
         action: ToolAction,
     },
     /// Check the ledger, a file against it, or an exported receipt
+    #[command(after_help = examples!("verify src/auth.rs", "verify --receipt receipt.json --key alice.pub"))]
     Verify(VerifyArgs),
     /// Print a run's signed receipt
+    #[command(after_help = examples!("receipt 3f9c"))]
     Receipt(RunChoice),
     /// Remove the runs that are past undo.keep or undo.max_size
+    #[command(after_help = examples!("gc"))]
     Gc,
     /// Print a file that goes with an installed stell
+    #[command(after_help = examples!("generate completions bash", "generate man man1"))]
     Generate {
         #[command(subcommand)]
         what: Generated,
@@ -136,6 +161,17 @@ pub(super) enum Action {
 pub(super) enum Generated {
     /// The AppArmor profile that lets this program use namespaces on Ubuntu
     Apparmor,
+    /// Completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// The man page, or with DIR one for each command, written there
+    Man {
+        #[arg(value_name = "DIR")]
+        folder: Option<PathBuf>,
+    },
+    /// The JSON Schema of stell.yaml
+    Schema,
+    /// Every command's help, as Markdown
+    Reference,
 }
 
 #[derive(Args)]

@@ -1,16 +1,61 @@
 //! `stell generate`: the files that go with an installed stell.
 
+use clap::CommandFactory;
 use stell_policy::text::shown;
 use stell_policy::{Context, Error, Result};
 
-use super::args::Generated;
+use super::args::{Cli, Generated};
 use super::{FINE, print};
 
 pub(super) fn generate(what: Generated) -> Result<u8> {
+    let (mut command, mut text) = (Cli::command().disable_help_subcommand(true), Vec::new());
+    command.build();
     match what {
-        Generated::Apparmor => print::out(apparmor()?),
+        Generated::Apparmor => text = apparmor()?.into(),
+        Generated::Completions { shell } => {
+            clap_complete::generate(shell, &mut command, "stell", &mut text)
+        }
+        Generated::Man { folder: None } => {
+            clap_mangen::Man::new(command).render(&mut text).step("write the man page")?
+        }
+        Generated::Man { folder: Some(folder) } => std::fs::create_dir_all(&folder)
+            .and_then(|()| clap_mangen::generate_to(command, &folder))
+            .on("write to", &folder)?,
+        Generated::Schema => text = include_bytes!("stell.schema.json").into(),
+        Generated::Reference => text = format!("{REFERENCE}{}", reference(&mut command)).into(),
     }
+    print::out(text);
     Ok(FINE)
+}
+
+const REFERENCE: &str = "# Command reference
+
+`stell generate reference` prints this page. Commands with `[OPTIONS]` all take `--dir` and `--json`,
+and \"Policy\" stands for the flags that are listed once, under `stell run`.
+";
+
+/// The help of `command`, and of each beneath it.
+fn reference(command: &mut clap::Command) -> String {
+    let name = command.get_bin_name().unwrap_or("stell").to_owned();
+    let is_repeated = |arg: &clap::Arg| {
+        (arg.is_global_set() || arg.get_id() == "help") && name != "stell"
+            || arg.get_help_heading() == Some("Policy") && name != "stell run"
+    };
+    let has_policy = name != "stell run"
+        && command.get_arguments().any(|arg| arg.get_help_heading() == Some("Policy"));
+    let help = command
+        .clone()
+        .term_width(100)
+        .mut_args(|arg| if is_repeated(&arg) { arg.hide(true) } else { arg })
+        .render_help()
+        .to_string();
+    let lines: String =
+        help.trim_end().lines().map(|line| format!("{}\n", line.trim_end())).collect();
+    let own = format!(
+        "\n## {name}\n\n```text\n{lines}{}```\n",
+        if has_policy { "\nPolicy: as for `stell run`\n" } else { "" }
+    );
+    command.get_subcommands_mut().fold(own, |text, inner| text + &reference(inner))
 }
 
 /// The profile, for this very program.

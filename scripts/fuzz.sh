@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Usage: scripts/fuzz.sh [SECONDS [TARGET...]]. Fuzzes each parser, starting from the tests' samples.
+# Needs cargo-fuzz and a C++ compiler. The parsers have no unsafe code, so no sanitizer is used.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+seconds=${1:-180} work=$PWD/target/fuzz samples=crates/stell/tests/it
+mkdir -p "$work"/corpus/{host_names,socks,dns,tls_hello,mountinfo,journal,ledger,git_files}
+
+printf '*.bücher.example:443' > "$work/corpus/host_names/name"
+printf '[::ffff:10.0.0.1]:80' > "$work/corpus/host_names/address"
+printf '\5\1\0\3\5a.com\1\273' > "$work/corpus/socks/name"
+printf '\7\7\1\0\0\1\0\0\0\0\0\0\1a\3com\0\0\1\0\1' > "$work/corpus/dns/name"
+printf '\26\3\1\0\73\1\0\0\67\3\3%032d\0\0\2\23\1\1\0\0\14\0\0\0\10\0\6\0\0\3a.b' 0 > "$work/corpus/tls_hello/name"
+head -n 5 /proc/self/mountinfo > "$work/corpus/mountinfo/own"
+cp $samples/journal-v1.jsonl $samples/staging-v1/state/runs/* "$work/corpus/journal"
+find $samples/evidence-v1/ledger -type f -exec cp {} "$work/corpus/ledger" \;
+printf '[core]\n\thooksPath = "a\\nb" ; c\n[includeIf "gitdir:x"]\npath = y\n' > "$work/corpus/git_files/config"
+GIT_INDEX_FILE=$work/corpus/git_files/index git add README.md
+
+for target in $([ $# -gt 1 ] && echo "${@:2}" || cargo fuzz list --fuzz-dir .fuzz); do
+    TMPDIR=$work cargo fuzz run --fuzz-dir .fuzz --target-dir "$work" --sanitizer none --codegen-units 16 "$target" \
+        "$work/corpus/$target" -- -max_total_time="$seconds" -timeout=10 -artifact_prefix="$work/"
+done
