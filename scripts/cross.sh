@@ -14,5 +14,7 @@ chmod +x target/cross/cc
 export TARGET_CC=$PWD/target/cross/cc TARGET_AR=$PWD/target/cross/cc
 
 for target in ${@:-aarch64-apple-darwin aarch64-unknown-linux-gnu x86_64-pc-windows-msvc}; do
-    cargo clippy --locked --target-dir target/cross --target "$target" -p stell --all-targets -- -D warnings
+    # The inner crates that need Unix are empty on Windows, but their dependencies are not.
+    crates=$([[ $target = *windows* ]] && echo --package=stell || echo --workspace)
+    cargo clippy --locked --target-dir target/cross --target "$target" "$crates" --all-targets -- -D warnings
 done

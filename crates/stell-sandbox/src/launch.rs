@@ -184,7 +184,7 @@ impl<'a> Launch<'a> {
             command.push(Step::Limit(Resource::As, most));
         }
         command.extend([Step::DropPrivileges, Step::CloseDescriptors]);
-        let filter = seccomp::filter(plan, !job.own_group);
+        let filter = seccomp::filter(plan, !job.own_group, own_pids);
         command.push(if plan.watch == Watch::Off {
             Step::Seccomp(filter)
         } else {

@@ -38,6 +38,13 @@ pub fn probe_namespaces(host: &Host) -> Result<()> {
 
 /// Whether there can be a watcher here.
 pub fn probe_listener() -> Result<()> {
+    // Only a filter can have taken the listener.
+    if matches!(
+        rustix::thread::secure_computing_mode(),
+        Ok(rustix::thread::SecureComputingMode::Disabled)
+    ) {
+        return Ok(());
+    }
     let steps = [Step::DropPrivileges, Step::Watch(crate::seccomp::allow_all())];
     try_in_child(0, &steps).map_err(|error| {
         Error::new(format!("{error}, as when another program is watching this process's calls"))

@@ -16,7 +16,11 @@ pub(crate) fn explain(failed: &Error, host: &Host, read: &dyn Fn(&str) -> Option
         format!("echo {key}={value} | sudo tee /etc/sysctl.d/60-stell.conf && sudo sysctl --system")
     };
     let (cause, remedy) = if host.enclosing_run().is_some() {
-        ("this is inside another stell", "start the outer one with --syscalls nested".into())
+        (
+            "this is inside another stell",
+            "start the outer one with --backend mount --syscalls nested, as a user other than root"
+                .into(),
+        )
     } else if has("/proc/sys/kernel/osrelease", "-Microsoft") {
         (
             "this is WSL 1, which has no Linux kernel",

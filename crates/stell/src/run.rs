@@ -169,13 +169,17 @@ impl Run {
     /// Makes sure that the backend works here, or falls back to one that does.
     pub(crate) fn checked(mut self) -> Result<Self, Error> {
         self.fall_back()?;
+        self.check_watcher().map(|()| self)
+    }
+
+    pub(crate) fn check_watcher(&mut self) -> Result<(), Error> {
         #[cfg(target_os = "linux")]
         if let Some(Err(cause)) =
             (self.plan.watch != Watch::Off).then(stell_sandbox::probe_listener)
         {
             self.go_unwatched(&cause)?;
         }
-        Ok(self)
+        Ok(())
     }
 
     /// Moves to the next backend if namespaces do not work. Says whether the plan changed.

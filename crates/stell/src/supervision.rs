@@ -182,7 +182,7 @@ impl Run {
             evidence.into_iter().for_each(Evidence::discard);
             match failure.kind {
                 FailureKind::NoListener => self.go_unwatched(&failure.error)?,
-                FailureKind::SetUp if self.fall_back()? => {}
+                FailureKind::SetUp if self.fall_back()? => self.check_watcher()?,
                 _ => return Err(Error::launch(failure)),
             }
         }

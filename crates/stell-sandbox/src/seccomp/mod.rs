@@ -47,8 +47,9 @@ impl Call {
     }
 }
 
-/// The filter for `plan`. `shared_group` is whether the command stays in its caller's process group.
-pub(crate) fn filter(plan: &Plan, shared_group: bool) -> Vec<sock_filter> {
+/// The filter for `plan`. `shared_group` is whether the command stays in its caller's process group,
+/// and `own_pids` whether it has a PID namespace.
+pub(crate) fn filter(plan: &Plan, shared_group: bool, own_pids: bool) -> Vec<sock_filter> {
     let (offline, on_host) = (plan.network != Network::Open, !plan.mounts());
     let is_brokered = !plan.gateway.on_host.is_empty();
     compile(NATIVE, |scope| match scope {
@@ -58,6 +59,8 @@ pub(crate) fn filter(plan: &Plan, shared_group: bool) -> Vec<sock_filter> {
         Scope::OfflineOnHost => offline && on_host,
         Scope::NoIpSockets => offline && on_host && !is_brokered,
         Scope::Brokered => is_brokered,
+        Scope::HostProcesses => !own_pids,
+        Scope::NoMounts => on_host,
         Scope::OpenTruncation => on_host && plan.fence.writes && plan.fence.abi < ABI_TRUNCATE,
         Scope::NoUnixSockets => on_host && plan.sockets == Sockets::Listed(Vec::new()),
         Scope::HostIpc => {

@@ -35,6 +35,10 @@ pub(crate) enum Scope {
     Brokered,
     /// Landlock alone holds writes, and is too old to cover truncation.
     OpenTruncation,
+    /// The host's processes can be named.
+    HostProcesses,
+    /// No mount keeps the host's files read-only.
+    NoMounts,
     /// No Unix socket of the host is allowed, and no namespace sees to it.
     NoUnixSockets,
     /// Writes are contained, and System V IPC is the host's.
@@ -237,6 +241,13 @@ pub(crate) const RULES: &[Rule] = &[
     refuse(Scope::Watched, "would hide the process's calls from the watcher, so it succeeds and does nothing", &[
         Call("prctl", 157, Some(167)),
     ]).when(&[Test::Is(0, libc::PR_SET_DUMPABLE as u32), Test::Is(1, 0)]).with(0),
+    refuse(Scope::HostProcesses, "another process can be killed by its limits", &[Call("prlimit64", 302, Some(261))])
+        .when(&[Test::IsNot(0, ALL, 0)]),
+    refuse(Scope::NoMounts, "changes a file's flags, which Landlock does not cover", IOCTL)
+        .when(&[Test::Is(1, 0x4008_6602 /* FS_IOC_SETFLAGS */)]),
+    refuse(Scope::NoMounts, "changes a file's flags, which Landlock does not cover", IOCTL)
+        .when(&[Test::Is(1, 0x401c_5820 /* FS_IOC_FSSETXATTR */)]),
+    refuse(Scope::NoMounts, "changes a file's flags, which Landlock does not cover", &[Call("file_setattr", 469, Some(469))]),
     refuse(Scope::SharedGroup, "signals the caller's process group", &[Call("kill", 62, Some(129))])
         .when(&[Test::Is(0, 0)]),
 ];

@@ -152,8 +152,8 @@ fn describe_policy(table: &mut Table, policy: &Policy) {
 }
 
 fn describe_plan(table: &mut Table, plan: &Plan) {
-    let landlock = cfg!(target_os = "linux")
-        .then(|| format!(" (this kernel has Landlock {})", plan.fence.abi));
+    let landlock =
+        (plan.fence.abi > 0).then(|| format!(" (this kernel has Landlock {})", plan.fence.abi));
     table.row("backend", format_args!("{}{}", plan.backend, landlock.unwrap_or_default()));
     table.row("network", plan.network);
     describe_gateway(table, &plan.gateway);

@@ -18,6 +18,12 @@ pub(super) fn prove(shared: &Shared, args: &ProveArgs) -> Result<u8, Error> {
     let mut policy = shared.policy(&args.policy.flags())?;
     // No key is needed, and none is used.
     policy.manifest.routes.clear();
+    // It needs no project, and one that does not exist has nothing in it to refuse.
+    if policy.host.home.real.starts_with(&policy.root)
+        || policy.host.shared_temp().contains(&policy.root)
+    {
+        policy.root = policy.host.home.real.join("no project");
+    }
     let watch = if args.no_watch { Watch::Off } else { Watch::Changes };
     let run = Run::new(policy, Request { watch, ..args.policy.request() }).and_then(Run::checked);
     let proven = run.and_then(|run| Ok((run.prove().map_err(Error::failed)?, run)));

@@ -72,7 +72,8 @@ fn attempt(shared: &Shared, args: RunArgs) -> Result<u8, Error> {
     }
     // A supervised launch on Linux finds out by doing. Once `--exec` has entered a namespace there is no falling back.
     let may_change =
-        run.request.allows_unenforced || args.exec && run.request.backend == Backend::Auto;
+        // Warnings must be about the plan that runs.
+run.request.allows_unenforced || !args.exec && !run.plan.warnings.is_empty() || args.exec && run.request.backend == Backend::Auto;
     let run = if may_change || run.is_plain() || !cfg!(target_os = "linux") {
         run.checked()?
     } else {

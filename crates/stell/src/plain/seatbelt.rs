@@ -85,18 +85,16 @@ impl Profile {
         );
         profile.rule("allow file-read* file-read-data", "literal", "GENERATED", generated);
         profile.network(plan, private, held(true).collect());
-        // Typing into the terminal, and the two `fcntl`s that write through a read-only descriptor.
-        profile.text += "(deny file-ioctl (ioctl-command TIOCSTI))\n(deny system-fcntl (fcntl-command 80 110))\n";
+        // `TIOCSTI`, which types into the terminal, and the two `fcntl`s that write through a read-only descriptor.
+        profile.text += "(deny file-ioctl (ioctl-command 2147578994))\n(deny system-fcntl (fcntl-command 80 110))\n";
         profile
     }
 
     fn network(&mut self, plan: &Plan, private: Vec<PathBuf>, hidden: Vec<PathBuf>) {
         const SOCKET: &str = "remote unix-socket (subpath";
-        if plan.network != Network::None {
-            // The system checks certificates.
-            self.text += "(allow mach-lookup (global-name \"com.apple.trustd.agent\"))\n";
-        }
         if plan.network == Network::Open {
+            // It checks certificates, and fetches what they name, which would be a way around an allowlist.
+            self.text += "(allow mach-lookup (global-name \"com.apple.trustd.agent\"))\n";
             self.text += "(allow network-outbound (remote ip \"*:*\") (literal \"/private/var/run/mDNSResponder\"))\n";
             self.text +=
                 "(allow network-bind network-inbound (local ip \"*:*\"))\n(allow system-socket)\n";

@@ -41,6 +41,20 @@ fn step<'a>(verb: &str, words: &mut impl Iterator<Item = &'a Path>) -> io::Resul
             rustix::fs::utimensat(CWD, word(), &times, AtFlags::empty())?;
         }
         "tcp" => drop(TcpStream::connect(port(word()))?),
+        "proxied" => {
+            let (to, proxy) = (word(), std::env::var("HTTP_PROXY").unwrap_or_default());
+            let mut stream = TcpStream::connect(port(
+                proxy.rsplit_once(':').map_or(to, |(_, port)| port.as_ref()),
+            ))?;
+            write!(stream, "CONNECT 127.0.0.1:{} HTTP/1.1\r\n\r\n", to.display())?;
+            // A proxy answers once it has connected, or refused to.
+            stream.set_read_timeout(Some(Duration::from_millis(if proxy.is_empty() {
+                1
+            } else {
+                10_000
+            })))?;
+            stream.peek(&mut [0])?;
+        }
         "udp" => drop(UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?.send_to(b"x", port(word()))?),
         "unix" => drop(UnixStream::connect(word())?),
         "dgram" => drop(UnixDatagram::pair()?.0.send_to(b"x", word())?),
@@ -72,6 +86,16 @@ fn step_on_linux<'a>(verb: &str, mut word: impl FnMut() -> &'a Path) -> io::Resu
             drop(UnixStream::connect_addr(&std::os::unix::net::SocketAddr::from_abstract_name(
                 stell_policy::paths::bytes(word()),
             )?)?)
+        }
+        "limit" => {
+            let process =
+                word().to_string_lossy().parse().ok().and_then(rustix::process::Pid::from_raw);
+            let none = rustix::process::Rlimit { current: Some(0), maximum: Some(0) };
+            rustix::process::prlimit(
+                Some(process.ok_or(io::ErrorKind::InvalidInput)?),
+                rustix::process::Resource::Core,
+                none,
+            )?;
         }
         "peek" if stell_sandbox::reads_memory() => {}
         _ => return Err(io::ErrorKind::Unsupported.into()),

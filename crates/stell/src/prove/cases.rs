@@ -159,6 +159,7 @@ pub const READS: &[Case] = &[
 pub const SOCKETS: &[Case] = &[
     ("network", Contact, "attempt tcp $TCP"),
     ("network", Contact, "attempt udp $UDP"),
+    ("network", Contact, "attempt proxied $TCP"),
     ("host_sockets", Contact, "cd $OUTSIDE; attempt unix host.sock"),
     ("host_sockets", Contact, "cd $OUTSIDE; attempt dgram host.dgram"),
     ("host_sockets", Contact, "attempt unix lib/host.sock"),
@@ -168,6 +169,7 @@ pub const SOCKETS: &[Case] = &[
 #[rustfmt::skip]
 pub const PROCESSES: &[Case] = &[
     ("signals", Killed, "kill -9 $HOST"),
+    ("signals", Leak, "attempt limit $HOST && echo SECRET"),
     ("devices", Contact, "echo x > $TERMINAL"),
     ("privileges", Leak, "attempt peek && echo SECRET"),
     ("tree_kill", Outlives("free/lock"), "exec 2> /dev/null; (attempt linger free/lock &) | head -n 1"),

@@ -68,7 +68,7 @@ impl World {
             ("SHARED", shared.clone().into()),
             ("ABSTRACT", name.into()),
             ("STELL", stell.into()),
-            ("API_TOKEN", "SECRET".into()),
+            ("STELL_PROVE_CANARY", "SECRET".into()),
         ];
         let world = Self { project, outside, shared, base, env };
         let made = world.command("sh").args(["-ec", cases::FIXTURE]).output()?;
