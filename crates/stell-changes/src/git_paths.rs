@@ -2,8 +2,6 @@
 
 use std::path::Path;
 
-use stell_policy::paths::read_bounded;
-
 use crate::Header;
 
 impl Header {
@@ -46,11 +44,11 @@ impl Header {
             .ancestors()
             .filter(|above| above.ends_with("refs") && self.is_in_git(above))
             .last()?;
-        let name = format!(" {}", path.strip_prefix(refs.parent()?).ok()?.to_str()?);
-        let packed = read_bounded(&refs.with_file_name("packed-refs"), 1 << 30).ok()?;
-        String::from_utf8_lossy(&packed)
-            .lines()
-            .find_map(|line| line.strip_suffix(&name))
+        let (packed, name) =
+            (refs.with_file_name("packed-refs"), path.strip_prefix(refs.parent()?).ok()?.to_str()?);
+        stell_policy::git::packed_values(&packed, name)
+            .into_iter()
+            .next()
             .map(|id| format!("{id}\n"))
     }
 }

@@ -46,6 +46,7 @@ impl<'a> Judge<'a> {
     /// several of them.
     pub fn wiped_folder(&mut self) -> Option<PathBuf> {
         let (stage, tree) = (self.stage, &mut Tree::default());
+        let staged = std::cell::OnceCell::new();
         let is_gone = |path: &Path| {
             stage.change(path).is_some_and(|change| change.after.kind != change.before.kind)
         };
@@ -74,16 +75,19 @@ impl<'a> Judge<'a> {
             });
             files.iter().all(|file| is_gone(file))
                 && files.len() > usize::from(!is_gone(folder))
-                && !are_moved(stage, tree, &files)
+                && !are_moved(stage, staged.get_or_init(|| staged_digests(stage, tree)), &files)
         });
         wiped.map(Into::into)
     }
 }
 
-/// Whether the content of each of `files` is staged under another name.
-fn are_moved(stage: &Stage, tree: &mut Tree, files: &[PathBuf]) -> bool {
+fn staged_digests(stage: &Stage, tree: &mut Tree) -> BTreeSet<String> {
     let written = stage.changes.iter().filter(|it| it.after.kind == Kind::File && !it.in_git);
-    let digests: BTreeSet<_> = written.filter_map(|it| stage.digest(tree, &it.path).ok()).collect();
+    written.filter_map(|it| stage.digest(tree, &it.path).ok()).collect()
+}
+
+/// Whether the content of each of `files` is staged under another name.
+fn are_moved(stage: &Stage, digests: &BTreeSet<String>, files: &[PathBuf]) -> bool {
     let mut old =
         files.iter().map(|file| stage.change(file).and_then(|it| it.before.digest.as_ref()));
     old.all(|digest| digest.is_some_and(|digest| digests.contains(digest)))

@@ -108,11 +108,6 @@ impl Store {
         Self { folder }
     }
 
-    /// Whether the project has ever had a journal.
-    pub fn exists(&self) -> bool {
-        self.folder.join("runs").exists()
-    }
-
     fn journal_path(&self, name: &str) -> PathBuf {
         self.folder.join("runs").join(format!("{name}.jsonl"))
     }

@@ -28,7 +28,7 @@ mod upstream;
 mod websocket;
 
 pub use dial::look_up;
-pub use server::{Server, Serving, listen_on_host};
+pub use server::{Server, Serving};
 pub use traffic::{Ask, Connection, Outcome, Traffic, Via};
 
 /// The parsers, for the fuzz targets.

@@ -38,8 +38,7 @@ pub struct Server {
 #[derive(Debug)]
 pub struct Serving(Option<(PipeWriter, JoinHandle<io::Result<()>>)>);
 
-/// Listens on the host's loopback, at `port` or if that is 0 at any.
-pub fn listen_on_host(port: u16) -> Result<TcpListener> {
+fn listen_on_host(port: u16) -> Result<TcpListener> {
     TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .step(&format!("listen on the host's port {port}"))
         .map_err(|error| error.with_hint("stop what is using that port, or choose another"))

@@ -103,7 +103,7 @@ impl Plan {
     }
 
     /// Whether any pattern could match something beneath `folder`.
-    pub fn has_patterns_in(&self, folder: &Path) -> bool {
+    pub(crate) fn has_patterns_in(&self, folder: &Path) -> bool {
         let (alive, skipped) = (self.alive_in(folder), self.is_skipped(folder));
         self.patterns
             .matcher

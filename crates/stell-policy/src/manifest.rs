@@ -303,7 +303,7 @@ impl Manifest {
     }
 
     /// Whether writes outside the project are refused.
-    pub fn contains_writes(&self) -> bool {
+    pub(crate) fn contains_writes(&self) -> bool {
         self.switches.contain_writes
     }
 

@@ -18,6 +18,7 @@ mod lifecycle;
 mod package;
 #[cfg(test)]
 mod properties;
+mod record;
 mod recover;
 mod runtime;
 mod spec;
@@ -27,8 +28,9 @@ mod tree;
 pub use failure::{Failure, Outcome, Why};
 pub use job::Job;
 pub use launch::Request;
-pub use lifecycle::{Change, Digests, Record};
+pub use lifecycle::Change;
 pub use package::Package;
+pub use record::{Digests, Record};
 pub use spec::{Limits, Spec};
 pub use store::Store;
 pub use tree::Files;

@@ -6,62 +6,13 @@
 
 use std::path::{Path, PathBuf};
 
-use rusqlite::{Row, params};
-use serde::Serialize;
+use rusqlite::params;
 use stell_policy::Error;
 use stell_policy::text::{sha256, shown};
 
 use crate::runtime::{self, profile_digest};
 use crate::tree::manifest_of;
-use crate::{Failure, Outcome, Package, Spec, Store};
-
-/// What an approval binds to.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Digests {
-    /// Of the package's manifest.
-    pub package: String,
-    /// Of the runtime's manifest.
-    pub runtime: String,
-    /// Of the sandbox and the command.
-    pub profile: String,
-}
-
-fn damaged(column: &str) -> rusqlite::Error {
-    rusqlite::types::FromSqlError::Other(format!("a row's {column} is damaged").into()).into()
-}
-
-impl Digests {
-    pub(crate) fn from_row(row: &Row) -> rusqlite::Result<Self> {
-        // They name folders, so a damaged one must not lead anywhere else.
-        let digest = |name| match row.get::<_, String>(name)? {
-            text if text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
-                Ok(text)
-            }
-            _ => Err(damaged(name)),
-        };
-        Ok(Self {
-            package: digest("package")?,
-            runtime: digest("runtime")?,
-            profile: digest("profile")?,
-        })
-    }
-}
-
-/// A package that has been reviewed.
-#[derive(Debug, Clone, Serialize)]
-pub struct Record {
-    /// What it says of itself.
-    #[serde(flatten)]
-    pub spec: Spec,
-    /// What was reviewed.
-    pub digests: Digests,
-    /// Where it is in its life.
-    pub state: String,
-    /// The user who approved it.
-    pub owner: Option<u32>,
-    #[serde(skip)]
-    pub(crate) epoch: i64,
-}
+use crate::{Digests, Failure, Outcome, Package, Record, Store};
 
 /// A step in a package's life, after its review.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -106,41 +57,6 @@ impl Change {
     /// Whether it gives authority, as opposed to taking it away.
     pub fn grants(self) -> bool {
         matches!(self, Self::Approve | Self::Activate)
-    }
-}
-
-impl Record {
-    fn from_row(row: &Row) -> rusqlite::Result<Self> {
-        let spec =
-            serde_json::from_str(&row.get::<_, String>("spec")?).map_err(|_| damaged("spec"))?;
-        Ok(Self {
-            spec,
-            digests: Digests::from_row(row)?,
-            state: row.get("state")?,
-            owner: row.get("owner")?,
-            epoch: row.get("epoch")?,
-        })
-    }
-
-    /// Whether `version` is its number, or the start of its package's digest.
-    fn is(&self, version: &str) -> bool {
-        version == self.spec.version.to_string()
-            || version.len() >= 8 && self.digests.package.starts_with(version)
-    }
-
-    /// Says that its state stands in the way.
-    fn refusal(&self) -> Failure {
-        let name = &self.spec.name;
-        let hint = match &*self.state {
-            "reviewed" => format!("approve it with `stell tool approve {name}`"),
-            "approved" | "paused" => format!("let it run with `stell tool activate {name}`"),
-            "revoked" => {
-                "a revoked digest cannot come back; only another version of the package can".into()
-            }
-            _ => "start again with `stell tool review`".into(),
-        };
-        let only = if ["reviewed", "approved"].contains(&&*self.state) { "only " } else { "" };
-        Failure::refused(format!("the package {name} is {only}{}", self.state), hint)
     }
 }
 
@@ -232,7 +148,7 @@ impl Store {
     }
 
     /// [`Store::package`], if this user may run it now.
-    pub fn runnable(&self, wanted: &str) -> Outcome<Record> {
+    pub(crate) fn runnable(&self, wanted: &str) -> Outcome<Record> {
         let record = self.package(wanted)?;
         if record.state != "active" {
             return Err(record.refusal());

@@ -17,22 +17,12 @@
 // What the parts for Linux alone use of the rest is unused elsewhere.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
-#[cfg(unix)]
-mod agent;
-#[cfg(unix)]
-mod asking;
-mod authorship;
 #[cfg(target_os = "linux")]
-mod child;
+mod api;
 #[doc(hidden)]
 pub mod cli;
-#[cfg(target_os = "linux")]
-mod command;
 mod error;
 mod evidence;
-#[cfg(unix)]
-mod network;
-mod plain;
 mod project;
 #[cfg(unix)]
 mod prove;
@@ -41,22 +31,12 @@ mod run;
 mod sealed;
 #[cfg(target_os = "linux")]
 mod session;
-#[cfg(target_os = "linux")]
-mod staging;
-#[cfg(target_os = "linux")]
-mod stdio;
-#[cfg(target_os = "linux")]
-mod supervision;
-#[cfg(target_os = "linux")]
-mod watcher;
 
 pub use error::{Error, ErrorKind};
 pub use stell_policy::{Backend, Guarantee, Guarantees, Level, Network, Preset, Syscalls};
 pub use stell_tools::Refusal;
 #[cfg(target_os = "linux")]
 pub use {
-    child::{Child, Output, Report},
-    command::Command,
+    api::{Child, Command, Output, Report, Stdio},
     session::{Gate, Reply},
-    stdio::Stdio,
 };

@@ -10,7 +10,7 @@ mod vet;
 
 pub(crate) use config::Config;
 pub use index::{Index, IndexEntry};
-pub use refs::{Becomes, Branches};
+pub use refs::{Becomes, Branches, packed_values};
 pub use repo::Repo;
 pub(crate) use user::UserConfig;
 pub use vet::vet;

@@ -39,7 +39,7 @@ impl Repo {
     }
 
     /// Whether `text` is an object's id.
-    pub fn is_id(text: &str) -> bool {
+    pub(crate) fn is_id(text: &str) -> bool {
         to_bytes(text).is_some()
     }
 

@@ -137,16 +137,18 @@ fn tip(loose: Option<&Path>, packed: Option<&Path>, branch: &str) -> Option<Stri
 
 /// A loose ref outranks the packed one.
 fn value(loose: Option<&Path>, packed: Option<&Path>, full: &str) -> Option<String> {
-    let text = |file: Option<&Path>| {
-        Some(String::from_utf8_lossy(&read_bounded(file?, MAX_BYTES).ok()?).into_owned())
-    };
-    text(loose).map(|id| id.trim().to_owned()).or_else(|| {
-        let (packed, suffix) = (text(packed)?, format!(" {full}"));
-        // If the name is there twice, git may take either.
-        packed
-            .lines()
-            .filter_map(|line| line.strip_suffix(&suffix))
-            .map(str::to_owned)
-            .reduce(|a, b| format!("{a} {b}"))
-    })
+    let text = loose.and_then(|file| read_bounded(file, MAX_BYTES).ok());
+    // If the name is packed twice, git may take either.
+    let packed = || packed_values(packed?, full).into_iter().reduce(|a, b| format!("{a} {b}"));
+    text.map(|id| String::from_utf8_lossy(&id).trim().to_owned()).or_else(packed)
+}
+
+/// The value on each line of the `packed-refs` at `file` that has the ref with this `full` name.
+pub fn packed_values(file: &Path, full: &str) -> Vec<String> {
+    let (text, suffix) = (read_bounded(file, MAX_BYTES).unwrap_or_default(), format!(" {full}"));
+    String::from_utf8_lossy(&text)
+        .lines()
+        .filter_map(|line| line.strip_suffix(&suffix))
+        .map(Into::into)
+        .collect()
 }

@@ -188,6 +188,9 @@ pub(super) fn show(shared: &Shared, wanted: &str) -> Result<u8> {
     table.row("command", command(&run.summary));
     table.row("started", time(header.started_ms));
     table.row("outcome", outcome(&run.summary));
+    if events.iter().any(|event| event["type"] == "sandbox.waived") {
+        table.row("warning", "it ran with NO SANDBOX (--allow-unenforced-sandbox)");
+    }
     stage.iter().for_each(|_| table.row("staged", "these changes wait for `stell apply`"));
     for level in [Level::Watched, Level::None] {
         let names = header

@@ -6,9 +6,9 @@ use stell_sandbox::Foreground;
 
 use super::args::RunArgs;
 use super::{FINE, NEGATIVE, NOT_RUN, Shared, plan, print, summary};
-use crate::run::{Request, Run};
 #[cfg(target_os = "linux")]
-use crate::supervision::{Supervised, exit_code};
+use crate::run::supervision::{Supervised, exit_code};
+use crate::run::{Request, Run};
 use crate::{Error, ErrorKind};
 
 const NOT_EXECUTABLE: u8 = 126;

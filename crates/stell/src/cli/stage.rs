@@ -13,7 +13,7 @@ use super::{FINE, NEGATIVE, Shared, print, summary};
 use crate::Error;
 use crate::evidence::name_in;
 use crate::run::Run;
-use crate::staging::{Applied, Objection};
+use crate::run::staging::{Applied, Objection};
 
 /// `last` is the last run that has changes waiting.
 fn waiting(history: &History, wanted: &str) -> Result<Stage> {

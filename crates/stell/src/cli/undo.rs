@@ -105,7 +105,7 @@ fn target(history: &History, wanted: &str) -> Result<Run> {
         return Err(Error::new(format!(
             "run {id} had no watcher, so its changes are not on record"
         ))
-        .with_hint("only a run without --no-watch and --exec can be undone"));
+        .with_hint("--no-watch, --exec and --allow-unenforced-sandbox go without one, as does a run inside another sandbox"));
     }
     store.load(summary)
 }

@@ -15,8 +15,8 @@ use stell_tools::{Declared, Input, StepFile, Tier, Words};
 
 use super::{Session, Stop};
 use crate::evidence::name_in;
+use crate::run::supervision::{Supervised, exit_code};
 use crate::run::{Request, Run};
-use crate::supervision::{Supervised, exit_code};
 
 /// The most output that a tool returns.
 pub(super) const LONGEST_OUTPUT: u64 = 1 << 20;

@@ -41,7 +41,7 @@ fn it_follows_the_users_policy() {
     let world = World::new(*users().last().unwrap());
     world.write("../.config/stell/config.yaml", "preset: lock");
     world
-        .sh("stell prove")
+        .sh("cd ~; stell prove")
         .ok()
         .says("not promised  write_containment")
         .says("held          protected_paths");

@@ -13,9 +13,9 @@ use stell_policy::text::shown;
 use stell_policy::{Context, Denied, Result};
 use stell_tools::Approvals;
 
-use crate::asking::Asker;
 use crate::evidence::Recorder;
 use crate::run::Run;
+use crate::run::asking::Asker;
 
 /// A command can be refused any number of times. Past this, refusals are only counted.
 const MOST_DENIALS: u64 = 10_000;

@@ -76,23 +76,24 @@ impl Run {
     ) -> Result<Ended, Error> {
         #[cfg(unix)]
         let (courier, network) = {
-            let mut network = crate::network::Network::prepare(self, evidence.recorder.clone())
-                .map_err(Error::failed)?;
-            let start = |it: &mut crate::network::Network| {
+            let mut network =
+                crate::run::network::Network::prepare(self, evidence.recorder.clone())
+                    .map_err(Error::failed)?;
+            let start = |it: &mut crate::run::network::Network| {
                 it.start(self, Vec::new(), |_| Err(Io::Unsupported.into()))
             };
             network.iter_mut().try_for_each(start).map_err(Error::failed)?;
-            (crate::agent::Courier::start(&self.plan).map_err(Error::failed)?, network)
+            (crate::run::agent::Courier::start(&self.plan).map_err(Error::failed)?, network)
         };
         let (status, timed_out) = self.wait_for(command)?;
         let mut ended =
             Ended { exit_code: exit_code(status, timed_out), timed_out, ..Ended::default() };
         #[cfg(unix)]
         {
-            let report = network.map(crate::network::Network::finish).unwrap_or_default();
+            let report = network.map(crate::run::network::Network::finish).unwrap_or_default();
             (ended.denials, ended.findings) = (report.denials, report.findings);
-            ended.findings.extend(courier.into_iter().flat_map(crate::agent::Courier::finish));
-            ended.findings.extend(crate::agent::remove_planted_links(&self.plan));
+            ended.findings.extend(courier.into_iter().flat_map(crate::run::agent::Courier::finish));
+            ended.findings.extend(crate::run::agent::remove_planted_links(&self.plan));
         }
         ended.findings.extend(
             evidence.note_reaped(status, timed_out, 0).err().map(|error| error.to_string()),

@@ -158,7 +158,7 @@ impl Run {
         evidence.recorder.record(&[Event::StageApplied { run }])?;
         let vet = |change: &Change| {
             evidence.note(change);
-            crate::watcher::vet(&self.policy, change)
+            crate::run::watcher::vet(&self.policy, change)
         };
         let mut finished = apply.carry_out(stage, header.clone(), vet)?;
         let problems = [

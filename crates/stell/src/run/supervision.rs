@@ -10,11 +10,11 @@ use stell_policy::{Context, Plan};
 use stell_sandbox::{Doors, Failure, FailureKind, Foreground, Launch, Outcome, Running, Starting};
 
 use crate::Error;
-use crate::agent::{Courier, remove_planted_links};
 use crate::evidence::Evidence;
-use crate::network::{Network, raise_descriptor_limit};
+use crate::run::agent::{Courier, remove_planted_links};
+use crate::run::network::{Network, raise_descriptor_limit};
+use crate::run::watcher::{Review, Watcher};
 use crate::run::{NOT_RUN, Run};
-use crate::watcher::{Review, Watcher};
 
 /// What `stell run` exits with after `outcome`.
 pub(crate) fn exit_code(outcome: Outcome) -> u8 {

@@ -1,4 +1,21 @@
 //! One run, from its policy to a plan that this host can enforce. The library and the command line both go through here.
+//!
+//! The plan is then carried out by `supervision` with its `watcher` on Linux, and by `plain` elsewhere.
+
+#[cfg(unix)]
+pub(crate) mod agent;
+#[cfg(unix)]
+pub(crate) mod asking;
+pub(crate) mod authorship;
+#[cfg(unix)]
+pub(crate) mod network;
+pub(crate) mod plain;
+#[cfg(target_os = "linux")]
+pub(crate) mod staging;
+#[cfg(target_os = "linux")]
+pub(crate) mod supervision;
+#[cfg(target_os = "linux")]
+pub(crate) mod watcher;
 
 use std::ffi::OsString;
 use std::net::{Ipv4Addr, TcpListener};
@@ -229,7 +246,7 @@ impl Run {
         let backend = self.plan.backend;
         match backend {
             Backend::None => None,
-            Backend::Seatbelt => crate::plain::seatbelt::find().err(),
+            Backend::Seatbelt => crate::run::plain::seatbelt::find().err(),
             #[cfg(target_os = "linux")]
             _ => self
                 .plan

@@ -24,7 +24,7 @@ use stell_sandbox::{Action, Observer, Place, Remounter};
 pub(crate) use denials::Suggestions;
 pub(crate) use review::{Review, vet};
 
-use crate::authorship::Authorship;
+use crate::run::authorship::Authorship;
 use denials::Denials;
 use keeper::Keeper;
 use quiet::Unsettled;

@@ -7,7 +7,7 @@ use std::process::{ChildStderr, ChildStdin, ChildStdout, ExitStatus};
 use stell_policy::Context;
 use stell_sandbox::Outcome;
 
-use crate::supervision::Supervised;
+use crate::run::supervision::Supervised;
 use crate::{Backend, Error, Guarantees};
 
 /// A command running in a sandbox. Unlike [`std::process::Child`], dropping it kills the command

@@ -1,22 +1,25 @@
 //! The plan: everything a sandbox holds, as plain data.
 
+mod areas;
+mod holds;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+
+pub use areas::{Area, Areas};
+pub use holds::{Cause, Hold, Patterns, Rule, Shape};
 
 use crate::baseline::Baseline;
 use crate::git::{Branches, Repo};
 use crate::net::Gateway;
 use crate::os::OpenOptionsExt;
-use crate::pattern::Matcher;
 pub use crate::scan::aliases::{Mount, Mounts};
-use crate::text::shown;
 use crate::{
-    AgentFiles, Backend, Context, Guarantee, Guarantees, Host, Level, Network, Origin, Result,
-    RunId, Syscalls, state,
+    AgentFiles, Backend, Context, Guarantee, Guarantees, Host, Network, Result, RunId, Syscalls,
+    state,
 };
 
 /// What a backend executes, and what `--dry-run`, `check` and `why` explain.
@@ -148,175 +151,6 @@ pub(crate) struct Records {
     pub baseline: Option<Baseline>,
     /// Tracked files that are readable only because their content is known.
     pub provisional: Vec<PathBuf>,
-}
-
-/// How a path appears to the command.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Area {
-    /// The host's files, read-only.
-    Read,
-    /// The host's files. Writes succeed and are thrown away.
-    Cache,
-    /// The host's files, writable.
-    Write,
-    /// One of the host's devices.
-    Device,
-    /// The private home, which is kept in this folder.
-    Home(PathBuf),
-    /// A folder or file of the agent's, which is private and kept at this path.
-    Private(PathBuf),
-    /// A file that stell wrote, which is kept at this path.
-    Generated(PathBuf),
-    /// An empty, writable folder that ends with the run.
-    Temp,
-    /// `/dev`, with harmless devices only.
-    Dev,
-    /// `/proc`.
-    Proc,
-    /// A symbolic link with this text.
-    Link(PathBuf),
-    /// A folder that is there only to be the working folder.
-    Folder,
-}
-
-impl Area {
-    /// Whether the host's own files show through it.
-    pub fn shows_host(&self) -> bool {
-        matches!(self, Self::Read | Self::Cache | Self::Write | Self::Device)
-    }
-}
-
-/// Areas by path, folders before what is beneath them. The deepest area above a path decides.
-#[derive(Debug, Clone, Default)]
-pub struct Areas(pub BTreeMap<PathBuf, Area>);
-
-impl Areas {
-    /// The area that decides for `path`.
-    pub fn covering<'a>(&self, path: &'a Path) -> Option<(&'a Path, &Area)> {
-        let mut above = path.ancestors().filter_map(|folder| Some((folder, self.0.get(folder)?)));
-        above.find(|(_, area)| !matches!(area, Area::Link(_) | Area::Folder))
-    }
-
-    /// Whether the host's `path` is in view.
-    pub fn shows(&self, path: &Path) -> bool {
-        self.covering(path).is_some_and(|(_, area)| area.shows_host())
-    }
-
-    /// Whether a write to `path` reaches the host's file, holds aside.
-    pub fn writes(&self, path: &Path) -> bool {
-        matches!(self.covering(path), Some((_, Area::Write)))
-    }
-
-    /// Where the private home appears and where it is kept, if there is one.
-    pub fn home(&self) -> Option<(&Path, &Path)> {
-        self.0.iter().find_map(|(path, area)| match area {
-            Area::Home(kept) => Some((&**path, &**kept)),
-            _ => None,
-        })
-    }
-
-    /// The paths of the areas of one kind.
-    pub fn of<'a>(&'a self, kind: &'a Area) -> impl Iterator<Item = &'a Path> {
-        self.0.iter().filter(move |(_, area)| *area == kind).map(|(path, _)| &**path)
-    }
-}
-
-/// A path that cannot be changed, nor read if its rule hides it.
-#[derive(Debug, Clone)]
-pub struct Hold {
-    /// What is there.
-    pub shape: Shape,
-    /// Why it is held.
-    pub rule: Arc<Rule>,
-    /// How firmly.
-    pub level: Level,
-}
-
-/// The kinds of file that are held in different ways.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Shape {
-    /// A folder, with all beneath it.
-    Folder,
-    /// A symbolic link itself.
-    Link,
-    /// Anything else.
-    File,
-}
-
-/// The reason for a hold.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Rule {
-    /// The kind of rule.
-    pub cause: Cause,
-    /// Its pattern, if it has one.
-    pub pattern: String,
-    /// Where it was written.
-    pub origin: Origin,
-    /// Whether reading is refused too.
-    pub hides: bool,
-}
-
-/// The kinds of rule.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
-    /// A `protect` or `hide` pattern.
-    Pattern,
-    /// One of this project's policy files.
-    PolicyFile,
-    /// A file that the host runs unasked.
-    HostRun,
-    /// A setting that the agent obeys when it runs outside the sandbox.
-    AgentSetting,
-    /// A file that git runs or obeys.
-    Git,
-    /// A file in the project with a secret's name.
-    SecretName,
-    /// A well-known place for credentials.
-    SecretPath,
-    /// stell's state or config.
-    Own,
-    /// A socket of the host.
-    Socket,
-    /// The files that set the run's limits.
-    Cgroup,
-}
-
-impl Cause {
-    /// Whether the user asked for it, as opposed to a preset.
-    pub fn is_users(self) -> bool {
-        matches!(self, Self::Pattern | Self::PolicyFile)
-    }
-}
-
-impl Rule {
-    pub(crate) fn built_in(cause: Cause, hides: bool) -> Arc<Self> {
-        Arc::new(Self { cause, pattern: String::new(), origin: Origin::BuiltIn, hides })
-    }
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (pattern, origin) = (shown(&self.pattern), self.origin);
-        match self.cause {
-            Cause::Pattern => write!(f, "matches `{pattern}` from {origin}"),
-            Cause::PolicyFile => f.write_str("a policy file"),
-            Cause::HostRun => write!(f, "matches `{pattern}`, which the host obeys unasked"),
-            Cause::Git => f.write_str("git runs or obeys it"),
-            Cause::AgentSetting => f.write_str("the agent obeys it outside the sandbox too"),
-            Cause::SecretName => write!(f, "matches the secret name `{pattern}`"),
-            Cause::SecretPath => f.write_str("a place for credentials"),
-            Cause::Own => f.write_str("stell's own state or config"),
-            Cause::Socket => f.write_str("a socket of the host"),
-            Cause::Cgroup => f.write_str("it holds the run's limits"),
-        }
-    }
-}
-
-/// The patterns that apply in the project, each with its rule.
-#[derive(Debug, Clone, Default)]
-pub struct Patterns {
-    pub(crate) matcher: Matcher,
-    pub(crate) rules: Vec<Arc<Rule>>,
 }
 
 /// The Landlock layer: what it restricts, and where it allows it again.

@@ -1,0 +1,75 @@
+//! The file tree that a command is given.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+/// How a path appears to the command.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Area {
+    /// The host's files, read-only.
+    Read,
+    /// The host's files. Writes succeed and are thrown away.
+    Cache,
+    /// The host's files, writable.
+    Write,
+    /// One of the host's devices.
+    Device,
+    /// The private home, which is kept in this folder.
+    Home(PathBuf),
+    /// A folder or file of the agent's, which is private and kept at this path.
+    Private(PathBuf),
+    /// A file that stell wrote, which is kept at this path.
+    Generated(PathBuf),
+    /// An empty, writable folder that ends with the run.
+    Temp,
+    /// `/dev`, with harmless devices only.
+    Dev,
+    /// `/proc`.
+    Proc,
+    /// A symbolic link with this text.
+    Link(PathBuf),
+    /// A folder that is there only to be the working folder.
+    Folder,
+}
+
+impl Area {
+    /// Whether the host's own files show through it.
+    pub fn shows_host(&self) -> bool {
+        matches!(self, Self::Read | Self::Cache | Self::Write | Self::Device)
+    }
+}
+
+/// Areas by path, folders before what is beneath them. The deepest area above a path decides.
+#[derive(Debug, Clone, Default)]
+pub struct Areas(pub BTreeMap<PathBuf, Area>);
+
+impl Areas {
+    /// The area that decides for `path`.
+    pub fn covering<'a>(&self, path: &'a Path) -> Option<(&'a Path, &Area)> {
+        let mut above = path.ancestors().filter_map(|folder| Some((folder, self.0.get(folder)?)));
+        above.find(|(_, area)| !matches!(area, Area::Link(_) | Area::Folder))
+    }
+
+    /// Whether the host's `path` is in view.
+    pub fn shows(&self, path: &Path) -> bool {
+        self.covering(path).is_some_and(|(_, area)| area.shows_host())
+    }
+
+    /// Whether a write to `path` reaches the host's file, holds aside.
+    pub fn writes(&self, path: &Path) -> bool {
+        matches!(self.covering(path), Some((_, Area::Write)))
+    }
+
+    /// Where the private home appears and where it is kept, if there is one.
+    pub fn home(&self) -> Option<(&Path, &Path)> {
+        self.0.iter().find_map(|(path, area)| match area {
+            Area::Home(kept) => Some((&**path, &**kept)),
+            _ => None,
+        })
+    }
+
+    /// The paths of the areas of one kind.
+    pub fn of<'a>(&'a self, kind: &'a Area) -> impl Iterator<Item = &'a Path> {
+        self.0.iter().filter(move |(_, area)| *area == kind).map(|(path, _)| &**path)
+    }
+}

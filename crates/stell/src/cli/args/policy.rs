@@ -1,0 +1,133 @@
+//! The flags that are the top layer of a policy.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use stell_ledger::Author;
+use stell_policy::{Backend, Flags, Limits, Network, Preset, Syscalls, parse_duration};
+
+use crate::run::Request;
+
+macro_rules! one_of {
+    ($keywords:ty) => {
+        PossibleValuesParser::new(<$keywords>::NAMES).try_map(|word| word.parse::<$keywords>())
+    };
+}
+
+fn backends() -> impl TypedValueParser<Value = Backend> {
+    PossibleValuesParser::new(Backend::NAMES.iter().filter(|name| **name != "none"))
+        .try_map(|word| word.parse::<Backend>())
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Policy")]
+pub(crate) struct PolicyArgs {
+    /// The starting policy [default: standard]
+    #[arg(long, value_parser = one_of!(Preset))]
+    preset: Option<Preset>,
+    /// The kernel mechanisms to use
+    #[arg(long, value_parser = backends(), default_value = "auto")]
+    backend: Backend,
+    /// Allow reading PATH
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Allow reading and writing PATH
+    #[arg(long, value_name = "PATH")]
+    write: Vec<PathBuf>,
+    /// Make what GLOB matches in the project read-only
+    #[arg(long, value_name = "GLOB")]
+    protect: Vec<String>,
+    /// Make what GLOB matches in the project unreadable
+    #[arg(long, value_name = "GLOB")]
+    hide: Vec<String>,
+    /// Allow connecting to the host's Unix socket at PATH
+    #[arg(long, value_name = "PATH")]
+    socket: Vec<PathBuf>,
+    /// What the command can reach over the network
+    #[arg(long, value_name = "MODE", value_parser = one_of!(Network))]
+    net: Option<Network>,
+    /// Allow a name, *.suffix, address or range, on ports 80 and 443 or on PORT
+    #[arg(long, value_name = "HOST[:PORT]")]
+    allow_host: Vec<String>,
+    /// Make a server inside reachable on the host's loopback
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    publish: Vec<u16>,
+    /// Make a port of the host's loopback reachable inside
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    host_port: Vec<u16>,
+    /// Use this agent's profile, or `none` [default: by the command's name]
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
+    /// Pass the variable NAME, or set it to VALUE
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    /// With `nested`, the command can start a sandbox of its own [default: strict]
+    #[arg(long, value_name = "PROFILE", value_parser = one_of!(Syscalls))]
+    syscalls: Option<Syscalls>,
+    /// End the run after TIME, such as 90s or 30m
+    #[arg(long, value_name = "TIME", value_parser = |text: &str| parse_duration(text).map_err(hint))]
+    timeout: Option<Duration>,
+    /// Add the policy's `widen`; the sandbox stays on
+    #[arg(long)]
+    yolo: bool,
+    /// Sign the receipt as NAME, who cannot change other authors' files [default: default]
+    #[arg(long, value_name = "NAME", value_parser = |name: &str| name.parse::<Author>().map_err(hint))]
+    author: Option<Author>,
+    /// Allow changing PATH though another author wrote it
+    #[arg(long, value_name = "PATH")]
+    force_overwrite: Vec<PathBuf>,
+    #[command(flatten)]
+    _end: EndOfHeading,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = None)]
+struct EndOfHeading;
+
+fn hint(error: stell_policy::Error) -> String {
+    error.hint().unwrap_or_default().to_owned()
+}
+
+impl PolicyArgs {
+    /// An ordinary run of no command in particular.
+    pub(crate) fn request(&self) -> Request {
+        let (author, force_overwrite) =
+            (self.author.clone().unwrap_or_default(), self.force_overwrite.clone());
+        Request {
+            author,
+            force_overwrite,
+            tell: |text| crate::cli::print::note(text),
+            ..Request::any(self.backend)
+        }
+    }
+
+    pub(crate) fn flags(&self) -> Flags {
+        let variable = |word: &OsString| {
+            let mut parts = word.as_encoded_bytes().splitn(2, |byte| *byte == b'=');
+            let name = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
+            (name, parts.next().map(|value| stell_policy::paths::from_bytes(value).into()))
+        };
+        Flags {
+            preset: self.preset,
+            read: self.read.clone(),
+            write: self.write.clone(),
+            sockets: self.socket.clone(),
+            protect: self.protect.clone(),
+            hide: self.hide.clone(),
+            network: self.net,
+            allow_hosts: self.allow_host.clone(),
+            publish: self.publish.clone(),
+            host_ports: self.host_port.clone(),
+            agent: self.agent.clone(),
+
+            env: self.env.iter().map(variable).collect(),
+            syscalls: self.syscalls,
+            limits: Limits { wall: self.timeout, ..Limits::default() },
+            yolo: self.yolo,
+            ..Flags::default()
+        }
+    }
+}

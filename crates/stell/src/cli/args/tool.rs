@@ -1,0 +1,67 @@
+//! The grammar of `stell tool`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+#[derive(Subcommand)]
+pub(crate) enum ToolAction {
+    /// Copy a package, build its runtime, and show what approving it would allow
+    Review {
+        /// `json-format`, a reviewed package, or a package's folder
+        #[arg(value_name = "NAME|DIR")]
+        package: PathBuf,
+    },
+    /// Accept the digests that were reviewed
+    Approve {
+        #[command(flatten)]
+        which: PackageChoice,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+    },
+    /// Let an approved or paused package run
+    Activate(PackageChoice),
+    /// Run a package on one input, as a job
+    Run {
+        #[command(flatten)]
+        which: PackageChoice,
+        /// The JSON to read, or - for standard input
+        #[arg(long, value_name = "FILE")]
+        input: PathBuf,
+        /// Where the result goes, or - for standard output
+        #[arg(long, value_name = "FILE")]
+        output: PathBuf,
+        /// Make this another request than an earlier one with the same input
+        #[arg(long, value_name = "TEXT")]
+        label: Option<String>,
+    },
+    /// List the project's jobs, newest first, or show one with its output
+    Jobs {
+        /// An id, a unique prefix of one, or `last`
+        job: Option<String>,
+    },
+    /// Stop a running job
+    Cancel {
+        /// An id, a unique prefix of one, or `last`
+        job: String,
+    },
+    /// Settle the jobs whose stell died; nothing is run again
+    Recover,
+    /// Stop a package until it is activated again
+    Pause(PackageChoice),
+    /// Stop a package's digest for good
+    Revoke(PackageChoice),
+    /// Stop a package until it is reviewed and approved again
+    Quarantine(PackageChoice),
+    /// Stop a package and delete its files; its jobs stay
+    Remove(PackageChoice),
+    /// List the packages and their states
+    List,
+}
+
+#[derive(Args)]
+pub(crate) struct PackageChoice {
+    /// A package's name, with @VERSION or @DIGEST to insist on that one
+    pub name: String,
+}

@@ -1,0 +1,137 @@
+//! The commands about jobs.
+
+use std::io::{IsTerminal, Read};
+use std::path::Path;
+
+use serde_json::{Value, json};
+use stell_policy::text::shown;
+use stell_policy::{Context, Error};
+use stell_sealed::{Job, Limits, Outcome};
+
+use super::{Tools, invalid};
+use crate::cli::print::{self, Table, time};
+use crate::cli::{FINE, NEGATIVE};
+
+impl Tools {
+    pub(super) fn run(&self, name: &str, input: &Path, output: &Path, label: &str) -> Outcome<u8> {
+        let to_stdout = output == Path::new("-");
+        check_destination(output, to_stdout, self.json).map_err(invalid)?;
+        let mut bytes = Vec::new();
+        let source: std::io::Result<Box<dyn Read>> = match input == Path::new("-") {
+            true => Ok(Box::new(std::io::stdin())),
+            false => std::fs::File::open(input).map(|file| Box::new(file) as _),
+        };
+        let read = source
+            .and_then(|source| source.take(Limits::MOST.input_bytes + 1).read_to_end(&mut bytes));
+        read.on("read", input).map_err(|error| invalid(error.with_hint("name a JSON file")))?;
+
+        let (job, is_new) = self.sealed.run(name, &bytes, label)?;
+        match &job.output {
+            Some(text) if to_stdout && std::io::stdout().is_terminal() => {
+                print::out(print::plain(text))
+            }
+            Some(text) if to_stdout => print::out(text),
+            Some(text) => {
+                stell_policy::state::deliver(output, text.as_bytes()).map_err(|error| {
+                    error
+                        .with_hint("the result is kept; run the same request with another --output")
+                })?
+            }
+            None => {}
+        }
+        if self.json {
+            let mut report = json!(job);
+            report["repeated"] = (!is_new).into();
+            print::json(&report);
+        } else {
+            let earlier =
+                if is_new { "" } else { " (the same request as before, so nothing was run)" };
+            print::note(format_args!("job {} {}{earlier}", job.id, self.verdict(&job)));
+            if job.output.is_none() {
+                print::err(&print::plain(&job.stderr));
+            }
+            if !is_new && !["succeeded", "running", "blocked"].contains(&&*job.state) {
+                print::err("hint: for a new attempt, add --label with any text\n");
+            }
+        }
+        Ok(if job.output.is_some() { FINE } else { NEGATIVE })
+    }
+
+    fn verdict(&self, job: &Job) -> String {
+        match &job.reason {
+            Some(reason) => format!("{}: {}", job.state, shown(reason)),
+            None if job.state == "running" && !self.sealed.store.is_supervised(job) => {
+                "running, but its stell has died; run `stell tool recover`".into()
+            }
+            None if job.recovered => format!("{}, as found by a recovery", job.state),
+            None => job.state.clone(),
+        }
+    }
+
+    pub(super) fn tabulate(&self, jobs: &[Job], if_none: &str) -> u8 {
+        if self.json {
+            print::json(&json!({"jobs": Value::from_iter(jobs.iter().map(|job| json!(job)))}));
+            return FINE;
+        }
+        for job in jobs {
+            print::out(format!(
+                "{}  {}  {}@{}  {}\n",
+                job.id,
+                time(job.admitted_ms as u64),
+                job.name,
+                job.version,
+                self.verdict(job)
+            ));
+        }
+        if jobs.is_empty() {
+            print::note(if_none);
+        }
+        FINE
+    }
+
+    pub(super) fn show(&self, job: &Job) -> u8 {
+        if self.json {
+            print::json(&json!(job));
+            return FINE;
+        }
+        let mut table = Table::default();
+        table.row("job", format_args!("{} {}", job.id, self.verdict(job)));
+        table.row(
+            "package",
+            format_args!("{}@{}, sha256:{}", job.name, job.version, job.digests.package),
+        );
+        table.row("input", format_args!("sha256:{}", job.input_digest));
+        table.row("admitted", time(job.admitted_ms as u64));
+        table.row("cleanup", shown(&job.cleanup));
+        for (label, text) in [
+            ("stdout", &*job.stdout),
+            ("stderr", &job.stderr),
+            ("output", job.output.as_deref().unwrap_or_default()),
+        ] {
+            text.lines()
+                .zip([label].into_iter().chain(std::iter::repeat("")))
+                .for_each(|(line, label)| table.row(label, shown(line)));
+        }
+        table.print();
+        FINE
+    }
+}
+
+/// What would keep the result from being delivered is said before there is a job.
+fn check_destination(output: &Path, to_stdout: bool, json: bool) -> Result<(), Error> {
+    let folder = output.parent().filter(|folder| *folder != Path::new("")).unwrap_or(".".as_ref());
+    let is_writable = |path: &Path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
+    let cause = match output.symlink_metadata() {
+        _ if to_stdout && json => "--json has standard output already",
+        _ if to_stdout => return Ok(()),
+        Ok(found) if !found.is_file() => "it is a link, a folder or a device",
+        _ if !folder.is_dir() || stell_policy::paths::bytes(output).ends_with(b"/") => {
+            "its folder does not exist"
+        }
+        Ok(_) if !is_writable(output) => "it is read-only",
+        _ if !is_writable(folder) => "its folder is read-only",
+        _ => return Ok(()),
+    };
+    Err(Error::new(format!("cannot write the output to {}: {cause}", shown(output)))
+        .with_hint("name a file, or - for standard output"))
+}
