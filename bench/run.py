@@ -2,7 +2,7 @@
 """Measures stell against baselines in the same run, and prints the ratios.
 
 Usage: bench/run.py [NAME...]. Needs hyperfine, bwrap, rg, socat and curl. Everything happens in a
-scratch home under target/, which is removed afterwards.
+scratch home under target/, which is removed afterwards. `start` also draws docs/start-up.svg.
 """
 
 import hashlib
@@ -11,78 +11,24 @@ import os
 import shlex
 import shutil
 import socketserver
-import statistics
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-STELL = shlex.quote(str(ROOT / "target/release/stell"))
+from chart import draw
+from harness import ROOT, STELL, Row, Scratch, ratio
 
-
-@dataclass
-class Row:
-    """One figure, and the most that it may be."""
-
-    name: str
-    detail: str
-    value: float
-    most: float | None
-
-
-class Scratch:
-    """A home, and projects beside it."""
-
-    def __init__(self, base: Path) -> None:
-        self.base = base
-        (base / "home").mkdir()
-        self.env = {"HOME": str(base / "home"), "PATH": "/usr/local/bin:/usr/bin:/bin"}
-        self.sh(base, "git config --global user.name Bench; git config --global gc.auto 0")
-        self.sh(base, "git config --global user.email bench@example.com")
-
-    def sh(self, folder: Path, script: str) -> str:
-        return subprocess.check_output(["sh", "-ec", script], cwd=folder, env=self.env, text=True)
-
-    def project(self, files: int) -> Path:
-        """A repository with this many small files, 50 to a folder. One in 50 is a .sql file."""
-        folder = self.base / f"project-{files}"
-        if not folder.exists():
-            for n in range(files):
-                suffix = "sql" if n % 50 == 0 else "rs"
-                path = folder / f"src/{n // 2500}/{n // 50}/file{n}.{suffix}"
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(f"line {n}\n" * 20)
-            # A policy file marks the root, which would otherwise be this repository's.
-            self.sh(folder, "touch stell.yaml; git init -q; git add -A; git commit -qm all; sync")
-        return folder
-
-    def time(
-        self, folder: Path, commands: list[str], runs: int, prepare: str = "", rounds: int = 7
-    ) -> list[float]:
-        """The median seconds of each command. They take turns, so that drift hits all alike."""
-        report = self.base / "times.json"
-        hyperfine = [shutil.which("hyperfine") or "hyperfine", "-N", "--style=none"]
-        hyperfine += [f"--runs={runs}", f"--warmup={runs // 5}", f"--export-json={report}"]
-        hyperfine += [f"--prepare=sh -c {shlex.quote(prepare)}"] if prepare else []
-        times: list[list[float]] = [[] for _ in commands]
-        for _ in range(rounds):
-            done = subprocess.run(
-                hyperfine + commands, cwd=folder, env=self.env, capture_output=True, check=False
-            )
-            if done.returncode:
-                sys.exit(done.stderr.decode())
-            for own, result in zip(times, json.loads(report.read_text())["results"], strict=True):
-                own.extend(result["times"])
-        return [statistics.median(own) for own in times]
-
-
-def ratio(name: str, ours: float, theirs: float, most: float | None) -> Row:
-    return Row(name, f"{ours * 1e3:.1f} ms / {theirs * 1e3:.1f} ms", ours / theirs, most)
+# How each peer runs a command with the project writable. Those that are installed are measured.
+PEERS = {
+    "sandlock": "run -r /usr -r /lib -r /bin -r /etc -w . --",
+    "nono": "run -s --allow-cwd --allow . --block-net --",
+    "codex": "sandbox --",
+    "srt": "--",
+}
 
 
 def start(scratch: Scratch) -> Iterator[Row]:
@@ -96,6 +42,31 @@ def start(scratch: Scratch) -> Iterator[Row]:
     theirs, plain, listed = scratch.time(folder, [bwrap, *ours], runs=100)
     yield ratio("start-up, over bwrap", plain, theirs, 1.0)
     yield ratio("the same with an allowlist", listed, theirs, 1.2)
+    bars = {"stell": plain / theirs, "bwrap": 1.0}
+    scratch.env["PATH"] += f":{Path(shutil.which('node') or '/usr/bin/node').parent}"
+    for name, words in PEERS.items():
+        if found := shutil.which(name):
+            peer = f"{shlex.quote(found)} {words} /bin/true"
+            theirs, own = scratch.time(folder, [bwrap, peer], runs=5, rounds=5)
+            bars[name] = own / theirs
+            yield ratio(f"the same for {name}", own, theirs, None)
+    (ROOT / "docs/start-up.svg").write_text(draw("Start-up, in times that of bubblewrap", bars))
+
+
+def lock(scratch: Scratch) -> Iterator[Row]:
+    if ralon := shutil.which("ralon"):
+        folder = scratch.project(27)
+        (folder / "agent.lock").write_text("protect: [src]\n")
+        runs = (f"{shlex.quote(ralon)} run", f"{STELL} run --preset lock --exec")
+        theirs, ours = scratch.time(folder, [f"{run} -- /bin/true" for run in runs], runs=100)
+        yield ratio("start-up with --preset lock --exec, over ralon", ours, theirs, 1.0)
+
+
+def program(scratch: Scratch) -> Iterator[Row]:
+    scratch.sh(scratch.base, f"strip -o stripped {STELL}")
+    yield Row("the stripped program, MB", "", (scratch.base / "stripped").stat().st_size / 1e6, 15)
+    [seconds] = scratch.time(scratch.project(20), [f"{STELL} prove"], runs=1, rounds=3)
+    yield Row("stell prove, seconds", "", seconds, 5)
 
 
 def scan(scratch: Scratch) -> Iterator[Row]:
@@ -165,6 +136,10 @@ def writes(scratch: Scratch) -> Iterator[Row]:
     aside = "test ! -e new || mv new $(mktemp -d ../old-XXXXXX); sync"
     theirs, ours = scratch.time(folder, commands, runs=1, prepare=aside)
     yield ratio("tar x of 20,000 files", ours, theirs, 2.0)
+    if os.geteuid() == 0:
+        commands = [f"{command} --no-same-owner --no-same-permissions" for command in commands]
+        theirs, ours = scratch.time(folder, commands, runs=1, prepare=aside)
+        yield ratio("the same with tar's defaults for other users", ours, theirs, 2.0)
 
 
 def undo(scratch: Scratch) -> Iterator[Row]:
@@ -219,6 +194,30 @@ def memory(scratch: Scratch) -> Iterator[Row]:
     shutil.copytree(scratch.project(100_000) / "src", folder / "old")
     work = "rm -r old; mkdir new; cd new; seq 100000 | xargs touch"
     yield Row("the same after 200,000 changes", "", peak_megabytes(scratch, folder, work), 50)
+
+
+def tenfold(scratch: Scratch) -> Iterator[Row]:
+    """At ten times the size, a figure of 10 is growth as fast as the job's."""
+    small, large = scratch.project(28), scratch.project(29)
+    names = 'seq 1 $0 | awk \'{ print "new/" int($1 / 2500) "/" int($1 / 50) "/f" $1 }\' > ../names'
+    fill = f"{names}; sed 's,/[^/]*$,,' ../names | uniq | xargs mkdir -p; xargs touch < ../names"
+    globs = "--protect '**/file7.rs' --hide '**/file777*'"
+    scans, writes = [], []
+    for folder, files in ((small, 20_000), (large, 200_000)):
+        scratch.sh(
+            folder, f"sh -c {shlex.quote(fill)} {files}; tar cf files.tar new; mv new old; sync"
+        )
+        begun = time.perf_counter()
+        peak = peak_of(scratch, folder, f"{STELL} run -q -- tar xf files.tar")
+        writes.append((time.perf_counter() - begun, peak))
+        scratch.sh(folder, "for copy in 1 2 3; do cp -al old old$copy; done; sync")
+        scan = f"{STELL} run -q {globs} -- /bin/true"
+        scans.append((scratch.time(folder, [scan], 2, rounds=3)[0], peak_of(scratch, folder, scan)))
+    for name, (few, many) in (("start-up at 1,000,000 files", scans), ("tar x of 200,000", writes)):
+        yield ratio(f"{name}, over a tenth of that", many[0], few[0], 10)
+        yield Row(
+            "the same for peak memory", f"{many[1]:.1f} MB / {few[1]:.1f} MB", many[1] / few[1], 10
+        )
 
 
 def ledger(scratch: Scratch) -> Iterator[Row]:
@@ -296,20 +295,8 @@ def network(scratch: Scratch) -> Iterator[Row]:
 
 
 BENCHMARKS: list[Callable[[Scratch], Iterator[Row]]]
-BENCHMARKS = [
-    start,
-    size,
-    scan,
-    reads,
-    staged,
-    writes,
-    undo,
-    sealed,
-    memory,
-    ledger,
-    network,
-    build,
-]
+BENCHMARKS = [start, lock, program, size, scan, reads, staged, writes, undo, sealed, memory]
+BENCHMARKS += [tenfold, ledger, network, build]
 
 
 def main() -> int:

@@ -48,7 +48,9 @@ def soak(stell: str, home: Path) -> dict[str, object]:
             return process.returncode, said
 
     def ask(*words: str) -> str:
-        done = subprocess.run([stell, *words], cwd=project, env=env, capture_output=True, check=False)
+        done = subprocess.run(
+            [stell, *words], cwd=project, env=env, capture_output=True, check=False
+        )
         return done.stdout.decode() or done.stderr.decode()
 
     mounts, temp = Path("/proc/self/mountinfo").read_text(), set(Path("/tmp").glob("*stell*"))

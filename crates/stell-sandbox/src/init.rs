@@ -63,7 +63,7 @@ fn start(script: &mut Script, keep: &[RawFd]) -> Result<(Process, SignalQueue), 
     let command = command.map_err(Message::ForkFailed)?;
     drop(to_init);
 
-    let cpus = script.own_network.then(|| send_to_other_cpus(command.pid)).flatten();
+    let cpus = script.own_network.then(|| send_to_other_cpus(Some(command.pid))).flatten();
     script.execute(Phase::Init)?;
     match to_command.receive() {
         Some(Message::Started) => {}
@@ -95,12 +95,12 @@ fn start(script: &mut Script, keep: &[RawFd]) -> Result<(Process, SignalQueue), 
 }
 
 /// A scheduler may leave a new process waiting behind its parent, though another processor is idle.
-/// Returns all the processors, and those that `child` now has.
-fn send_to_other_cpus(child: Pid) -> Option<[CpuSet; 2]> {
+/// Moves `process`, or else this thread. Returns all the processors, and those that it now has.
+pub(crate) fn send_to_other_cpus(process: Option<Pid>) -> Option<[CpuSet; 2]> {
     let all = sched_getaffinity(None).ok()?;
     let mut others = all;
     others.unset(Some(sched_getcpu()).filter(|own| *own < CpuSet::MAX_CPU)?);
-    sched_setaffinity(Some(child), &others).ok().map(|()| [all, others])
+    sched_setaffinity(process, &others).ok().map(|()| [all, others])
 }
 
 /// The command's process, up to `exec`. It runs the program only on init's word.

@@ -91,6 +91,9 @@ impl<'a> Launch<'a> {
         let mask = SignalSet::all().block();
         let init = sys::fork(self.namespaces(), || init::main(&mut script, &theirs, &keep));
         mask.install();
+        // Init has the longer way to go, so it gets this processor.
+        let moved = self.plan.mounts().then(|| init::send_to_other_cpus(None)).flatten();
+        let _ = moved.map(|[all, _]| rustix::thread::sched_setaffinity(None, &all));
         // Until init's ends are closed here, its death would go unnoticed.
         let steps = script.steps;
         drop((theirs, supplying));

@@ -1,0 +1,73 @@
+"""Scratch projects, and the timing of commands in them."""
+
+import json
+import shlex
+import shutil
+import statistics
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+STELL = shlex.quote(str(ROOT / "target/release/stell"))
+
+
+@dataclass
+class Row:
+    """One figure, and the most that it may be."""
+
+    name: str
+    detail: str
+    value: float
+    most: float | None
+
+
+class Scratch:
+    """A home, and projects beside it."""
+
+    def __init__(self, base: Path) -> None:
+        self.base = base
+        (base / "home").mkdir()
+        self.env = {"HOME": str(base / "home"), "PATH": "/usr/local/bin:/usr/bin:/bin"}
+        self.sh(base, "git config --global user.name Bench; git config --global gc.auto 0")
+        self.sh(base, "git config --global user.email bench@example.com")
+
+    def sh(self, folder: Path, script: str) -> str:
+        return subprocess.check_output(["sh", "-ec", script], cwd=folder, env=self.env, text=True)
+
+    def project(self, files: int) -> Path:
+        """A repository with this many small files, 50 to a folder. One in 50 is a .sql file."""
+        folder = self.base / f"project-{files}"
+        if not folder.exists():
+            for n in range(files):
+                suffix = "sql" if n % 50 == 0 else "rs"
+                path = folder / f"src/{n // 2500}/{n // 50}/file{n}.{suffix}"
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text(f"line {n}\n" * 20)
+            # A policy file marks the root, which would otherwise be this repository's.
+            self.sh(folder, "touch stell.yaml; git init -q; git add -A; git commit -qm all; sync")
+        return folder
+
+    def time(
+        self, folder: Path, commands: list[str], runs: int, prepare: str = "", rounds: int = 7
+    ) -> list[float]:
+        """The median seconds of each command. They take turns, so that drift hits all alike."""
+        report = self.base / "times.json"
+        hyperfine = [shutil.which("hyperfine") or "hyperfine", "-N", "--style=none"]
+        hyperfine += [f"--runs={runs}", f"--warmup={runs // 5}", f"--export-json={report}"]
+        hyperfine += [f"--prepare=sh -c {shlex.quote(prepare)}"] if prepare else []
+        times: list[list[float]] = [[] for _ in commands]
+        for _ in range(rounds):
+            done = subprocess.run(
+                hyperfine + commands, cwd=folder, env=self.env, capture_output=True, check=False
+            )
+            if done.returncode:
+                sys.exit(done.stderr.decode())
+            for own, result in zip(times, json.loads(report.read_text())["results"], strict=True):
+                own.extend(result["times"])
+        return [statistics.median(own) for own in times]
+
+
+def ratio(name: str, ours: float, theirs: float, most: float | None) -> Row:
+    return Row(name, f"{ours * 1e3:.1f} ms / {theirs * 1e3:.1f} ms", ours / theirs, most)
