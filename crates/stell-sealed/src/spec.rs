@@ -71,7 +71,8 @@ impl Limits {
 struct File {
     #[serde(deserialize_with = "name")]
     name: String,
-    version: std::num::NonZeroU32,
+    #[serde(deserialize_with = "version")]
+    version: u32,
     #[serde(default, deserialize_with = "or_empty")]
     description: String,
     input_schema: Value,
@@ -113,6 +114,14 @@ fn name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
             "use up to 64 lower-case letters, digits, `-` and `_`, starting with a letter",
         ),
     ))
+}
+
+fn version<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
+    let text = String::deserialize(from)?;
+    text.parse().ok().filter(|&number| number > 0).ok_or_else(|| {
+        let error = Error::new(format!("`{:.70}` is not a package's version", shown(text)));
+        reject(error.with_hint("use a whole number from 1, and raise it with each change"))
+    })
 }
 
 fn size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
@@ -174,7 +183,7 @@ impl Spec {
         let File { name, version, description, input_schema, output_schema, limits } = file;
         Ok(Self {
             name,
-            version: version.get(),
+            version,
             description,
             input_schema,
             output_schema,

@@ -10,7 +10,7 @@ import sys
 # Importing these does something other than define a module.
 UNSAFE = {"antigravity", "this", "idlelib", "turtledemo", "test", "__main__", "__hello__"}
 # What these load only when they are called.
-LAZY = {"collections": ["heapq"], "datetime": ["_strptime"], "time": ["_strptime"]}
+LAZY = {"collections": ["heapq"]} | dict.fromkeys(("datetime", "time"), ("_strptime", "warnings"))
 
 
 def imports(node: object, needed: bool = True) -> "list[tuple[str, bool]]":

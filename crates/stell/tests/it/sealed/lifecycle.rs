@@ -144,6 +144,7 @@ fn a_package_gets_no_argument_executable_or_permission_and_no_reserved_name() {
         (spec("read_file", "output_schema: {}"), "", "is reserved"),
         (spec("../x", "output_schema: {}"), "", "not a package's name"),
         (spec("own", ""), "", "output_schema"),
+        (fine("").replace("version: 1", "version: 1.2.0"), "", "not a package's version"),
         (spec("own", "output_schema: {type: nonsense}"), "", "not a usable JSON Schema"),
         (
             spec("own", "output_schema: {$ref: 'file:///etc/hostname'}"),
