@@ -89,9 +89,8 @@ impl Ledger {
     /// The log in `open/` of `run`, locked, if its stell has died.
     pub(crate) fn dead_log(&self, run: &RunId) -> Option<File> {
         let file = appendable().open(self.open_path(run)).ok()?;
-        // A log is locked before its first line is written, and may be discarded before it is let go.
-        let is_dead = file.try_lock().is_ok()
-            && file.metadata().is_ok_and(|it| it.len() > 0 && it.nlink() > 0);
+        // A log may be discarded before it is let go.
+        let is_dead = file.try_lock().is_ok() && file.metadata().is_ok_and(|it| it.nlink() > 0);
         is_dead.then_some(file)
     }
 
@@ -160,7 +159,7 @@ impl<'a> Appender<'a> {
             return self.settle(run);
         }
         if log.summary.started.is_none() {
-            // It died while it wrote its first line, before its command started.
+            // It died before its first line was whole, or has yet to lock the log and will make another.
             log.discard();
             return Ok(());
         }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use stell_policy::os::OpenOptionsExt;
+use stell_policy::os::{MetadataExt, OpenOptionsExt};
 use stell_policy::paths::open_regular;
 use stell_policy::state::{make_private, replace};
 use stell_policy::text::{canonical, hex, sha256, shown};
@@ -92,10 +92,15 @@ impl Ledger {
             self.found(key)?;
         }
         let path = self.open_path(run);
-        let file =
-            in_folder(&path, || appendable().create_new(true).open(&path)).on("create", &path)?;
-        file.lock().on("lock", &path)?;
-        Ok(EventLog::new(path, file))
+        loop {
+            let file = in_folder(&path, || appendable().create_new(true).open(&path))
+                .on("create", &path)?;
+            file.lock().on("lock", &path)?;
+            // Until it is locked, another run may take it for a dead one's and remove it.
+            if file.metadata().on("read", &path)?.nlink() > 0 {
+                return Ok(EventLog::new(path, file));
+            }
+        }
     }
 
     /// Stores `manifest` unless it is there, and returns its digest.

@@ -136,7 +136,7 @@ impl Ledger {
         Ok(Verification { head: end, ..found })
     }
 
-    /// `None` if the run's entry is made, or was about to be.
+    /// `None` if the run never began, or its entry is made or was about to be.
     fn pending(&self, run: RunId, key: Option<&Key>, floor: u32) -> Verdict<Option<Pending>> {
         let Some(file) = self.dead_log(&run) else {
             return Ok(Some(Pending { run, status: "running" }));
@@ -146,7 +146,7 @@ impl Ledger {
         let events =
             events.map_err(|cause| format!("run {run}, which has no entry yet: {cause}"))?;
         let status = if events.receipt.is_some() { "finished" } else { "aborted" };
-        Ok(events.index.is_none().then_some(Pending { run, status }))
+        Ok((events.started.is_some() && events.index.is_none()).then_some(Pending { run, status }))
     }
 
     /// The receipt of `run`, if it is that run's and the environment's `key` has signed it.

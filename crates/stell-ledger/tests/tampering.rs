@@ -267,6 +267,19 @@ fn a_torn_last_line_is_a_status_of_its_own_and_the_next_run_carries_on() {
 }
 
 #[test]
+fn a_run_that_dies_before_its_first_event_leaves_nothing() {
+    let scratch = Scratch::with(1);
+    let log = scratch.ledger.begin(&"early".parse().unwrap(), &scratch.keys[1]).unwrap();
+    scratch.run(1).unwrap();
+    assert_eq!(scratch.verify().pending.len(), 1, "while it lives, its log stays");
+    drop(log);
+    assert!(scratch.verify().pending.is_empty());
+    scratch.run(2).unwrap();
+    assert_eq!(fs::read_dir(scratch.path("open")).unwrap().count(), 0);
+    scratch.assert_sound(3);
+}
+
+#[test]
 fn appending_a_run_again_changes_nothing() {
     let scratch = Scratch::with(2);
     let files = || {
