@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use stell_policy::Error;
 use stell_policy::paths::bytes;
 use stell_policy::state::now_ms;
 
@@ -126,6 +127,13 @@ impl Journal {
         self.contents.prune(&needed);
         Ok(Finished { ending, left_out })
     }
+}
+
+/// `error`, which kept a journal from being ended, with what that means for the run.
+pub fn still_undoable(error: Error) -> Error {
+    error.with_hint(
+        "nothing is lost: once that disk has room and can be written, `stell undo` takes the run back",
+    )
 }
 
 fn compare_all(batch: &[(PathBuf, State)], header: &Header, kept: &Path) -> Vec<Change> {

@@ -22,7 +22,7 @@ mod tree;
 mod undo;
 
 pub use apply::Apply;
-pub use finish::Finished;
+pub use finish::{Finished, still_undoable};
 pub use journal::{Intent, Journal, Refusal, Scope};
 pub use patch::{FilePatch, Patches};
 pub use purge::Judge;

@@ -13,6 +13,7 @@ use stell_policy::text::shown;
 use stell_policy::{Context, Error, Result, Retention, RunId};
 
 use crate::content::Contents;
+use crate::finish::still_undoable;
 use crate::record::{Line, VERSION};
 use crate::{Change, Ending, Header, Journal, Scope, State};
 
@@ -235,7 +236,7 @@ impl Store {
             && summary.ending.is_none()
             && summary.header.undoes.is_none()
         {
-            self.recover(&summary).on("recover", &path)?;
+            self.recover(&summary).on("recover", &path).map_err(still_undoable)?;
             summary = self.summary(&summary.name)?.unwrap_or(summary);
         }
         let (mut before, mut after) = (BTreeMap::new(), BTreeMap::new());

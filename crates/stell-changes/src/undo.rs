@@ -302,7 +302,7 @@ impl<'a> Undo<'a> {
         drop(restorer);
         // On failure the journal stays open-ended, so that the next attempt continues it.
         done.map_err(|error| {
-            error.with_hint("nothing is lost; once that is mended, repeat the undo")
+            error.with_hint("nothing is lost, but the undo is half done and that path may be cut short; once the cause is mended, repeat the undo")
         })?;
         let header = journal.header.clone();
         let ending = Ending { exit_code: Some(0), ..Ending::default() };

@@ -43,6 +43,9 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+/// `EPERM` has the same kind, and is seldom about a path.
+const EACCES: i32 = 13;
+
 /// Names the step that an I/O error interrupted.
 pub trait Context<T> {
     /// Fails with "cannot `step`: cause".
@@ -56,12 +59,15 @@ impl<T, E: Into<std::io::Error>> Context<T> for Result<T, E> {
         self.map_err(|error| {
             let error = error.into();
             let hint = match error.kind() {
-                ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
-                    Some("make room on that disk; `stell gc` removes old runs")
-                }
+                ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Some(
+                    "make room on that disk; if it has stell's state, `stell gc` removes old runs",
+                ),
                 ErrorKind::ReadOnlyFilesystem => Some(
                     "make it writable; for stell's state, XDG_STATE_HOME can name another folder",
                 ),
+                ErrorKind::PermissionDenied if error.raw_os_error() == Some(EACCES) => {
+                    Some("check the owner and mode of that path, and of the folders above it")
+                }
                 _ => None,
             };
             let cause = error.to_string();

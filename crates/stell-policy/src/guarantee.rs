@@ -5,9 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::{shown, suggest};
+use crate::Result;
 use crate::values::keywords;
-use crate::{Error, Result};
 
 keywords! {
     /// How firmly a guarantee holds. Later ones are firmer.

@@ -52,7 +52,7 @@ pub use policy::{AGENT_LOCK, Policy, STELL_YAML, project_root};
 pub use scan::files_beneath;
 pub use scan::sockets::is_live as is_live_socket;
 pub use values::{
-    Backend, Limits, Network, Preset, Retention, Syscalls, parse_duration, parse_size,
+    Backend, Limits, Network, Preset, Retention, Syscalls, UnknownName, parse_duration, parse_size,
 };
 pub use why::{Denial, Denied, Verdict};
 pub use widen::{Grant, GrantKeys};

@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 pub use crate::os::from_bytes;
 
 /// The kernel's own limit on links in one look-up.
-const MAX_LINKS: usize = 40;
+pub const MAX_LINKS: usize = 40;
 
 /// Where a path really leads.
 #[derive(Debug, Clone)]

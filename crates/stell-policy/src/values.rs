@@ -9,6 +9,32 @@ use serde::{Deserialize, Serialize};
 use crate::text::{shown, suggest};
 use crate::{Error, Result};
 
+/// A word that is not the name of any preset, backend or the like.
+#[derive(Debug, Clone)]
+pub struct UnknownName(Error);
+
+impl UnknownName {
+    pub(crate) fn new(what: &str, word: &str, names: &[&str]) -> Self {
+        Self(
+            Error::new(format!("unknown {what} `{}`", shown(word))).with_hint(suggest(word, names)),
+        )
+    }
+}
+
+impl fmt::Display for UnknownName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for UnknownName {}
+
+impl From<UnknownName> for Error {
+    fn from(unknown: UnknownName) -> Self {
+        unknown.0
+    }
+}
+
 /// An enum that is spelled as one word, in files, flags and JSON alike.
 macro_rules! keywords {
     ($(#[$doc:meta])* $name:ident, $what:literal { $($(#[$about:meta])* $variant:ident = $word:literal,)+ }) => {
@@ -31,13 +57,12 @@ macro_rules! keywords {
         }
 
         impl FromStr for $name {
-            type Err = Error;
+            type Err = $crate::UnknownName;
 
-            fn from_str(word: &str) -> Result<Self> {
+            fn from_str(word: &str) -> Result<Self, Self::Err> {
                 match word {
                     $($word => Ok(Self::$variant),)+
-                    _ => Err(Error::new(format!("unknown {} `{}`", $what, shown(word)))
-                        .with_hint(suggest(word, Self::NAMES))),
+                    _ => Err($crate::UnknownName::new($what, word, Self::NAMES)),
                 }
             }
         }
@@ -106,6 +131,11 @@ pub struct Limits {
     pub processes: Option<u64>,
     /// Bytes of memory.
     pub memory: Option<u64>,
+}
+
+impl Limits {
+    /// The time between asking a command that is out of time to end, and killing it.
+    pub const GRACE: Duration = Duration::from_millis(500);
 }
 
 /// How much of what undo needs is kept, for each project.

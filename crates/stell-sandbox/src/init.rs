@@ -24,9 +24,6 @@ use crate::doors;
 use crate::script::{Phase, Script};
 use crate::sys::{self, Process, SignalQueue, SignalSet};
 
-/// The time between asking a command that is out of time to end, and killing it.
-const GRACE: Duration = Duration::from_millis(500);
-
 /// The whole life of init. `keep` is [`Script::descriptors`].
 pub(crate) fn main(script: &mut Script, channel: &Channel, keep: &[RawFd]) -> u8 {
     let ending = start(script, keep).map(|(command, children)| {
@@ -163,7 +160,7 @@ fn watch(
                 return killed(true);
             }
             send(script, command, Signal::TERM, true);
-            (deadline, timed_out) = (Some(Instant::now() + GRACE), true);
+            (deadline, timed_out) = (Some(Instant::now() + stell_policy::Limits::GRACE), true);
             continue;
         }
         let asker = sockets.map_or(channel.as_fd(), AsFd::as_fd);

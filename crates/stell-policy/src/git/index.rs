@@ -7,6 +7,7 @@ use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
 use super::Repo;
+use super::objects::distance;
 use crate::paths::{bytes, read_bounded};
 use crate::text::hex;
 
@@ -90,7 +91,9 @@ fn parse(data: &[u8], id_len: usize, wanted: &dyn Fn(&[u8]) -> bool) -> Option<P
         at += STAT_BYTES + id_len;
         let flags = u16::from_be_bytes(data.get(at..at + 2)?.try_into().ok()?);
         at += if flags & 0x4000 == 0 { 2 } else { 4 };
-        let dropped = if version == 4 { varint(data, &mut at)? } else { path.len() };
+        let mut rest = data.get(at..)?;
+        let dropped = if version == 4 { distance(&mut rest)? as usize } else { path.len() };
+        at = data.len() - rest.len();
         path.truncate(path.len().checked_sub(dropped)?);
         let name = std::ffi::CStr::from_bytes_until_nul(data.get(at..)?).ok()?.to_bytes();
         path.extend(name);
@@ -123,19 +126,6 @@ fn parse(data: &[u8], id_len: usize, wanted: &dyn Fn(&[u8]) -> bool) -> Option<P
 }
 
 /// Git's offset encoding: seven bits to a byte, each continuation adding one.
-fn varint(data: &[u8], at: &mut usize) -> Option<usize> {
-    let mut value = 0usize;
-    loop {
-        let byte = *data.get(*at)?;
-        *at += 1;
-        value = value.checked_add(usize::from(byte & 0x7f))?;
-        if byte & 0x80 == 0 {
-            return Some(value);
-        }
-        value = value.checked_add(1)?.checked_mul(128)?;
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -165,7 +165,7 @@ fn varint(bytes: &mut &[u8]) -> Option<usize> {
 }
 
 /// Seven bits to a byte, the highest first, and each byte but the last counts one more.
-fn distance(bytes: &mut &[u8]) -> Option<u64> {
+pub(super) fn distance(bytes: &mut &[u8]) -> Option<u64> {
     let length = bytes.iter().take(8).position(|byte| byte & 0x80 == 0)? + 1;
     let (first, rest) = bytes.split_off(..length)?.split_first()?;
     Some(

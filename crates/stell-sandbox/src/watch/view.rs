@@ -8,13 +8,12 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-use stell_policy::paths::{bytes, from_bytes};
+use stell_policy::paths::{MAX_LINKS, bytes, from_bytes};
 use stell_policy::{Mounts, Plan, Syscalls};
 
 use super::Place;
 use crate::sys::Result;
 
-const MAX_LINKS: usize = 40;
 const REFERENCE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 pub(super) struct View {

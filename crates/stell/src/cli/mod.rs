@@ -43,6 +43,7 @@ const FINE: u8 = 0;
 const NEGATIVE: u8 = 1;
 /// Bad usage or policy, for every command but `run`.
 const BAD_INPUT: u8 = 2;
+
 /// The options that every command takes.
 struct Shared {
     dir: Option<PathBuf>,
@@ -79,8 +80,9 @@ pub fn main() -> ExitCode {
         Err(error) => return usage(&error).into(),
     };
     let shared = Shared { dir, json };
+    let failed = if matches!(action, Action::Run(_)) { NOT_RUN } else { BAD_INPUT };
     let result = match action {
-        Action::Run(args) => return run::run(&shared, args).into(),
+        Action::Run(args) => Ok(run::run(&shared, args)),
         Action::Init => setup::init(&shared),
         Action::Trust { yes } => setup::trust(&shared, yes),
         Action::Check { paths, policy } => ask::check(&shared, &paths, &policy),
@@ -93,7 +95,8 @@ pub fn main() -> ExitCode {
         Action::Generate { what } => generate::generate(what).map_err(Error::failed),
         other => on_linux(&shared, other),
     };
-    result.inspect_err(print::error).unwrap_or(BAD_INPUT).into()
+    let result = result.and_then(|code| print::lost().cloned().map_or(Ok(code), Err));
+    result.inspect_err(print::error).unwrap_or(failed).into()
 }
 
 /// The commands that rest on the journal, or on namespaces.

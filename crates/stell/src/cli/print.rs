@@ -1,9 +1,14 @@
-//! All output goes through here, so that a closed pipe is never an error.
+//! All output goes through here, so that a closed pipe is never an error, and a full disk always is.
 
 use std::fmt::{Display, Write as _};
-use std::io::{IsTerminal, Write as _};
+use std::io::{ErrorKind, IsTerminal, Write as _};
+use std::sync::OnceLock;
+
+use stell_policy::Context;
 
 use crate::Error;
+
+static LOST: OnceLock<Error> = OnceLock::new();
 
 /// Lines with a label in the first column.
 #[derive(Default)]
@@ -29,7 +34,17 @@ impl Table {
 
 pub(super) fn out(text: impl AsRef<[u8]>) {
     let mut stdout = std::io::stdout().lock();
-    let _ = stdout.write_all(text.as_ref()).and_then(|()| stdout.flush());
+    let written = stdout.write_all(text.as_ref()).and_then(|()| stdout.flush());
+    if written.as_ref().is_err_and(|error| error.kind() != ErrorKind::BrokenPipe)
+        && let Err(cause) = written.step("write the output")
+    {
+        let _ = LOST.set(Error::failed(cause));
+    }
+}
+
+/// Why some output never arrived, if so.
+pub(super) fn lost() -> Option<&'static Error> {
+    LOST.get()
 }
 
 /// `text` with its lines and tabs, and with whatever else would act on a terminal made visible.

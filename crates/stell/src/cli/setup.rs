@@ -33,8 +33,11 @@ pub(super) fn init(shared: &Shared) -> Result<u8, Error> {
             );
         }
         created => {
-            let written = created.and_then(|mut new| new.write_all(include_bytes!("starter.yaml")));
-            written.on("write", &file).map_err(Error::failed)?;
+            let fill = |mut new: std::fs::File| {
+                new.write_all(include_bytes!("starter.yaml"))
+                    .inspect_err(|_| drop(std::fs::remove_file(&file)))
+            };
+            created.and_then(fill).on("write", &file).map_err(Error::failed)?;
         }
     }
     shared.policy(&Flags::default())?.accept_file(STELL_YAML).map_err(Error::failed)?;

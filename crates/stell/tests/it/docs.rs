@@ -111,6 +111,35 @@ fn each_yaml_example_loads_and_each_policy_fits_the_schema() {
     }
 }
 
+#[test]
+fn the_schema_and_stell_agree_on_usual_values_and_usual_slips() {
+    let world = World::new(users()[0]);
+    let schema = jsonschema::validator_for(&world.sh("stell generate schema").ok().json()).unwrap();
+    let good = [
+        "{preset: , agent: , version: , syscalls: , limits: {wall: , memory: , processes: }}",
+        "limits: {wall: 1h 30m, memory: 1.5 GiB, processes: '100'}",
+        "filesystem: {protect: [2024, 'a..b/**']}",
+        "network: {allow: ['*.a.com:8443', '10.0.0.0/8:5432', '[::1]:80'], publish: ['3000']}",
+        "git: {protected_branches: [release/1.0]}",
+    ];
+    let bad = [
+        "limits: {wall: banana}",
+        "limits: {memory: lots}",
+        "limits: {processes: x}",
+        "network: {publish: [99999]}",
+        "network: {allow: ['*']}",
+        "network: {allow: ['https://a.com']}",
+        "filesystem: {protect: [../x]}",
+        "git: {protected_branches: ['release/*']}",
+    ];
+    for text in good.iter().chain(&bad) {
+        world.write("stell.yaml", text);
+        let value: Value = stell_policy::yaml::parse(text, "stell.yaml").unwrap().unwrap();
+        assert_eq!(schema.is_valid(&value), good.contains(text), "{text}");
+        world.sh("stell trust --yes").exits(if good.contains(text) { 0 } else { 2 });
+    }
+}
+
 /// stell lists the keys that it knows when it meets one that it does not.
 #[test]
 fn the_schema_has_exactly_the_keys_that_stell_reads() {
@@ -184,7 +213,11 @@ fn completions_and_man_pages_cover_the_commands_and_a_closed_pipe_is_quiet() {
             .says("quarantine");
     }
     world.sh("stell generate completions bash | bash -n").ok();
-    world.sh("stell generate man $OUTSIDE/man1 && cat $OUTSIDE/man1/stell-run.1 $OUTSIDE/man1/stell-tool-run.1").ok().says("allow\\-host").says("\\-input");
+    let page = std::fs::read_to_string(root().join("docs/commands.md")).unwrap();
+    let install = blocks(&page, "sh").into_iter().find(|it| it.contains("generate man")).unwrap();
+    world.sh_with("sh -ec \"$1\"", &[install]).ok();
+    let pages = world.sh("cd ~/.local/share/man/man1 && cat stell-run.1 stell-tool-run.1");
+    pages.ok().says("allow\\-host").says("\\-input").says(".SH EXAMPLES");
     world.inside("", "seq 99999 > long").ok();
     for command in ["generate completions bash", "generate man", "diff", "log --json", "--help"] {
         assert_eq!(

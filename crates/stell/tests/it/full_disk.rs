@@ -40,3 +40,29 @@ fn however_little_room_is_left_a_change_is_refused_or_can_be_undone() {
         .never_says("LOST")
         .never_says("panicked");
 }
+
+#[test]
+fn a_command_that_fills_the_disk_of_both_project_and_state_is_undone_once_there_is_room() {
+    with_small_state(
+        r#"(mkdir ~/.local/app && cd ~/.local/app && echo kept > first && stell init
+        stell run -q -- sh -c 'rm first; for n in $(seq 100); do echo > $n; done; cat /dev/zero > big; true'
+        stell undo; mkdir ../other; (cd ../other; stell init; echo "after init: $(ls)."); rm big
+        stell undo; echo "left:" $(ls) $(cat first))"#,
+    )
+    .says("nothing is lost: once that disk has room")
+    .says("after init: .")
+    .says("left: first stell.yaml kept");
+}
+
+#[test]
+fn output_that_cannot_be_written_is_an_error() {
+    let world = World::new(users()[0]);
+    world.inside("", "echo new > file").ok();
+    for (command, code) in [("diff", 2), ("receipt", 2), ("run --dry-run -- true", 125)] {
+        world.sh(&format!("stell {command} > /dev/null")).ok();
+        world
+            .sh(&format!("stell {command} > /dev/full"))
+            .exits(code)
+            .says("cannot write the output");
+    }
+}

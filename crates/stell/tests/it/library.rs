@@ -98,3 +98,33 @@ fn a_child_outlives_its_thread_and_can_be_piped_killed_and_dropped() {
         assert_eq!(kind(Command::new("true").arg("a\0b")), ErrorKind::Failed);
     });
 }
+
+#[test]
+fn a_gate_makes_the_calls_that_the_policy_allows() {
+    in_scratch_world("a_gate_makes_the_calls_that_the_policy_allows", || {
+        std::fs::write("stell.yaml", "tools: {allow: [write_file], calls_per_step: 1}").unwrap();
+        let mut gate = stell::Gate::open(".").unwrap();
+        assert_eq!(gate.tools().iter().map(|it| &it["name"]).collect::<Vec<_>>(), ["write_file"]);
+        let write = |name: &str| serde_json::json!({"path": name, "content": "text"});
+        assert!(gate.call("write_file", &write("one")).unwrap().ok);
+        assert_eq!(gate.call("write_file", &write("two")).unwrap_err().gate, "budget");
+        assert_eq!(gate.call("read_file", &write("one")).unwrap_err().gate, "declared");
+        gate.begin_step();
+        assert!(gate.call("write_file", &write("three")).unwrap().ok);
+        let written = ["one", "two", "three"].map(|name| std::fs::read(name).is_ok());
+        assert_eq!(written, [true, false, true]);
+    });
+}
+
+#[test]
+fn a_variable_gets_inside_only_if_it_is_passed() {
+    in_scratch_world("a_variable_gets_inside_only_if_it_is_passed", || {
+        let mut command = Command::new("printenv");
+        command.arg("OUTSIDE").preset("standard".parse().unwrap());
+        assert!(command.output().unwrap().stdout.is_empty());
+        let passed = command.pass_env("OUTSIDE").output().unwrap().stdout;
+        assert_eq!(passed.trim_ascii_end(), std::env::var("OUTSIDE").unwrap().as_bytes());
+        let unknown: stell::UnknownName = "strict".parse::<stell::Preset>().unwrap_err();
+        assert_eq!(unknown.to_string(), "unknown preset `strict`");
+    });
+}

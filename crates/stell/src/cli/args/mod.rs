@@ -1,5 +1,9 @@
 //! The command line's grammar.
 
+macro_rules! examples {
+    ($($words:literal),+) => { concat!("Examples:", $("\n  stell ", $words),+) };
+}
+
 mod policy;
 mod tool;
 
@@ -10,10 +14,6 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub(super) use policy::PolicyArgs;
 pub(super) use tool::ToolAction;
-
-macro_rules! examples {
-    ($($words:literal),+) => { concat!("Examples:", $("\n  stell ", $words),+) };
-}
 
 /// A sandbox for AI coding agents: the kernel decides what a command can touch.
 #[derive(Parser)]

@@ -7,12 +7,14 @@ use clap::{Args, Subcommand};
 #[derive(Subcommand)]
 pub(crate) enum ToolAction {
     /// Copy a package, build its runtime, and show what approving it would allow
+    #[command(after_help = examples!("tool review json-format", "tool review ./my-tool"))]
     Review {
         /// `json-format`, a reviewed package, or a package's folder
         #[arg(value_name = "NAME|DIR")]
         package: PathBuf,
     },
     /// Accept the digests that were reviewed
+    #[command(after_help = examples!("tool approve json-format --yes"))]
     Approve {
         #[command(flatten)]
         which: PackageChoice,
@@ -23,6 +25,7 @@ pub(crate) enum ToolAction {
     /// Let an approved or paused package run
     Activate(PackageChoice),
     /// Run a package on one input, as a job
+    #[command(after_help = examples!("tool run json-format --input in.json --output out.json"))]
     Run {
         #[command(flatten)]
         which: PackageChoice,
@@ -37,6 +40,7 @@ pub(crate) enum ToolAction {
         label: Option<String>,
     },
     /// List the project's jobs, newest first, or show one with its output
+    #[command(after_help = examples!("tool jobs last"))]
     Jobs {
         /// An id, a unique prefix of one, or `last`
         job: Option<String>,

@@ -1,5 +1,7 @@
 //! `stell generate`: the files that go with an installed stell.
 
+use std::path::Path;
+
 use clap::CommandFactory;
 use stell_policy::text::shown;
 use stell_policy::{Context, Error, Result};
@@ -15,17 +17,31 @@ pub(super) fn generate(what: Generated) -> Result<u8> {
         Generated::Completions { shell } => {
             clap_complete::generate(shell, &mut command, "stell", &mut text)
         }
-        Generated::Man { folder: None } => {
-            clap_mangen::Man::new(command).render(&mut text).step("write the man page")?
+        Generated::Man { folder: None } => text = man_page(&command)?.1.into(),
+        Generated::Man { folder: Some(folder) } => {
+            std::fs::create_dir_all(&folder).on("create", &folder)?;
+            write_man_pages(&command, &folder)?
         }
-        Generated::Man { folder: Some(folder) } => std::fs::create_dir_all(&folder)
-            .and_then(|()| clap_mangen::generate_to(command, &folder))
-            .on("write to", &folder)?,
         Generated::Schema => text = include_bytes!("stell.schema.json").into(),
         Generated::Reference => text = format!("{REFERENCE}{}", reference(&mut command)).into(),
     }
     print::out(text);
     Ok(FINE)
+}
+
+/// The name of the page's file, and its text.
+fn man_page(command: &clap::Command) -> Result<(String, String)> {
+    let page = clap_mangen::Man::new(command.clone());
+    let (page, mut text) = (page.source(concat!("stell ", env!("CARGO_PKG_VERSION"))), Vec::new());
+    page.render(&mut text).step("write a man page")?;
+    let text = String::from_utf8_lossy(&text).replace(".SH EXTRA\nExamples:\n", ".SH EXAMPLES\n");
+    Ok((page.get_filename(), text))
+}
+
+fn write_man_pages(command: &clap::Command, folder: &Path) -> Result<()> {
+    let (name, text) = man_page(command)?;
+    std::fs::write(folder.join(name), text).on("write to", folder)?;
+    command.get_subcommands().try_for_each(|inner| write_man_pages(inner, folder))
 }
 
 const REFERENCE: &str = "# Command reference

@@ -16,9 +16,6 @@ use stell_policy::{Backend, Context, Denied, Result};
 use crate::run::{Run, exit_code};
 use crate::{Error, ErrorKind};
 
-/// The time between asking a command that is out of time to end, and killing it.
-const GRACE: Duration = Duration::from_millis(500);
-
 /// How such a run ended.
 #[derive(Default)]
 pub(crate) struct Ended {
@@ -123,7 +120,7 @@ impl Run {
                 return Ok((status, timed_out));
             }
             match self.plan.wall.and_then(|wall| start.elapsed().checked_sub(wall)) {
-                Some(late) if late > GRACE => drop(child.kill()),
+                Some(late) if late > stell_policy::Limits::GRACE => drop(child.kill()),
                 Some(_) if !std::mem::replace(&mut timed_out, true) => {
                     send(&mut child, signal_hook::consts::SIGTERM)
                 }

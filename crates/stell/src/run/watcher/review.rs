@@ -79,7 +79,11 @@ impl Watcher {
             vet(policy, change)
         };
         Ok(Review {
-            finished: self.journal.finish(ending, note).step("end the run's journal")?,
+            finished: self
+                .journal
+                .finish(ending, note)
+                .step("end the run's journal")
+                .map_err(stell_changes::still_undoable)?,
             suggestions,
             unrecorded: None,
         })
