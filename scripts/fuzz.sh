@@ -9,10 +9,11 @@ mkdir -p "$work"/corpus/{host_names,socks,dns,tls_hello,mountinfo,journal,ledger
 printf '*.bücher.example:443' > "$work/corpus/host_names/name"
 printf '[::ffff:10.0.0.1]:80' > "$work/corpus/host_names/address"
 printf '\5\1\0\3\5a.com\1\273' > "$work/corpus/socks/name"
-printf '\7\7\1\0\0\1\0\0\0\0\0\0\1a\3com\0\0\1\0\1' > "$work/corpus/dns/name"
+printf '\7\7\1\0\0\1\0\0\0\0\0\0\1b\1a\3com\0\0\1\0\1' > "$work/corpus/dns/name"
 printf '\26\3\1\0\73\1\0\0\67\3\3%032d\0\0\2\23\1\1\0\0\14\0\0\0\10\0\6\0\0\3a.b' 0 > "$work/corpus/tls_hello/name"
 head -n 5 /proc/self/mountinfo > "$work/corpus/mountinfo/own"
 cp $samples/journal-v1.jsonl $samples/staging-v1/state/runs/* "$work/corpus/journal"
+head -n 5 $samples/journal-v1.jsonl > "$work/corpus/journal/cut-short"
 find $samples/evidence-v1/ledger -type f -exec cp {} "$work/corpus/ledger" \;
 printf '[core]\n\thooksPath = "a\\nb" ; c\n[includeIf "gitdir:x"]\npath = y\n' > "$work/corpus/git_files/config"
 GIT_INDEX_FILE=$work/corpus/git_files/index git add README.md

@@ -42,7 +42,9 @@ pub mod fuzz {
     }
 
     pub fn dns(query: &[u8]) -> Option<Vec<u8>> {
-        crate::stub::answer(&crate::Traffic::new(<_>::default(), None, drop), query)
+        let mut gateway = stell_policy::net::Gateway::default();
+        gateway.egress.allow.push(("*.a.com".parse().ok()?, stell_policy::Origin::Flag));
+        crate::stub::answer(&crate::Traffic::new(gateway, None, drop), query)
     }
 
     /// `None` while more bytes are needed.
