@@ -12,7 +12,7 @@ use stell_policy::state::{self, make_private};
 use stell_policy::{Context, Overlay, Result, RunId};
 
 use crate::tree::Tree;
-use crate::{Change, Header, Kind, State, Store, Text};
+use crate::{Change, Header, Kind, State, Status, Store, Text};
 
 const RECORD: &str = "stage.json";
 
@@ -104,6 +104,18 @@ impl Store {
         match fs::remove_file(folder.join(RECORD)) {
             Err(_) if !folder.exists() => Ok(()),
             _ => remove_all(&folder).on("remove", &folder),
+        }
+    }
+
+    /// Removes the layers that have no record, since stell died while it made or discarded them.
+    pub(crate) fn sweep_stages(&self) {
+        let names = fs::read_dir(self.folder.join(Overlay::FOLDER)).into_iter().flatten().flatten();
+        for run in names.filter_map(|entry| entry.file_name().to_str()?.parse::<RunId>().ok()) {
+            // The run may have made its record, and ended, since the first look.
+            let has_ended = || self.find(run.as_str()).is_ok_and(|it| it.status != Status::Running);
+            if !self.is_staged(&run) && has_ended() && !self.is_staged(&run) {
+                let _ = self.discard_stage(&run);
+            }
         }
     }
 }

@@ -352,6 +352,7 @@ impl Store {
                 collected = Collected { runs: collected.runs + 1, bytes: collected.bytes + size };
             }
         }
+        self.sweep_stages();
         // What is left had its journal removed by a collection that was cut short.
         let orphans = with_content.iter().filter_map(|name| name.to_str());
         orphans.filter(|name| !self.journal_path(name).exists()).for_each(|name| self.remove(name));

@@ -102,9 +102,12 @@ pub struct Overlay {
 }
 
 impl Overlay {
+    /// Where a project's state has the layers of all its runs.
+    pub const FOLDER: &str = "staged";
+
     /// Where in a project's state folder the layers of `run` are.
     pub fn folder_of(project: &Path, run: &RunId) -> PathBuf {
-        project.join("staged").join(run.as_str())
+        project.join(Self::FOLDER).join(run.as_str())
     }
 
     /// The upper layer there of the overlay with this number.

@@ -209,3 +209,15 @@ fn an_apply_is_all_or_nothing_wherever_it_is_killed() {
     }
     assert!(was_halfway);
 }
+
+#[test]
+fn layers_whose_record_was_never_made_are_swept_and_others_are_not() {
+    let world = World::new(users()[0]);
+    let layers = "~/.local/state/stell/projects/*/staged";
+    world.inside("--staged", "echo one > first").ok();
+    world.sh(&format!("rm {layers}/*/stage.json")).ok();
+    world.inside("--staged", "echo two > second").ok();
+    let left =
+        world.sh(&format!("stell gc > /dev/null; find {layers} -name first -o -name second"));
+    left.ok().says("second").never_says("first");
+}
