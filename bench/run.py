@@ -201,7 +201,7 @@ def tenfold(scratch: Scratch) -> Iterator[Row]:
     small, large = scratch.project(28), scratch.project(29)
     names = 'seq 1 $0 | awk \'{ print "new/" int($1 / 2500) "/" int($1 / 50) "/f" $1 }\' > ../names'
     fill = f"{names}; sed 's,/[^/]*$,,' ../names | uniq | xargs mkdir -p; xargs touch < ../names"
-    globs = "--protect '**/file7.rs' --hide '**/file777*'"
+    globs = "--protect '**/f7' --hide '**/f7777'"
     scans, writes = [], []
     for folder, files in ((small, 20_000), (large, 200_000)):
         scratch.sh(
