@@ -70,10 +70,13 @@ fn attempt(shared: &Shared, args: RunArgs) -> Result<u8, Error> {
         plan::dry_run(&run, shared.json);
         return Ok(FINE);
     }
-    // A supervised launch on Linux finds out by doing. Once `--exec` has entered a namespace there is no falling back.
-    let may_change =
-        // Warnings must be about the plan that runs.
-run.request.allows_unenforced || !args.exec && !run.plan.warnings.is_empty() || args.exec && run.request.backend == Backend::Auto;
+    // A supervised launch on Linux finds out by doing, but warnings must be about the plan that runs.
+    // Once `--exec` has entered a namespace there is no falling back.
+    let must_know = match args.exec {
+        true => run.request.backend == Backend::Auto,
+        false => !run.plan.warnings.is_empty(),
+    };
+    let may_change = must_know || run.request.allows_unenforced;
     let run = if may_change || run.is_plain() || !cfg!(target_os = "linux") {
         run.checked()?
     } else {

@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Read};
 use std::path::Path;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use stell_policy::text::shown;
 use stell_policy::{Context, Error};
 use stell_sealed::{Job, Limits, Outcome};
@@ -70,7 +70,7 @@ impl Tools {
 
     pub(super) fn tabulate(&self, jobs: &[Job], if_none: &str) -> u8 {
         if self.json {
-            print::json(&json!({"jobs": Value::from_iter(jobs.iter().map(|job| json!(job)))}));
+            print::json(&json!({"jobs": jobs}));
             return FINE;
         }
         for job in jobs {
