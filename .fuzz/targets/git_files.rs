@@ -3,6 +3,6 @@
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let folder = stell_fuzz::with_file(".git/config", bytes);
-    let _ = stell_policy::git::vet(&folder.join(".git/config"));
-    let _ = stell_policy::git::Index::read_file(&folder.join(".git/config"), &|_| true);
+    let _ = stell_git::vet(&folder.join(".git/config"));
+    let _ = stell_git::Index::read_file(&folder.join(".git/config"), &|_| true);
 });

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use stell_policy::{Context, Result, RunId};
+use stell_base::{Context, Result, RunId};
 
 use crate::restore::{Restorer, Step};
 use crate::tree::Tree;

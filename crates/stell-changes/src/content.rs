@@ -13,7 +13,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, OFlags};
-use stell_policy::state::make_private;
+use stell_base::state::make_private;
 
 use crate::tree::{Tree, open_file};
 use crate::{Intent, Refusal, State};

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use stell_policy::Error;
-use stell_policy::paths::bytes;
-use stell_policy::state::now_ms;
+use stell_base::Error;
+use stell_base::paths::bytes;
+use stell_base::state::now_ms;
 
 use crate::record::Line;
 use crate::store::lines_of;

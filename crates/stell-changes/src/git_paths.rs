@@ -46,10 +46,7 @@ impl Header {
             .last()?;
         let (packed, name) =
             (refs.with_file_name("packed-refs"), path.strip_prefix(refs.parent()?).ok()?.to_str()?);
-        stell_policy::git::packed_values(&packed, name)
-            .into_iter()
-            .next()
-            .map(|id| format!("{id}\n"))
+        stell_git::packed_values(&packed, name).into_iter().next().map(|id| format!("{id}\n"))
     }
 }
 

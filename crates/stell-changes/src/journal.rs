@@ -8,8 +8,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use stell_policy::git::Repo;
-use stell_policy::paths::bytes;
+use stell_base::paths::bytes;
+use stell_git::Repo;
 
 use crate::content::{self, Contents, path_of};
 use crate::output::BuildOutput;

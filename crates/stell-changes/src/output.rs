@@ -8,8 +8,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
-use stell_policy::git::{Index, Repo};
-use stell_policy::paths::{bytes, read_bounded};
+use stell_base::paths::{bytes, read_bounded};
+use stell_git::{Index, Repo};
 use stell_policy::{build_markers, is_dependency_folder};
 
 #[derive(Default)]

@@ -7,8 +7,8 @@ use std::time::Duration;
 use rustix::fs::OFlags;
 use sha1::{Digest, Sha1};
 use similar::{ChangeTag, TextDiff};
-use stell_policy::paths::bytes;
-use stell_policy::text::{hex, sha256};
+use stell_base::paths::bytes;
+use stell_base::text::{hex, sha256};
 
 use crate::tree::Tree;
 use crate::{Change, Kind, Run, Stage, State, Store, content};

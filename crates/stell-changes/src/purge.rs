@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use stell_policy::git::Repo;
+use stell_git::Repo;
 
 use crate::output::BuildOutput;
 use crate::tree::Tree;

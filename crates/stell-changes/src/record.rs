@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use stell_policy::paths::{bytes, from_bytes};
-use stell_policy::state::now_ms;
-use stell_policy::{Denied, Guarantees, RunId};
+use stell_base::RunId;
+use stell_base::paths::{bytes, from_bytes};
+use stell_base::state::now_ms;
+use stell_policy::{Denied, Guarantees};
 
 pub(crate) const VERSION: u32 = 1;
 

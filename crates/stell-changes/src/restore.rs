@@ -6,8 +6,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Timespec, Timestamps};
-use stell_policy::text::shown;
-use stell_policy::{Context, Error, Result};
+use stell_base::text::shown;
+use stell_base::{Context, Error, Result};
 
 use crate::content::{self, path_of};
 use crate::tree::{Tree, set_mode};

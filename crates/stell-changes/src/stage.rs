@@ -1,15 +1,15 @@
 //! The changes of a staged run, which lie in the upper layers of its overlays until they are applied.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use rustix::fs::{AtFlags, FileType, OFlags};
 use serde::{Deserialize, Serialize};
-use stell_policy::state::{self, make_private};
-use stell_policy::{Context, Overlay, Result, RunId};
+use stell_base::state::{self, make_private};
+use stell_base::{Context, Result, RunId};
+use stell_policy::Overlay;
 
 use crate::tree::Tree;
 use crate::{Change, Header, Kind, State, Status, Store, Text};

@@ -7,10 +7,10 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use stell_policy::state::make_private;
-use stell_policy::state::now_ms;
-use stell_policy::text::shown;
-use stell_policy::{Context, Error, Result, Retention, RunId};
+use stell_base::state::{make_private, now_ms};
+use stell_base::text::shown;
+use stell_base::{Context, Error, Result, RunId};
+use stell_policy::Retention;
 
 use crate::content::Contents;
 use crate::finish::still_undoable;

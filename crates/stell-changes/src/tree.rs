@@ -10,9 +10,9 @@ use std::rc::Rc;
 
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-use stell_policy::git::Index;
-use stell_policy::paths::from_bytes;
-use stell_policy::text::digest_of;
+use stell_base::paths::from_bytes;
+use stell_base::text::digest_of;
+use stell_git::Index;
 
 use crate::record::Inode;
 use crate::{Header, Kind, State, Text};

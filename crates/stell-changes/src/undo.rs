@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
-use stell_policy::text::{digest_of, sha256};
-use stell_policy::{Context, Error, Result};
+use stell_base::text::{digest_of, sha256};
+use stell_base::{Context, Error, Result};
 
 use crate::content::{self, path_of};
 use crate::git_paths::is_git_dir;

@@ -3,8 +3,8 @@
 
 use std::path::Path;
 
+use stell_base::RunId;
 use stell_ledger::{Author, Event, Files, Keys, Ledger, Predicate, Prompt};
-use stell_policy::RunId;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [_, state, project, count] = <[String; 4]>::try_from(Vec::from_iter(std::env::args()))

@@ -12,9 +12,9 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 
-use stell_policy::os::{FileExt, MetadataExt};
-use stell_policy::text::shown;
-use stell_policy::{Context, Error, Result, RunId};
+use stell_base::os::{FileExt, MetadataExt};
+use stell_base::text::shown;
+use stell_base::{Context, Error, Result, RunId};
 
 use crate::head::Signed;
 use crate::ledger::{appendable, in_folder};

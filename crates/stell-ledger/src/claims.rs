@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use stell_policy::paths::open_regular;
-use stell_policy::text::{canonical, shown};
-use stell_policy::{Context, Error, Result, RunId};
+use stell_base::paths::open_regular;
+use stell_base::text::{canonical, shown};
+use stell_base::{Context, Error, Result, RunId};
 
 use crate::ledger::{appendable, in_folder};
 use crate::log::read_line;

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
-use stell_policy::text::shown;
+use stell_base::text::shown;
 
 use crate::schema::{Verdict, malformed};
 use crate::{Key, PublicKey};

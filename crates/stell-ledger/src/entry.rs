@@ -1,8 +1,9 @@
 //! One line of the ledger.
 
 use serde::{Deserialize, Serialize};
-use stell_policy::text::{canonical, sha256};
-use stell_policy::{Guarantees, RunId};
+use stell_base::RunId;
+use stell_base::text::{canonical, sha256};
+use stell_policy::Guarantees;
 
 use crate::log::Summary;
 use crate::schema::{self, SCHEMA, Verdict, ensure, required};

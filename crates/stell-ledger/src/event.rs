@@ -1,7 +1,8 @@
 //! The vocabulary of a run's event log. It is closed: a line of any other type fails verification.
 
 use serde::{Deserialize, Serialize};
-use stell_policy::{Backend, Guarantee, Guarantees, Level, Network, RunId};
+use stell_base::RunId;
+use stell_policy::{Backend, Guarantee, Guarantees, Level, Network};
 
 /// Something that happened in a run. Its strings are escaped for display, and hold no secret.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

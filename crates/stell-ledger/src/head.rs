@@ -7,9 +7,9 @@ use std::path::Path;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use stell_policy::os::{FileExt, OpenOptionsExt};
-use stell_policy::text::{canonical, shown};
-use stell_policy::{Context, Error, Result};
+use stell_base::os::{FileExt, OpenOptionsExt};
+use stell_base::text::{canonical, shown};
+use stell_base::{Context, Error, Result};
 
 use crate::Key;
 use crate::schema::{self, GENESIS, SCHEMA, Verdict, ensure, is_digest, required};
@@ -51,7 +51,7 @@ pub(crate) struct Signed {
 impl Signed {
     /// `None` if there is no head.
     pub(crate) fn load(path: &Path, key: Option<&Key>, floor: u32) -> Verdict<Option<Self>> {
-        let text = match stell_policy::paths::read_bounded(path, 1 << 16) {
+        let text = match stell_base::paths::read_bounded(path, 1 << 16) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             Ok(text) if text.is_empty() => return Ok(None),
             other => other.map_err(|error| error.to_string())?,

@@ -8,9 +8,9 @@ use std::str::FromStr;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
-use stell_policy::paths::read_bounded;
-use stell_policy::text::{hex, sha256, shown};
-use stell_policy::{Context, Error, Result, state};
+use stell_base::paths::read_bounded;
+use stell_base::text::{hex, sha256, shown};
+use stell_base::{Context, Error, Result, state};
 
 /// The label of a PEM block, and the DER that comes before the key's 32 bytes.
 type Form = (&'static str, &'static [u8]);

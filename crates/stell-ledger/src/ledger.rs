@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use stell_policy::os::{MetadataExt, OpenOptionsExt};
-use stell_policy::paths::open_regular;
-use stell_policy::state::{make_private, replace};
-use stell_policy::text::{canonical, hex, sha256, shown};
-use stell_policy::{Context, Error, Result, RunId};
+use stell_base::os::{MetadataExt, OpenOptionsExt};
+use stell_base::paths::open_regular;
+use stell_base::state::{make_private, replace};
+use stell_base::text::{canonical, hex, sha256, shown};
+use stell_base::{Context, Error, Result, RunId};
 
 use crate::log::read_line;
 use crate::schema::SCHEMA;

@@ -5,9 +5,10 @@ use std::io::{self, BufRead, Write};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use stell_policy::state::now_ms;
-use stell_policy::text::{canonical, sha256};
-use stell_policy::{Context, Error, Guarantees, Result, RunId};
+use stell_base::state::now_ms;
+use stell_base::text::{canonical, sha256};
+use stell_base::{Context, Error, Result, RunId};
+use stell_policy::Guarantees;
 
 use crate::schema::{self, GENESIS, SCHEMA, Verdict, ensure, malformed};
 use crate::{Event, Status};

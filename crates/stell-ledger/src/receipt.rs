@@ -6,10 +6,11 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};
-use stell_policy::paths::read_bounded;
-use stell_policy::state::now_ms;
-use stell_policy::text::{canonical, hex, shown};
-use stell_policy::{Guarantees, RunId};
+use stell_base::RunId;
+use stell_base::paths::read_bounded;
+use stell_base::state::now_ms;
+use stell_base::text::{canonical, hex, shown};
+use stell_policy::Guarantees;
 
 use crate::dsse::Envelope;
 use crate::schema::{self, SCHEMA, ensure, malformed, required};

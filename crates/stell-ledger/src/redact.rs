@@ -1,6 +1,6 @@
 //! Takes secrets out of text that is about to be recorded.
 
-use stell_policy::text::key_prefix;
+use stell_base::text::key_prefix;
 
 const MASK: &str = "***";
 const LONGEST_TEXT: usize = 256;

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use stell_policy::text::shown;
+use stell_base::text::shown;
 
 /// The one that is written, and the only one there is to read.
 pub(crate) const SCHEMA: u32 = 1;

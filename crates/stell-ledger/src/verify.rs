@@ -5,9 +5,9 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind, Read};
 use std::path::Path;
 
-use stell_policy::paths::open_regular;
-use stell_policy::text::digest_of;
-use stell_policy::{Context, Result, RunId};
+use stell_base::paths::open_regular;
+use stell_base::text::digest_of;
+use stell_base::{Context, Result, RunId};
 
 use crate::append::last_line;
 use crate::log::{Summary, read_line};

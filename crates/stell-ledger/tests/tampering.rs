@@ -7,11 +7,11 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
+use stell_base::text::{canonical, sha256};
 use stell_ledger::{
     Author, Checks, Event, EventLog, Files, Key, Keys, Ledger, Predicate, Prompt, Verification,
     Written,
 };
-use stell_policy::text::{canonical, sha256};
 
 const RUNS: usize = 6;
 
@@ -47,7 +47,7 @@ impl Scratch {
         (log, manifest)
     }
 
-    fn run(&self, n: usize) -> stell_policy::Result<()> {
+    fn run(&self, n: usize) -> stell_base::Result<()> {
         let ((mut log, manifest), mut files) = (self.begin(n, n), Files::default());
         files.wrote(format!("file{n}"), Written { digest: sha256("text"), link: false }, false);
         let prompt = Prompt { source: "command".into(), digest: sha256("prompt") };

@@ -11,8 +11,8 @@ use hyper::body::{Body as _, Bytes, Frame, Incoming, SizeHint};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use rustls::pki_types::ServerName;
+use stell_base::text::sha256;
 use stell_policy::net::{KeyedRoute, Refusal};
-use stell_policy::text::sha256;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 

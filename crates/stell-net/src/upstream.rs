@@ -4,8 +4,8 @@ use std::io;
 
 use hyper::Uri;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use stell_base::{Error, Host, Result};
 use stell_policy::net::Endpoint;
-use stell_policy::{Error, Host, Result};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_socks::tcp::Socks5Stream;

@@ -9,12 +9,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use stell_base::paths::read_bounded;
+use stell_base::text::{sha256, shown};
+use stell_base::{Result, state};
+use stell_git::IndexEntry;
 
-use crate::git::IndexEntry;
-use crate::paths::read_bounded;
+use crate::Policy;
 use crate::preset::CATALOG;
-use crate::text::{sha256, shown};
-use crate::{Policy, Result, state};
 
 const FILE: &str = "baseline.json";
 const LARGEST_COMPARED: u64 = 16 << 20;

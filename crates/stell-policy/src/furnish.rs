@@ -9,9 +9,10 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
+use stell_base::paths::bytes;
+use stell_base::{Context, Host, Result, state};
 
-use crate::paths::bytes;
-use crate::{Area, Context, Host, Plan, Result, state};
+use crate::{Area, Plan};
 
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 

@@ -1,12 +1,7 @@
 //! What a sandbox promises, and how firmly.
 
-use std::fmt;
-use std::str::FromStr;
-
 use serde::{Deserialize, Serialize};
-
-use crate::Result;
-use crate::values::keywords;
+use stell_base::keywords;
 
 keywords! {
     /// How firmly a guarantee holds. Later ones are firmer.

@@ -6,7 +6,8 @@ use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::os::FileType;
+use stell_base::os::FileType;
+
 use crate::pattern::Alive;
 use crate::preset::CATALOG;
 use crate::{Cause, Plan, Rule};
@@ -183,7 +184,7 @@ impl Plan {
                 .join(name)
                 .symlink_metadata()
                 .iter()
-                .for_each(|found| judge(name, crate::os::kind_of(found))),
+                .for_each(|found| judge(name, stell_base::os::kind_of(found))),
             None => drop(crate::scan::list(folder, |entry| judge(entry.name, entry.kind))),
         }
         found

@@ -8,13 +8,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
+use stell_base::text::shown;
 
 use crate::net::{HostRule, RouteKeys, parse_port};
 use crate::pattern::Pattern;
-use crate::text::shown;
 use crate::values::{parse_duration, parse_size};
-pub(crate) use crate::yaml::or_empty;
-use crate::{Error, Grant, GrantKeys, Limits, Network, Preset, Result, Syscalls, yaml};
+
+use crate::{Grant, GrantKeys, Limits, Network, Preset, Syscalls};
+pub(crate) use stell_base::yaml::or_empty;
+use stell_base::{Error, Result, yaml};
 
 /// The top layer: what the user asked for on the command line or through the library.
 #[derive(Debug, Clone, Default)]
@@ -217,8 +219,8 @@ macro_rules! scalar {
     ($($name:ty: $parse:expr;)+) => {$(
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                let parse: fn(&str) -> $crate::Result<Self> = $parse;
-                parse(&<String as serde::Deserialize>::deserialize(from)?).map_err($crate::yaml::reject)
+                let parse: fn(&str) -> stell_base::Result<Self> = $parse;
+                parse(&<String as serde::Deserialize>::deserialize(from)?).map_err(stell_base::yaml::reject)
             }
         }
     )+};

@@ -6,14 +6,15 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use stell_base::text::{sha256, shown};
+use stell_base::{Host, RUN_ID_VARIABLE};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::layer::{Layer, Place};
 use crate::net::{Egress, HostRule, Route};
 use crate::pattern::Pattern;
 use crate::preset::{CATALOG, Switches};
-use crate::text::{sha256, shown};
-use crate::{Agent, Grant, Host, Limits, Network, Preset, RUN_ID_VARIABLE, Retention, Syscalls};
+use crate::{Agent, Grant, Limits, Network, Preset, Retention, Syscalls};
 
 /// Where a rule was written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -9,9 +9,8 @@ use std::path::Path;
 use std::str::FromStr;
 
 use globset::{GlobBuilder, GlobMatcher};
-
-use crate::text::shown;
-use crate::{Error, Result};
+use stell_base::text::shown;
+use stell_base::{Error, Result};
 
 const MAX_ALTERNATIVES: usize = 256;
 

@@ -3,15 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
+use stell_base::paths::resolve;
+use stell_base::text::{canonical, sha256, shown};
+use stell_base::{Error, Host, Result, state, yaml};
 
 use crate::baseline::Baseline;
 use crate::compile::fresh_baseline;
 use crate::layer::Layer;
-use crate::paths::resolve;
-use crate::text::{canonical, sha256, shown};
-use crate::{
-    Agent, Error, Flags, Grant, Host, Manifest, Network, Origin, Result, Target, state, trust, yaml,
-};
+use crate::{Agent, Flags, Grant, Manifest, Network, Origin, Target, trust};
 
 /// The project's full policy file.
 pub const STELL_YAML: &str = "stell.yaml";

@@ -115,7 +115,7 @@ impl Catalog {
     /// Whether `real` is at or beneath a well-known place for credentials.
     pub(crate) fn is_secret_path(&self, home: &Path, real: &Path) -> bool {
         let in_home = real.strip_prefix(home).map(|rest| Path::new("~").join(rest));
-        let path = crate::paths::bytes(in_home.as_deref().unwrap_or(real));
+        let path = stell_base::paths::bytes(in_home.as_deref().unwrap_or(real));
         let mut rests =
             self.secret_paths.iter().filter_map(|secret| path.strip_prefix(secret.as_bytes()));
         rests.any(|rest| matches!(rest, [] | [b'/', ..]))

@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
+use stell_base::os::MetadataExt;
+use stell_base::paths::resolve;
+use stell_base::text::{shell_word, shown};
+use stell_base::{Host, Result, state};
 
 use crate::layer::{Layer, Place};
 use crate::net::HostRule;
-use crate::os::MetadataExt;
-use crate::paths::resolve;
 use crate::preset::CATALOG;
-use crate::text::{shell_word, shown};
-use crate::{AGENT_LOCK, Host, Manifest, Network, Origin, Result, STELL_YAML, state};
+use crate::{AGENT_LOCK, Manifest, Network, Origin, STELL_YAML};
 
 #[derive(Serialize, Deserialize)]
 struct Record {

@@ -1,74 +1,9 @@
 //! The settings that policy files and flags share, and how each is spelled.
 
-use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use crate::text::{shown, suggest};
-use crate::{Error, Result};
-
-/// A word that is not the name of any preset, backend or the like.
-#[derive(Debug, Clone)]
-pub struct UnknownName(Error);
-
-impl UnknownName {
-    pub(crate) fn new(what: &str, word: &str, names: &[&str]) -> Self {
-        Self(
-            Error::new(format!("unknown {what} `{}`", shown(word))).with_hint(suggest(word, names)),
-        )
-    }
-}
-
-impl fmt::Display for UnknownName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl std::error::Error for UnknownName {}
-
-impl From<UnknownName> for Error {
-    fn from(unknown: UnknownName) -> Self {
-        unknown.0
-    }
-}
-
-/// An enum that is spelled as one word, in files, flags and JSON alike.
-macro_rules! keywords {
-    ($(#[$doc:meta])* $name:ident, $what:literal { $($(#[$about:meta])* $variant:ident = $word:literal,)+ }) => {
-        $(#[$doc])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        #[non_exhaustive]
-        pub enum $name {
-            $($(#[$about])* #[serde(rename = $word)] $variant,)+
-        }
-
-        impl $name {
-            /// How each value is spelled.
-            pub const NAMES: &'static [&'static str] = &[$($word),+];
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self { $(Self::$variant => $word,)+ })
-            }
-        }
-
-        impl FromStr for $name {
-            type Err = $crate::UnknownName;
-
-            fn from_str(word: &str) -> Result<Self, Self::Err> {
-                match word {
-                    $($word => Ok(Self::$variant),)+
-                    _ => Err($crate::UnknownName::new($what, word, Self::NAMES)),
-                }
-            }
-        }
-    };
-}
-pub(crate) use keywords;
+use stell_base::text::shown;
+use stell_base::{Error, Result, keywords};
 
 keywords! {
     /// A starting policy. Later ones are tighter.

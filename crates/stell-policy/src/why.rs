@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use stell_base::RUN_ID_VARIABLE;
+use stell_base::paths::Resolved;
+use stell_base::text::{shell_word, shown};
+use stell_git::Becomes;
 
-use crate::git::Becomes;
 use crate::guard::is_secret_name;
 use crate::net::{Endpoint, Pass, Refusal};
-use crate::paths::Resolved;
 use crate::preset::CATALOG;
-use crate::text::{shell_word, shown};
 use crate::{
-    Area, Cause, HARMLESS_DEVICES, Hold, Level, Network, Plan, Policy, RUN_ID_VARIABLE, Rule,
-    Sockets, Watch,
+    Area, Cause, HARMLESS_DEVICES, Hold, Level, Network, Plan, Policy, Rule, Sockets, Watch,
 };
 
 /// What a plan says to one action.

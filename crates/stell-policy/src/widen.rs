@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use stell_base::text::shown;
+use stell_base::{Error, Host, Result};
 
 use crate::layer::{Place, or_empty};
 use crate::net::HostRule;
 use crate::pattern::{Matcher, Pattern};
 use crate::preset::CATALOG;
-use crate::text::shown;
-use crate::{Error, Flags, Host, Manifest, Origin, Result};
+use crate::{Flags, Manifest, Origin};
 
 /// The keys of `widen`, and of a step's `grant`.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -39,7 +40,7 @@ pub struct Grant {
 impl Grant {
     /// Adds `keys`, whose relative paths start from `root`.
     pub fn add(&mut self, keys: &GrantKeys, host: &Host, root: &Path) {
-        let absolute = |place: &Place| crate::paths::lexical(root, host.expand(&place.0));
+        let absolute = |place: &Place| stell_base::paths::lexical(root, host.expand(&place.0));
         self.read.extend(keys.read.iter().map(absolute));
         self.write.extend(keys.write.iter().map(absolute));
         self.hosts.extend(keys.hosts.iter().cloned());

@@ -12,7 +12,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{Signal, getpgrp, getpid};
 use rustix::termios::{self, OptionalActions, Termios};
-use stell_policy::{Context, Result};
+use stell_base::{Context, Result};
 
 use crate::channel::Message;
 use crate::script::Job;

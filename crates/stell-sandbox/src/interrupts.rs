@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Signal;
-use stell_policy::{Context, Result};
+use stell_base::{Context, Result};
 
 use crate::sys::{SignalQueue, SignalSet};
 use crate::{Outcome, Running};

@@ -9,9 +9,10 @@ use std::sync::Arc;
 use rustix::fs::FileType;
 use rustix::io::Errno;
 use rustix::process::Resource;
-use stell_policy::leftovers::TempFolder;
-use stell_policy::text::{shell_word, shown};
-use stell_policy::{Bound, Context, Error, Host, Plan, Syscalls, Target, Watch};
+use stell_base::leftovers::TempFolder;
+use stell_base::text::{shell_word, shown};
+use stell_base::{Context, Error, Host};
+use stell_policy::{Bound, Plan, Syscalls, Target, Watch};
 
 use crate::cgroup::Cgroups;
 use crate::channel::{Channel, Message};

@@ -1,6 +1,6 @@
 //! Why a host refuses namespaces, and what its user can do about it.
 
-use stell_policy::{Error, Host};
+use stell_base::{Error, Host};
 
 const APPARMOR: &str = "stell generate apparmor | sudo tee /etc/apparmor.d/stell && sudo apparmor_parser -r /etc/apparmor.d/stell";
 const CONTAINER: &str = "start the container with --security-opt seccomp=unconfined --security-opt apparmor=unconfined \

@@ -10,9 +10,9 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Resource, Rlimit, Signal};
 use rustix::thread::{CapabilitiesSecureBits as Secure, CapabilitySet, CapabilitySets};
+use stell_base::paths::{bytes, from_bytes};
+use stell_base::text::shown;
 use stell_policy::net::Door;
-use stell_policy::paths::{bytes, from_bytes};
-use stell_policy::text::shown;
 
 use crate::channel::{Channel, Message};
 use crate::doors::Claim;

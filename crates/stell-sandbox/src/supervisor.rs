@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::Signal;
-use stell_policy::leftovers::TempFolder;
+use stell_base::leftovers::TempFolder;
 
 use crate::cgroup::Cgroups;
 use crate::channel::{Channel, Message};
@@ -119,6 +119,6 @@ impl Remounter {
     /// Makes `path` read-only, or hides it, unless something is mounted on it already.
     pub fn hold(&self, path: &Path, hides: bool) {
         // It fails only once the run is over.
-        let _ = self.0.send_with(Message::Hold(hides), stell_policy::paths::bytes(path), &[]);
+        let _ = self.0.send_with(Message::Hold(hides), stell_base::paths::bytes(path), &[]);
     }
 }

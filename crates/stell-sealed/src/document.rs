@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
-use stell_policy::text::shown;
+use stell_base::text::shown;
 
 use crate::Limits;
 

@@ -1,6 +1,6 @@
 //! Why a request came to nothing.
 
-use stell_policy::Error;
+use stell_base::Error;
 
 /// The kinds of [`Failure`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::{Params, Row, params};
 use serde::Serialize;
-use stell_policy::Error;
-use stell_policy::state::now_ms;
-use stell_policy::text::shown;
+use stell_base::Error;
+use stell_base::state::now_ms;
+use stell_base::text::shown;
 
 use crate::{Digests, Failure, Outcome, Store};
 
@@ -157,7 +157,7 @@ impl Store {
 
     /// The folder with the input and output files of the job `id`.
     pub(crate) fn scratch(&self, id: &str) -> PathBuf {
-        self.folder.join("jobs").join(stell_policy::text::sha256(id))
+        self.folder.join("jobs").join(stell_base::text::sha256(id))
     }
 
     /// Removes `job`'s scratch files, and records how that went. Its result stands either way.

@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use stell_policy::state::{make_private, now_ms};
-use stell_policy::text::{canonical, sha256, shown};
-use stell_policy::{Context, Error, Result};
+use stell_base::state::{make_private, now_ms};
+use stell_base::text::{canonical, sha256, shown};
+use stell_base::{Context, Error, Result};
 use stell_sandbox::sealed::{End, Ended, Parked, STREAM_BYTES, Seal};
 
 use crate::tree::{check_ancestors, read_unfollowed};

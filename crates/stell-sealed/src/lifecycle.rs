@@ -7,8 +7,8 @@
 use std::path::{Path, PathBuf};
 
 use rusqlite::params;
-use stell_policy::Error;
-use stell_policy::text::{sha256, shown};
+use stell_base::Error;
+use stell_base::text::{sha256, shown};
 
 use crate::runtime::{self, profile_digest};
 use crate::tree::manifest_of;

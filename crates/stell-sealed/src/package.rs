@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use stell_policy::text::shown;
-use stell_policy::{Error, Result};
+use stell_base::text::shown;
+use stell_base::{Error, Result};
 
 use crate::Spec;
 use crate::spec::{JSON_FORMAT, SPEC_FILE};

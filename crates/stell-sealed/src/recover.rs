@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use rusqlite::params;
-use stell_policy::text::shown;
+use stell_base::text::shown;
 use stell_sandbox::sealed::Identity;
 
 use crate::launch::{EXITED, Scratch};

@@ -4,8 +4,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use stell_policy::text::{sha256, shown};
-use stell_policy::{Context, Error, Host, Result};
+use stell_base::text::{sha256, shown};
+use stell_base::{Context, Error, Host, Result};
 use stell_sandbox::sealed::{self, PACKAGE, RUNTIME};
 
 use crate::package::MAIN;

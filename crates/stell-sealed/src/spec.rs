@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
-use stell_policy::text::shown;
-use stell_policy::yaml::{self, or_empty, reject};
-use stell_policy::{Error, Result, parse_duration, parse_size};
+use stell_base::text::shown;
+use stell_base::yaml::{self, or_empty, reject};
+use stell_base::{Error, Result};
+use stell_policy::{parse_duration, parse_size};
 
 use crate::document::Document;
 use crate::format::formatted;

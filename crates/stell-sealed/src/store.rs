@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
-use stell_policy::text::shown;
-use stell_policy::{Context, Error, Host, state};
+use stell_base::text::shown;
+use stell_base::{Context, Error, Host, state};
 
 use crate::tree::Tree;
 use crate::{Digests, Failure, Outcome};
@@ -27,7 +27,7 @@ fn folder_of(host: &Host) -> PathBuf {
     host.state.real.join("tools")
 }
 
-fn open_private(path: PathBuf) -> stell_policy::Result<File> {
+fn open_private(path: PathBuf) -> stell_base::Result<File> {
     File::options().append(true).create(true).mode(0o600).open(&path).on("open", &path)
 }
 
@@ -111,7 +111,7 @@ impl Store {
     }
 
     /// Fails unless both are as they were reviewed.
-    pub(crate) fn verify(&self, digests: &Digests) -> stell_policy::Result<()> {
+    pub(crate) fn verify(&self, digests: &Digests) -> stell_base::Result<()> {
         self.trees(digests).iter().try_for_each(Tree::verify)
     }
 }

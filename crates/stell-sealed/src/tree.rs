@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use rustix::fs::{CWD, Dir, FileType, Mode, OFlags};
-use stell_policy::state::{make_private, replace};
-use stell_policy::text::{digest_of, sha256, shown};
-use stell_policy::{Context, Error, Result};
+use stell_base::state::{make_private, replace};
+use stell_base::text::{digest_of, sha256, shown};
+use stell_base::{Context, Error, Result};
 
 /// Contents by relative path.
 pub type Files = BTreeMap<String, Vec<u8>>;

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use stell_policy::state::now_ms;
-use stell_policy::text::{canonical, sha256, shown};
-use stell_policy::{Context, Error, Result, state};
+use stell_base::state::now_ms;
+use stell_base::text::{canonical, sha256, shown};
+use stell_base::{Context, Error, Result, state};
 
 const HOUR_MS: u64 = 3_600_000;
 /// How long a request waits, and a denial stands.

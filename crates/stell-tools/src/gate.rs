@@ -7,9 +7,9 @@ use std::time::Instant;
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
+use stell_base::text::shown;
 use stell_ledger::{Event, Redactor};
 use stell_policy::ToolPolicy;
-use stell_policy::text::shown;
 
 use crate::Tier;
 
@@ -162,7 +162,7 @@ impl Gate {
     pub fn call(
         &mut self,
         (name, arguments): (&str, &Value),
-        (redactor, record): (&Redactor, impl Fn(Event) -> stell_policy::Result<()>),
+        (redactor, record): (&Redactor, impl Fn(Event) -> stell_base::Result<()>),
         perform: impl FnOnce(&Tool) -> Result<String, String>,
     ) -> Result<Result<String, String>, Refusal> {
         let tool = redactor.for_event(&shown(name));

@@ -6,9 +6,10 @@ use std::path::{Component, Path, PathBuf};
 use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
-use stell_policy::text::{sha256, shown};
-use stell_policy::yaml::{self, or_empty};
-use stell_policy::{Error, GrantKeys, Result};
+use stell_base::text::{sha256, shown};
+use stell_base::yaml::{self, or_empty};
+use stell_base::{Error, Result};
+use stell_policy::GrantKeys;
 
 use crate::Action;
 
@@ -160,7 +161,7 @@ impl Declared {
         let parts = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
         let (mut real, mut rest, mut links) = (root.to_owned(), parts(&self.0), 0);
         while let Some(part) = rest.pop().filter(|_| links <= MOST_LINKS) {
-            real = stell_policy::paths::lexical(&real, part);
+            real = stell_base::paths::lexical(&real, part);
             if let Some(text) = link_at(&real) {
                 real.pop();
                 rest.extend(parts(&text));

@@ -9,7 +9,7 @@ use stell_sandbox::{Failure, FailureKind};
 #[derive(Debug, Clone)]
 pub struct Error {
     kind: ErrorKind,
-    inner: stell_policy::Error,
+    inner: stell_base::Error,
 }
 
 /// The kinds of [`Error`].
@@ -40,23 +40,23 @@ impl Error {
         self.inner.hint()
     }
 
-    pub(crate) fn into_inner(self) -> stell_policy::Error {
+    pub(crate) fn into_inner(self) -> stell_base::Error {
         self.inner
     }
 
-    pub(crate) fn policy(inner: stell_policy::Error) -> Self {
+    pub(crate) fn policy(inner: stell_base::Error) -> Self {
         Self { kind: ErrorKind::Policy, inner }
     }
 
-    pub(crate) fn refused(inner: stell_policy::Error) -> Self {
+    pub(crate) fn refused(inner: stell_base::Error) -> Self {
         Self { kind: ErrorKind::Refused, inner }
     }
 
-    pub(crate) fn failed(inner: stell_policy::Error) -> Self {
+    pub(crate) fn failed(inner: stell_base::Error) -> Self {
         Self { kind: ErrorKind::Failed, inner }
     }
 
-    pub(crate) fn new(kind: ErrorKind, inner: stell_policy::Error) -> Self {
+    pub(crate) fn new(kind: ErrorKind, inner: stell_base::Error) -> Self {
         Self { kind, inner }
     }
 

@@ -33,9 +33,8 @@ mod sealed;
 mod session;
 
 pub use error::{Error, ErrorKind};
-pub use stell_policy::{
-    Backend, Guarantee, Guarantees, Level, Network, Preset, Syscalls, UnknownName,
-};
+pub use stell_base::UnknownName;
+pub use stell_policy::{Backend, Guarantee, Guarantees, Level, Network, Preset, Syscalls};
 pub use stell_tools::Refusal;
 #[cfg(target_os = "linux")]
 pub use {

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use stell_base::{Host, Result, state};
 #[cfg(target_os = "linux")]
 use stell_changes::{Finished, Header, Run, Store, Undo};
+use stell_git::Repo;
 use stell_ledger::{Author, Redactor};
-use stell_policy::git::Repo;
-use stell_policy::{Host, Result, state};
 
 use crate::evidence::{Evidence, Opening};
 use crate::run::new_id;
@@ -76,7 +76,7 @@ impl Project {
             manifest,
             repo: repo.as_ref(),
             redactor: Redactor::new(
-                self.host.secrets(&<_>::default()).map(stell_policy::text::shown),
+                self.host.secrets(&<_>::default()).map(stell_base::text::shown),
                 [],
             ),
         };

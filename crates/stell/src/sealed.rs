@@ -1,9 +1,9 @@
 //! Puts what happens to sealed packages and their jobs into a project's ledger.
 
 use serde_json::json;
+use stell_base::text::sha256;
+use stell_base::{Error, Result};
 use stell_ledger::{Author, Event};
-use stell_policy::text::sha256;
-use stell_policy::{Error, Result};
 use stell_sealed::{Change, Failure, Job, Outcome, Package, Record, Request, Store, Why};
 
 use crate::evidence::Evidence;

@@ -3,10 +3,10 @@
 use std::str::FromStr;
 
 use serde_json::Value;
+use stell_base::text::shown;
+use stell_base::{Error, Result};
 
 use crate::pattern::Name;
-use crate::text::shown;
-use crate::{Error, Result};
 
 /// Keys joined by dots, each of which may hold a `*`, as in `projects.*.last*`.
 #[derive(Debug, Clone)]

@@ -14,8 +14,8 @@ pub(crate) use state::{Entry, StateFolder};
 use crate::layer::{Env, Layer, Place, Version, or_empty};
 use crate::net::{HostRule, RouteKeys};
 use crate::pattern::Pattern;
-use crate::text::{sha256, shown, suggest};
-use crate::{Error, Host, Result, yaml};
+use stell_base::text::{sha256, shown, suggest};
+use stell_base::{Error, Host, Result, yaml};
 
 /// The name that turns profiles off.
 const NONE: &str = "none";

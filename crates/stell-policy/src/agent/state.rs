@@ -6,13 +6,13 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
+use stell_base::paths::read_bounded;
+use stell_base::text::shown;
+use stell_base::{Error, Host};
 
 use super::KeyPath;
 use crate::layer::{Place, Variable, or_empty, scalar};
-use crate::paths::read_bounded;
 use crate::pattern::Name;
-use crate::text::shown;
-use crate::{Error, Host};
 
 /// An entry of a profile's `state`. Inside, the folder is private but for what is listed.
 #[derive(Debug, Clone, Deserialize)]

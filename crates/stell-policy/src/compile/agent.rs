@@ -3,12 +3,14 @@
 
 use std::path::{Path, PathBuf};
 
+use stell_base::paths::{bytes, resolve};
+use stell_base::text::{sha256, shown};
+use stell_base::{Error, Result};
+
 use super::Compiler;
 use super::areas::Grants;
 use crate::agent::{Carried, Entry, StateFolder};
-use crate::paths::{bytes, resolve};
-use crate::text::{sha256, shown};
-use crate::{Area, Cause, Error, Result, Rule, Syscalls};
+use crate::{Area, Cause, Rule, Syscalls};
 
 impl Compiler<'_> {
     pub(super) fn grant_agent_files(

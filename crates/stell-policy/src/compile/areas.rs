@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use stell_base::os::{FileTypeExt, MetadataExt};
+use stell_base::paths::{Resolved, lexical};
+use stell_base::text::{shell_word, shown};
+use stell_base::{Error, Result};
+
 use super::Compiler;
-use crate::os::{FileTypeExt, MetadataExt};
-use crate::paths::{Resolved, lexical};
 use crate::preset::CATALOG;
-use crate::text::{shell_word, shown};
-use crate::{Area, Areas, Error, Result, Sockets};
+use crate::{Area, Areas, Sockets};
 
 /// Grants as they are gathered, with the links that lead to them.
 #[derive(Default)]

@@ -2,10 +2,12 @@
 
 use std::ffi::{OsStr, OsString};
 
+use stell_base::text::shown;
+use stell_base::{Error, Result};
+
 use super::Compiler;
+use crate::Origin;
 use crate::net::{KeyedRoute, Route, Serves, is_distinct, stand_in};
-use crate::text::shown;
-use crate::{Error, Origin, Result};
 
 fn refuse(route: &Route, cause: &str, hint: &str) -> Error {
     Error::new(format!("the credential route for {} {cause}", route.env)).with_hint(hint)

@@ -3,11 +3,13 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use stell_base::RUN_ID_VARIABLE;
+use stell_base::paths::{bytes, read_bounded};
+use stell_base::text::shell_word;
+use stell_git::{Config, Index, Repo};
+
 use super::Compiler;
-use crate::git::{Config, Index, Repo};
-use crate::paths::{bytes, read_bounded};
-use crate::text::shell_word;
-use crate::{Area, Cause, RUN_ID_VARIABLE};
+use crate::{Area, Cause};
 
 /// Where git inside finds the list of hidden files. stell builds `/dev` under every preset.
 const EXCLUDES: &str = "/dev/.stell/ignore";
@@ -85,7 +87,7 @@ impl Compiler<'_> {
                 warnings.extend(index.0.first().map(|entry| {
                     format!(
                         "git tracks the hidden file {0}, so its history shows it and `git add -A` fails on it",
-                        shell_word(crate::paths::from_bytes(&entry.path))
+                        shell_word(stell_base::paths::from_bytes(&entry.path))
                     )
                 }));
             }

@@ -4,12 +4,14 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use stell_base::os::FileType;
+use stell_base::text::shown;
+use stell_base::{Context, Result};
+
 use super::Compiler;
 use super::levels::{ABI_ALONE, ABI_TCP};
-use crate::os::FileType;
 use crate::scan::list;
-use crate::text::shown;
-use crate::{Area, Backend, Context, Fence, Level, Result, Right, Syscalls, Watch};
+use crate::{Area, Backend, Fence, Level, Right, Syscalls, Watch};
 
 /// The devices that every sandbox gets.
 pub const HARMLESS_DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];

@@ -5,16 +5,16 @@ use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use stell_base::Result;
+use stell_base::os::MetadataExt;
+use stell_base::paths::{Resolved, resolve};
+use stell_base::text::shown;
+use stell_git::Repo;
+
 use super::Compiler;
-use crate::git::Repo;
-use crate::os::MetadataExt;
-use crate::paths::{Resolved, resolve};
 use crate::preset::CATALOG;
 use crate::scan::sockets;
-use crate::text::shown;
-use crate::{
-    AGENT_LOCK, Area, Bound, Cause, Hold, Level, Network, Result, Rule, Shape, Sockets, Watch,
-};
+use crate::{AGENT_LOCK, Area, Bound, Cause, Hold, Level, Network, Rule, Shape, Sockets, Watch};
 
 impl Compiler<'_> {
     pub(super) fn place_holds(&mut self) -> Result<()> {

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use stell_base::paths::{Resolved, read_bounded};
+
 use super::Compiler;
 use crate::Area;
-use crate::paths::{Resolved, read_bounded};
 use crate::preset::CATALOG;
 
 impl Compiler<'_> {

@@ -1,10 +1,10 @@
 //! What the target can enforce: refuses what it cannot, and gives the rest a level.
 
+use stell_base::{Error, Result};
+use stell_git::Branches;
+
 use super::{Compiler, Staging, Target};
-use crate::git::Branches;
-use crate::{
-    Backend, Bound, Error, Guarantee, Guarantees, Level, Network, Result, Sockets, Syscalls, Watch,
-};
+use crate::{Backend, Bound, Guarantee, Guarantees, Level, Network, Sockets, Syscalls, Watch};
 
 /// The first version of Landlock that lets a file move to another folder, as git needs.
 pub const ABI_ALONE: u32 = 2;

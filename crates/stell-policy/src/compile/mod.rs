@@ -19,10 +19,11 @@ pub use fence::HARMLESS_DEVICES;
 pub use levels::{ABI_ALONE, ABI_SCOPES, ABI_TRUNCATE};
 
 use crate::baseline::Baseline;
-use crate::git::{Repo, UserConfig};
 use crate::plan::Records;
-use crate::text::sha256;
-use crate::{Backend, Plan, Policy, Result, RunId, Sockets, Watch};
+use crate::{Backend, Plan, Policy, Sockets, Watch};
+use stell_base::text::sha256;
+use stell_base::{Result, RunId};
+use stell_git::{Repo, UserConfig};
 
 /// The run that a plan is for, and what this host can enforce it with.
 #[derive(Debug, Clone)]
@@ -57,7 +58,7 @@ pub struct Target {
 
 impl Target {
     /// A supervised, watched run on a host that has neither Landlock nor control groups.
-    pub fn new(host: &crate::Host, backend: Backend, run: RunId) -> Self {
+    pub fn new(host: &stell_base::Host, backend: Backend, run: RunId) -> Self {
         Self {
             backend,
             landlock_abi: 0,
@@ -67,7 +68,7 @@ impl Target {
             watch: Watch::Changes,
             staging: Staging::Live,
             asks: false,
-            temp: host.state.real.join("tmp").join(crate::leftovers::name(&run)),
+            temp: host.state.real.join("tmp").join(stell_base::leftovers::name(&run)),
             run,
             secret: String::new(),
             door_ports: Vec::new(),

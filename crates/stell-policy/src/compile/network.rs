@@ -2,9 +2,11 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
+use stell_base::{Error, Result};
+
 use super::Compiler;
 use crate::net::{Door, HostName, Serves};
-use crate::{Area, Error, Network, Origin, Result, Watch};
+use crate::{Area, Network, Origin, Watch};
 
 const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
 
@@ -137,7 +139,7 @@ impl Compiler<'_> {
 
     fn point_at_stub(&mut self) {
         // The host's table would answer ahead of the stub, with addresses that lead nowhere inside.
-        let own = HostName::parse(&crate::os::host_name()).ok();
+        let own = HostName::parse(&stell_base::os::host_name()).ok();
         let own = own.filter(|name| self.plan.gateway.widest().may_resolve(name).is_err());
         let own = own.map(|name| name.to_string()).unwrap_or_default();
         for (path, content) in [

@@ -4,15 +4,17 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use stell_base::os::MetadataExt;
+use stell_base::paths::bytes;
+use stell_base::text::{count, shown};
+use stell_base::{Error, Result};
+use stell_git::{Index, Repo};
+
 use super::Compiler;
-use crate::git::{Index, Repo};
-use crate::os::MetadataExt;
-use crate::paths::bytes;
 use crate::pattern::{Matcher, Pattern};
 use crate::preset::CATALOG;
 use crate::scan::{Found, scan};
-use crate::text::{count, shown};
-use crate::{AGENT_LOCK, Cause, Error, Origin, Patterns, Result, Rule, STELL_YAML};
+use crate::{AGENT_LOCK, Cause, Origin, Patterns, Rule, STELL_YAML};
 
 /// What the walk of the project met besides matches.
 pub(super) struct Sighted {
@@ -183,7 +185,7 @@ fn file_time() -> (i64, i64) {
     #[cfg(target_os = "linux")]
     return (now.tv_sec, now.tv_nsec);
     #[cfg(not(target_os = "linux"))]
-    ((crate::state::now_ms() / 1000) as i64, 0)
+    ((stell_base::state::now_ms() / 1000) as i64, 0)
 }
 
 impl Patterns {

@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use stell_base::os::{FileType, MetadataExt};
+use stell_base::text::{count, shown};
+
 use super::Compiler;
-use crate::os::{FileType, MetadataExt};
 use crate::scan::aliases::{Identity, Mounts, hard_links, identity};
 use crate::scan::search;
-use crate::text::{count, shown};
 use crate::{Area, Cause, Rule, Shape};
 
 /// A held file that has more than one name.

@@ -1,8 +1,10 @@
 //! Puts overlays on the project, or makes it read-only.
 
+use stell_base::text::shown;
+use stell_base::{Error, Result};
+
 use super::Compiler;
-use crate::text::shown;
-use crate::{Area, Error, Overlay, Result, Staging};
+use crate::{Area, Overlay, Staging};
 
 impl Compiler<'_> {
     /// `own` is the number of kept paths that are the project's own: its root and its git folder.

@@ -59,7 +59,9 @@ impl Refusal {
 
     /// [`Refusal::entry`] as a flag.
     pub fn flag(&self) -> Option<String> {
-        self.entry.as_ref().map(|entry| format!("--allow-host {}", crate::text::shell_word(entry)))
+        self.entry
+            .as_ref()
+            .map(|entry| format!("--allow-host {}", stell_base::text::shell_word(entry)))
     }
 }
 

@@ -4,8 +4,8 @@
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use crate::text::shown;
-use crate::{Error, Result};
+use stell_base::text::shown;
+use stell_base::{Error, Result};
 
 const LONGEST_NAME: usize = 253;
 const LONGEST_LABEL: usize = 63;

@@ -4,11 +4,12 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::Deserialize;
+use stell_base::text::{key_prefix, sha256, shown};
+use stell_base::{Error, Result};
 
 use super::Endpoint;
+use crate::Origin;
 use crate::layer::{Size, Variable, or_empty};
-use crate::text::{key_prefix, sha256, shown};
-use crate::{Error, Origin, Result};
 
 const DEFAULT_MAX_REQUEST: u64 = 1 << 20;
 /// Claude Code remembers a key by its last 20 characters, and asks about each new one.

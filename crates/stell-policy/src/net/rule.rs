@@ -5,11 +5,11 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use ipnet::IpNet;
+use stell_base::text::shown;
+use stell_base::{Error, Result};
 
 use super::HostName;
 use super::endpoint::split_port;
-use crate::text::shown;
-use crate::{Error, Result};
 
 /// Under a country's two letters, anyone can register a name beneath these.
 const SHARED_LABELS: [&str; 9] = ["ac", "co", "com", "edu", "gov", "ne", "net", "or", "org"];

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use stell_base::text::shown;
+
 use crate::pattern::Matcher;
-use crate::text::shown;
 use crate::{Level, Origin};
 
 /// A path that cannot be changed, nor read if its rule hides it.

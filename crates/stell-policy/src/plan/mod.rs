@@ -13,14 +13,12 @@ pub use areas::{Area, Areas};
 pub use holds::{Cause, Hold, Patterns, Rule, Shape};
 
 use crate::baseline::Baseline;
-use crate::git::{Branches, Repo};
 use crate::net::Gateway;
-use crate::os::OpenOptionsExt;
 pub use crate::scan::aliases::{Mount, Mounts};
-use crate::{
-    AgentFiles, Backend, Context, Guarantee, Guarantees, Host, Network, Result, RunId, Syscalls,
-    state,
-};
+use crate::{AgentFiles, Backend, Guarantee, Guarantees, Network, Syscalls};
+use stell_base::os::OpenOptionsExt;
+use stell_base::{Context, Host, Result, RunId, state};
+use stell_git::{Branches, Repo};
 
 /// What a backend executes, and what `--dry-run`, `check` and `why` explain.
 #[derive(Debug, Clone)]

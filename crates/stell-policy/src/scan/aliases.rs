@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
-use crate::os::{FileType, MetadataExt};
-use crate::paths::{from_bytes, read_table};
+use stell_base::os::{FileType, MetadataExt};
+use stell_base::paths::{from_bytes, read_table};
 
 /// A device and an inode number.
 pub(crate) type Identity = (u64, u64);

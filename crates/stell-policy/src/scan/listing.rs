@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::Path;
 
-use crate::os::FileType;
+use stell_base::os::FileType;
 
 /// One entry of a folder.
 pub(crate) struct Entry<'a> {
@@ -16,7 +16,7 @@ pub(crate) struct Entry<'a> {
 /// Calls `each` on every entry of `folder` but `.` and `..`.
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn list(folder: &Path, mut each: impl FnMut(Entry)) -> io::Result<()> {
-    use crate::os::{MetadataExt, kind_of};
+    use stell_base::os::{MetadataExt, kind_of};
     for entry in std::fs::read_dir(folder.join("."))? {
         let entry = entry?;
         // What has gone again is no entry.
@@ -38,7 +38,7 @@ pub(crate) fn list(folder: &Path, mut each: impl FnMut(Entry)) -> io::Result<()>
     let mut entries = RawDir::new(&fd, &mut buffer);
     while let Some(entry) = entries.next() {
         let entry = entry?;
-        let name = crate::os::from_bytes(entry.file_name().to_bytes()).as_os_str();
+        let name = stell_base::os::from_bytes(entry.file_name().to_bytes()).as_os_str();
         if name == "." || name == ".." {
             continue;
         }

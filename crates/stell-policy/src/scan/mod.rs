@@ -11,11 +11,11 @@ use std::path::{Path, PathBuf};
 pub(crate) use listing::list;
 
 use crate::baseline::Baseline;
-use crate::os::FileType;
-use crate::paths::{bytes, resolve};
 use crate::pattern::Alive;
 use crate::preset::CATALOG;
 use crate::{Cause, Patterns, Policy};
+use stell_base::os::FileType;
+use stell_base::paths::{bytes, resolve};
 
 /// Leaves room for one more name within `PATH_MAX`.
 const LONGEST_FOLDER: usize = 3500;

@@ -3,8 +3,8 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::os::{FileType, FileTypeExt};
-use crate::paths::{from_bytes, read_table};
+use stell_base::os::{FileType, FileTypeExt};
+use stell_base::paths::{from_bytes, read_table};
 
 /// The sockets that the kernel lists as bound to a path.
 pub(crate) fn bound() -> Vec<PathBuf> {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 use rustix::mount::MountAttrFlags as Attr;
-use stell_policy::paths::bytes;
+use stell_base::paths::bytes;
 use stell_policy::{Area, Bound, HARMLESS_DEVICES, Overlay, Plan, Shape, Syscalls};
 
 use super::{Base, HIDDEN_FILE, HIDDEN_FOLDER, Op, Place, READ_ONLY, Source, WRITABLE};
@@ -56,7 +56,7 @@ fn overlay(lower: &[&Path], upper: &Path, work: &Path) -> Source {
     let layers = |key, paths: &[&Path]| {
         option(
             key,
-            stell_policy::paths::from_bytes(
+            stell_base::paths::from_bytes(
                 &paths.iter().map(|it| escaped(it)).collect::<Vec<_>>().join(&b':'),
             ),
         )

@@ -16,8 +16,8 @@ use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
     OpenTreeFlags, UnmountFlags,
 };
-use stell_policy::paths::from_bytes;
-use stell_policy::text::shown;
+use stell_base::paths::from_bytes;
+use stell_base::text::shown;
 
 pub(crate) use layout::{bare, layout, seal_input, trial};
 

@@ -14,8 +14,8 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketType};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Resource, Signal};
-use stell_policy::text::sha256;
-use stell_policy::{Context, Error, Result};
+use stell_base::text::sha256;
+use stell_base::{Context, Error, Result};
 
 pub use identity::Identity;
 pub use process::{Building, End, Ended, Parked};

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Signal, WaitId, WaitIdOptions};
-use stell_policy::{Context, Error, Result};
+use stell_base::{Context, Error, Result};
 
 use super::{Identity, STREAM_BYTES};
 use crate::channel::{Channel, Message};

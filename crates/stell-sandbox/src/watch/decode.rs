@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
-use stell_policy::paths::from_bytes;
+use stell_base::paths::from_bytes;
 
 use super::calls::{Follow, Form, PathArg};
 use super::view::View;

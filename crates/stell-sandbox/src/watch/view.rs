@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
-use stell_policy::paths::{MAX_LINKS, bytes, from_bytes};
+use stell_base::paths::{MAX_LINKS, bytes, from_bytes};
 use stell_policy::{Mounts, Plan, Syscalls};
 
 use super::Place;

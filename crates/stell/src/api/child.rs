@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::process::{ChildStderr, ChildStdin, ChildStdout, ExitStatus};
 
-use stell_policy::Context;
+use stell_base::Context;
 use stell_sandbox::Outcome;
 
 use crate::run::supervision::Supervised;

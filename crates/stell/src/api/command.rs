@@ -4,7 +4,8 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use stell_policy::{Context, Flags, Watch};
+use stell_base::Context;
+use stell_policy::{Flags, Watch};
 
 use crate::run::{Request, Run, load_policy};
 use crate::{Backend, Child, Error, Network, Output, Preset, Report, Stdio, Syscalls};

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use serde_json::json;
+use stell_base::text::{shell_word, shown};
 use stell_policy::net::{Endpoint, Refusal};
-use stell_policy::text::{shell_word, shown};
 use stell_policy::{Denial, Plan, Verdict, is_live_socket};
 
 use super::args::{PolicyArgs, Question};

@@ -3,9 +3,9 @@
 use std::io::IsTerminal;
 
 use serde_json::json;
+use stell_base::text::{count, shown};
+use stell_base::{Context, Result};
 use stell_changes::Patches;
-use stell_policy::text::{count, shown};
-use stell_policy::{Context, Result};
 
 use super::history::{git_summary, is_watched, listed};
 use super::place::History;
@@ -81,7 +81,7 @@ fn for_terminal(patch: &[u8]) -> String {
         in_hunks = line.starts_with(b"@@") || in_hunks && !line.starts_with(b"diff ");
         let parts = line
             .split(|byte| *byte == b'\t')
-            .map(|part| shown(stell_policy::paths::from_bytes(part)));
+            .map(|part| shown(stell_base::paths::from_bytes(part)));
         let text = parts.collect::<Vec<_>>().join("\t");
         let style = match line.first() {
             _ if !in_hunks => Some(1),

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use stell_base::Result;
+use stell_base::text::{count, shell_word, shown, some_of};
 use stell_changes::{Change, Run, Stage, Status, Store, Summary};
 use stell_ledger::{Event, Ledger};
-use stell_policy::text::{count, shell_word, shown, some_of};
-use stell_policy::{Flags, Guarantee, Level, Result};
+use stell_policy::{Flags, Guarantee, Level};
 
 use super::place::History;
-use super::print::time;
-use super::print::{self, Table};
+use super::print::{self, Table, time};
 use super::{FINE, Shared, summary};
 use crate::Error;
 

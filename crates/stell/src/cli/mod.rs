@@ -67,7 +67,7 @@ impl Shared {
     }
 
     /// Where a path that the user asks about lies. It is relative to `--dir`, as in Ralon.
-    fn resolve(&self, policy: &Policy, path: &Path) -> stell_policy::paths::Resolved {
+    fn resolve(&self, policy: &Policy, path: &Path) -> stell_base::paths::Resolved {
         let base = policy.host.cwd.join(self.dir.as_deref().unwrap_or("".as_ref()));
         policy.host.resolve(base.join(policy.host.expand(path)))
     }
@@ -130,7 +130,7 @@ fn on_linux(_: &Shared, _: Action) -> Result<u8, Error> {
         "run stell in a Linux virtual machine"
     };
     Err(Error::refused(
-        stell_policy::Error::new("this command is blocked here: it needs Linux").with_hint(hint),
+        stell_base::Error::new("this command is blocked here: it needs Linux").with_hint(hint),
     ))
 }
 

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use stell_policy::{AGENT_LOCK, Host, Result, STELL_YAML};
+use stell_base::{Host, Result};
+use stell_policy::{AGENT_LOCK, STELL_YAML};
 
 use super::{Shared, print};
 use crate::project::Project;

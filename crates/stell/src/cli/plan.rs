@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
+use stell_base::text::{count, shell_word, shown};
 use stell_policy::net::Gateway;
-use stell_policy::text::{count, shell_word, shown};
 use stell_policy::{Area, Backend, Bound, Level, Plan, Policy};
 
 use super::args::PolicyArgs;

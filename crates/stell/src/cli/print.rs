@@ -4,7 +4,7 @@ use std::fmt::{Display, Write as _};
 use std::io::{ErrorKind, IsTerminal, Write as _};
 use std::sync::OnceLock;
 
-use stell_policy::Context;
+use stell_base::Context;
 
 use crate::Error;
 
@@ -52,7 +52,7 @@ pub(super) fn plain(text: &str) -> String {
     text.split_inclusive(['\n', '\t'])
         .map(|part| {
             let (own, end) = part.split_at(part.trim_end_matches(['\n', '\t']).len());
-            stell_policy::text::shown(own) + end
+            stell_base::text::shown(own) + end
         })
         .collect()
 }

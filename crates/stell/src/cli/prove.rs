@@ -1,8 +1,8 @@
 //! `stell prove`.
 
 use serde_json::{Value, json};
+use stell_base::text::{count, shown};
 use stell_policy::Watch;
-use stell_policy::text::{count, shown};
 
 use super::args::ProveArgs;
 use super::print::{self, Table};

@@ -26,7 +26,7 @@ pub(super) fn run(shared: &Shared, args: RunArgs) -> u8 {
 
 fn attempt(shared: &Shared, args: RunArgs) -> Result<u8, Error> {
     if shared.json && !args.dry_run {
-        let error = stell_policy::Error::new(
+        let error = stell_base::Error::new(
             "--json needs --dry-run: during a run the output is the command's",
         );
         return Err(Error::policy(

@@ -4,7 +4,7 @@
 use std::io::{BufRead, Read};
 
 use serde_json::{Value, json};
-use stell_policy::Context;
+use stell_base::Context;
 
 use super::args::PolicyArgs;
 use super::{FINE, Shared, print};

@@ -3,8 +3,9 @@
 use std::io::{ErrorKind, Write};
 
 use serde_json::json;
-use stell_policy::text::shown;
-use stell_policy::{Backend, Context, Flags, Policy, STELL_YAML};
+use stell_base::Context;
+use stell_base::text::shown;
+use stell_policy::{Backend, Flags, Policy, STELL_YAML};
 
 use super::{FINE, NEGATIVE, Shared, print};
 use crate::Error;
@@ -16,9 +17,8 @@ pub(super) fn init(shared: &Shared) -> Result<u8, Error> {
     let unfit = policy.host.home.real.starts_with(&policy.root);
     let root = if unfit { shared.resolve(&policy, ".".as_ref()).real } else { policy.root.clone() };
     let file = root.join(STELL_YAML);
-    let refuse = |message: String, hint| {
-        Err(Error::policy(stell_policy::Error::new(message).with_hint(hint)))
-    };
+    let refuse =
+        |message: String, hint| Err(Error::policy(stell_base::Error::new(message).with_hint(hint)));
     if policy.host.home.real.starts_with(&root) {
         return refuse(
             format!("{} is your home folder or a folder above it", shown(&root)),
@@ -64,7 +64,7 @@ pub(super) fn trust(shared: &Shared, yes: bool) -> Result<u8, Error> {
         let question =
             format!("Commands in {} would be granted:\n{list}Trust this?", shown(&run.plan.root));
         let no_terminal = || {
-            let error = stell_policy::Error::new(format!(
+            let error = stell_base::Error::new(format!(
                 "there is no terminal to confirm these on:\n{}",
                 list.trim_end()
             ));

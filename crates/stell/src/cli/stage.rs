@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
+use stell_base::text::{count, shown};
+use stell_base::{Result, RunId};
 use stell_changes::{Change, Stage, Status};
-use stell_policy::text::{count, shown};
-use stell_policy::{Result, RunId};
 use stell_tools::Words;
 
 use super::place::History;
@@ -19,7 +19,7 @@ use crate::run::staging::{Applied, Objection};
 fn waiting(history: &History, wanted: &str) -> Result<Stage> {
     let store = &history.store;
     let none = |what: String| {
-        stell_policy::Error::new(what).with_hint(
+        stell_base::Error::new(what).with_hint(
             "`stell run --staged` stages changes, and `stell log` marks the runs that have some",
         )
     };
@@ -33,7 +33,7 @@ fn waiting(history: &History, wanted: &str) -> Result<Stage> {
     };
     let (summary, id) = (store.await_end(summary.clone())?, summary.header.id);
     if summary.status == Status::Running {
-        return Err(stell_policy::Error::new(format!("run {id} is still going"))
+        return Err(stell_base::Error::new(format!("run {id} is still going"))
             .with_hint("wait for it to end"));
     }
     store.stage(&summary.header)?.ok_or_else(|| none(format!("run {id} has no staged changes")))
@@ -49,11 +49,11 @@ pub(super) fn apply(
     let mut stage = waiting(&history, wanted).map_err(Error::failed)?;
     let (id, run) = (stage.header.id.clone(), Run::for_applying(&history, &stage, force)?);
     let only: Vec<PathBuf> =
-        paths.iter().map(|path| stell_policy::paths::lexical(&history.base, path)).collect();
+        paths.iter().map(|path| stell_base::paths::lexical(&history.base, path)).collect();
     if let Some(path) =
         only.iter().find(|path| !stage.changes.iter().any(|change| change.path.starts_with(path)))
     {
-        let error = stell_policy::Error::new(format!(
+        let error = stell_base::Error::new(format!(
             "run {id} has staged no change to {}",
             history.name(path)
         ));

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use serde_json::json;
-use stell_policy::text::shown;
-use stell_policy::{Result, RunId};
+use stell_base::text::shown;
+use stell_base::{Result, RunId};
 use stell_tools::{Approvals, Standing};
 
 use super::args::{PolicyArgs, Settle};
@@ -62,8 +62,7 @@ pub(super) fn approvals(shared: &Shared, settle: Option<Settle>) -> Result<u8> {
     let listed = match &settle {
         // The state folder is out of a sandbox's reach. This only says why nothing is found there.
         Some(_) if history.host.enclosing_run().is_some() => {
-            let error =
-                stell_policy::Error::new("a request cannot be settled from inside a sandbox");
+            let error = stell_base::Error::new("a request cannot be settled from inside a sandbox");
             return Err(error.with_hint("a person does that in another terminal"));
         }
         Some(Settle::Approve { id }) => vec![approvals.settle(id, true)?],

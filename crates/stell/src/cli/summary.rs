@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use stell_base::text::{count, shown, some_of};
 #[cfg(target_os = "linux")]
 use stell_changes::Ending;
 use stell_policy::Denied;
-use stell_policy::text::{count, shown, some_of};
 
 use super::print;
 

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use stell_base::paths::{lexical, resolve};
+use stell_base::text::{count, shown, some_of};
+use stell_base::{Error, Result};
 use stell_changes::{Run, Status, Undo};
-use stell_policy::paths::{lexical, resolve};
-use stell_policy::text::{count, shown, some_of};
-use stell_policy::{Error, Result};
 
 use super::history::is_watched;
 use super::place::History;

@@ -4,13 +4,14 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use stell_base::paths::{lexical, read_bounded, resolve};
+use stell_base::text::{count, shell_word, shown};
+use stell_base::{Context, Error, Result, RunId};
 use stell_ledger::{
     Author, Break, Checks, Entry, Keys, Ledger, PublicKey, Receipt, Statement, Status, Subject,
     Verification,
 };
-use stell_policy::paths::{lexical, read_bounded, resolve};
-use stell_policy::text::{count, shell_word, shown};
-use stell_policy::{Context, Error, Result, RunId, project_root};
+use stell_policy::project_root;
 
 use super::args::VerifyArgs;
 use super::place::History;

@@ -1,10 +1,10 @@
 //! Puts what a run's journal knows into its evidence.
 
+use stell_base::Result;
+use stell_base::paths::bytes;
+use stell_base::text::sha256;
 use stell_changes::{Change, Finished, Kind};
 use stell_ledger::{Event, Written};
-use stell_policy::Result;
-use stell_policy::paths::bytes;
-use stell_policy::text::sha256;
 
 use super::{Evidence, name_in};
 

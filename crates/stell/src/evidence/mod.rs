@@ -9,13 +9,14 @@ use std::process::ExitStatus;
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
+use stell_base::paths::bytes;
+use stell_base::text::{canonical, digest_of, sha256, shown};
+use stell_base::{Context, Host, Result, RunId, state};
+use stell_git::Repo;
 use stell_ledger::{
     Author, Event, EventLog, Files, Key, Keys, Ledger, Predicate, Prompt, Redactor, Written,
 };
-use stell_policy::git::Repo;
-use stell_policy::paths::bytes;
-use stell_policy::text::{canonical, digest_of, sha256, shown};
-use stell_policy::{Backend, Context, Host, Result, RunId, state};
+use stell_policy::Backend;
 
 use crate::run::{Run, signal_of};
 
@@ -66,7 +67,7 @@ pub(crate) fn name_in(root: &Path, path: &Path) -> String {
     }
     // A backslash of its own must not pass for the start of an escape.
     let parts = bytes(relative).split(|byte| *byte == b'\\');
-    parts.map(|part| shown(stell_policy::paths::from_bytes(part))).collect::<Vec<_>>().join("\\\\")
+    parts.map(|part| shown(stell_base::paths::from_bytes(part))).collect::<Vec<_>>().join("\\\\")
 }
 
 /// What is at `path` now, as a receipt would have it. `None` unless it is a readable file or a link.
@@ -74,7 +75,7 @@ pub(crate) fn written_at(path: &Path) -> Option<Written> {
     match std::fs::read_link(path) {
         Ok(text) => Some(Written { digest: sha256(bytes(&text)), link: true }),
         Err(_) => Some(Written {
-            digest: stell_policy::paths::open_regular(path).and_then(digest_of).ok()?,
+            digest: stell_base::paths::open_regular(path).and_then(digest_of).ok()?,
             link: false,
         }),
     }

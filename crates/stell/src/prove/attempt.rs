@@ -82,11 +82,9 @@ fn step_on_linux<'a>(verb: &str, mut word: impl FnMut() -> &'a Path) -> io::Resu
         "pivot" => {
             rustix::process::chdir(word()).and_then(|()| rustix::process::pivot_root(".", "."))?
         }
-        "abstract" => {
-            drop(UnixStream::connect_addr(&std::os::unix::net::SocketAddr::from_abstract_name(
-                stell_policy::paths::bytes(word()),
-            )?)?)
-        }
+        "abstract" => drop(UnixStream::connect_addr(
+            &std::os::unix::net::SocketAddr::from_abstract_name(stell_base::paths::bytes(word()))?,
+        )?),
         "limit" => {
             let process =
                 word().to_string_lossy().parse().ok().and_then(rustix::process::Pid::from_raw);

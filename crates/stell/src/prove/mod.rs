@@ -9,8 +9,9 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use serde_json::{Value, json};
-use stell_policy::leftovers::TempFolder;
-use stell_policy::{Context, Guarantee, Level, Network, Result, state};
+use stell_base::leftovers::TempFolder;
+use stell_base::{Context, Result, state};
+use stell_policy::{Guarantee, Level, Network};
 
 pub(crate) use attempt::attempt;
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use serde_json::json;
+use stell_base::RunId;
 use stell_ledger::Event;
-use stell_policy::RunId;
 use stell_policy::net::Endpoint;
 use stell_tools::{Approvals, Standing};
 

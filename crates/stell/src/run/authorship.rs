@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use stell_base::paths::{lexical, resolve};
+use stell_base::state::now_ms;
 use stell_ledger::{Claims, Ledger};
-use stell_policy::paths::{lexical, resolve};
-use stell_policy::state::now_ms;
 use stell_policy::{Denial, Plan, Verdict};
 
 use crate::evidence::{name_in, written_at};

@@ -23,11 +23,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::Arc;
 
+use stell_base::text::hex;
+use stell_base::{Context, Host, RunId};
 use stell_ledger::{Author, Event};
-use stell_policy::text::hex;
 use stell_policy::{
-    ABI_ALONE, Backend, Context, Flags, Host, Network, Plan, Policy, RunId, Staging, Target, Watch,
-    compile,
+    ABI_ALONE, Backend, Flags, Network, Plan, Policy, Staging, Target, Watch, compile,
 };
 
 use crate::Error;
@@ -121,7 +121,7 @@ pub(crate) struct Run {
     /// Where the gateway's doors listen, if the command has no network of its own.
     pub host_doors: Vec<TcpListener>,
     /// Why the host does not allow the best backend, with the remedy as its hint.
-    pub obstacle: Option<stell_policy::Error>,
+    pub obstacle: Option<stell_base::Error>,
     /// The digest of the prompt file.
     pub prompt: Option<String>,
     /// Why the plan is not the one that was asked for.
@@ -135,7 +135,7 @@ impl Run {
             Backend::Auto if cfg!(target_os = "macos") => Backend::Seatbelt,
             Backend::Auto => Backend::Mount,
             Backend::None => {
-                return Err(Error::refused(stell_policy::Error::new(
+                return Err(Error::refused(stell_base::Error::new(
                     "`none` is not a backend that can be chosen",
                 )));
             }
@@ -178,7 +178,7 @@ impl Run {
             "the agent {} is refused: its profile says supports_containment: false",
             agent.name
         );
-        Err(Error::refused(stell_policy::Error::new(message).with_hint(
+        Err(Error::refused(stell_base::Error::new(message).with_hint(
             "use another agent, or turn containment off for this project: `contain_writes: false` in your config.yaml",
         )))
     }
@@ -206,7 +206,7 @@ impl Run {
         let refuse = |detail: String, more: &str| {
             let message =
                 format!("this host does not allow the {backend} backend: {cause}{detail}");
-            Error::refused(stell_policy::Error::new(message).with_hint(format!("{remedy}{more}")))
+            Error::refused(stell_base::Error::new(message).with_hint(format!("{remedy}{more}")))
         };
         self.obstacle = Some(cause.clone());
         let has_landlock = self.target.landlock_abi >= ABI_ALONE;
@@ -242,7 +242,7 @@ impl Run {
         Ok(true)
     }
 
-    fn obstacle_to_backend(&self) -> Option<stell_policy::Error> {
+    fn obstacle_to_backend(&self) -> Option<stell_base::Error> {
         let backend = self.plan.backend;
         match backend {
             Backend::None => None,
@@ -254,7 +254,7 @@ impl Run {
                 .then(|| stell_sandbox::probe_namespaces(&self.policy.host))?
                 .err(),
             #[cfg(not(target_os = "linux"))]
-            _ => Some(stell_policy::Error::new("it needs Linux").with_hint(
+            _ => Some(stell_base::Error::new("it needs Linux").with_hint(
                 match std::env::consts::OS {
                     "windows" => "run stell inside WSL 2, which `wsl --install` sets up",
                     "macos" => "use --backend seatbelt",
@@ -265,16 +265,16 @@ impl Run {
     }
 
     /// Goes on without the watcher, if the policy can do without it.
-    pub(crate) fn go_unwatched(&mut self, cause: &stell_policy::Error) -> Result<(), Error> {
+    pub(crate) fn go_unwatched(&mut self, cause: &stell_base::Error) -> Result<(), Error> {
         if std::mem::replace(&mut self.target.watch, Watch::Off) == Watch::Everything {
-            return Err(Error::refused(stell_policy::Error::new(format!(
+            return Err(Error::refused(stell_base::Error::new(format!(
                 "--explain needs the watcher: {cause}"
             ))));
         }
         self.concede(format!("going without the watcher: {cause}")).map_err(Error::refused)
     }
 
-    fn concede(&mut self, reason: String) -> stell_policy::Result<()> {
+    fn concede(&mut self, reason: String) -> stell_base::Result<()> {
         let mut plan;
         (plan, self.host_doors) = compile_with_doors(&self.policy, &mut self.target)?;
         self.concessions.push(reason);
@@ -288,7 +288,7 @@ impl Run {
 fn compile_with_doors(
     policy: &Policy,
     target: &mut Target,
-) -> stell_policy::Result<(Plan, Vec<TcpListener>)> {
+) -> stell_base::Result<(Plan, Vec<TcpListener>)> {
     let (manifest, mut doors) = (&policy.manifest, Vec::new());
     let is_on_host = manifest.network == Network::Open
         || matches!(target.backend, Backend::Landlock | Backend::Seatbelt);
@@ -304,11 +304,11 @@ fn compile_with_doors(
     Ok((plan, doors))
 }
 
-pub(crate) fn new_id() -> stell_policy::Result<RunId> {
+pub(crate) fn new_id() -> stell_base::Result<RunId> {
     random_text::<6>().step("draw a run id")?.parse()
 }
 
 /// `N` random bytes, in hexadecimal.
 pub(crate) fn random_text<const N: usize>() -> std::io::Result<String> {
-    stell_policy::state::random::<N>().map(|bytes| hex(&bytes))
+    stell_base::state::random::<N>().map(|bytes| hex(&bytes))
 }

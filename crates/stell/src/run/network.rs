@@ -6,11 +6,12 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
 use rustix::process::{Resource, Rlimit};
+use stell_base::text::shown;
+use stell_base::{Context, Result};
 use stell_ledger::Event;
 use stell_net::{Ask, Connection, Outcome, Server, Serving, Traffic};
+use stell_policy::Denied;
 use stell_policy::net::{Refusal, Serves};
-use stell_policy::text::shown;
-use stell_policy::{Context, Denied, Result};
 use stell_tools::Approvals;
 
 use crate::evidence::Recorder;
@@ -26,7 +27,7 @@ struct Record {
     /// By target and reason: how often, and the refusal.
     denied: BTreeMap<(String, String), (u64, Refusal)>,
     denials: u64,
-    failure: Option<stell_policy::Error>,
+    failure: Option<stell_base::Error>,
 }
 
 impl Record {

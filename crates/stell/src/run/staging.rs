@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use stell_base::text::shown;
+use stell_base::{Context, Result};
 use stell_changes::{Apply, Change, Finished, Header, Kind, Stage, Text};
 use stell_ledger::{Event, Prompt};
-use stell_policy::text::shown;
-use stell_policy::{Backend, Context, Denial, Flags, Policy, Preset, Result, Staging, Verdict};
+use stell_policy::{Backend, Denial, Flags, Policy, Preset, Staging, Verdict};
 
 use crate::Error;
 use crate::evidence::{name_in, prompt_of};

@@ -3,10 +3,11 @@
 use std::os::fd::OwnedFd;
 use std::thread::JoinHandle;
 
+use stell_base::Context;
+use stell_base::text::shown;
 use stell_changes::{Ending, Header, Journal, Scope, Store, Text};
 use stell_ledger::{Event, Redactor};
-use stell_policy::text::shown;
-use stell_policy::{Context, Plan};
+use stell_policy::Plan;
 use stell_sandbox::{Doors, Failure, FailureKind, Foreground, Launch, Outcome, Running, Starting};
 
 use crate::Error;
@@ -219,7 +220,7 @@ impl Supervised {
             None => None,
         };
         let lost = || {
-            stell_policy::Error::new("the watcher failed")
+            stell_base::Error::new("the watcher failed")
                 .with_hint("`stell undo` still has what it recorded")
         };
         let network = self.network.take().map(Network::finish).unwrap_or_default();

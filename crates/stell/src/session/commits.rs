@@ -4,11 +4,12 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use stell_base::text::shown;
+use stell_base::{Context, Error, Result, state};
 use stell_changes::{Kind, Stage};
+use stell_git::Repo;
 use stell_ledger::Event;
-use stell_policy::git::Repo;
-use stell_policy::text::shown;
-use stell_policy::{Backend, Context, Error, Flags, Policy, Result, state};
+use stell_policy::{Backend, Flags, Policy};
 use stell_tools::{Declared, Tier};
 
 use super::transaction::{Bounds, Git};
@@ -74,7 +75,7 @@ impl Progress {
     /// That of the step file called `name`.
     pub(super) fn of(project: &Project, name: &str) -> Result<Self> {
         let path =
-            folder_of(project).join(format!("{}.json", &stell_policy::text::sha256(name)[..32]));
+            folder_of(project).join(format!("{}.json", &stell_base::text::sha256(name)[..32]));
         Self::open(project, path)?.ok_or_else(|| {
             Error::new("other steps are running in this project").with_hint("wait for them to end")
         })
@@ -130,7 +131,7 @@ impl Session {
             git -c gc.auto=0 -c maintenance.auto=false commit --quiet --message "$1" --pathspec-file-nul --pathspec-from-file="$TMPDIR/paths""#;
         let input: Vec<u8> = paths
             .iter()
-            .flat_map(|path| [stell_policy::paths::bytes(path), b"\0"].concat())
+            .flat_map(|path| [stell_base::paths::bytes(path), b"\0"].concat())
             .collect();
         let own = Repo::around(&self.project.root).map(|repo| match repo.branch() {
             Some(name) => repo.common_dir.join("refs/heads").join(name),

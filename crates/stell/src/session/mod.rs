@@ -8,9 +8,10 @@ mod tools;
 mod transaction;
 
 use serde_json::Value;
+use stell_base::{Context, Result, RunId};
 use stell_changes::{Ending, Journal, Scope};
 use stell_ledger::Event;
-use stell_policy::{Context, Flags, Policy, Result, RunId};
+use stell_policy::{Flags, Policy};
 use stell_sandbox::Interrupts;
 use stell_tools::{Approval, Approvals, Standing};
 
@@ -32,8 +33,8 @@ enum Stop {
     Blocked(Box<Approval>),
 }
 
-impl From<stell_policy::Error> for Stop {
-    fn from(error: stell_policy::Error) -> Self {
+impl From<stell_base::Error> for Stop {
+    fn from(error: stell_base::Error) -> Self {
         Self::Failed(error.hint().map_or(error.to_string(), |hint| format!("{error}; {hint}")))
     }
 }
@@ -87,7 +88,7 @@ impl Session {
     fn begin(policy: Policy, flags: Flags, request: Request, words: &[&str]) -> Result<Self> {
         policy.require_trust()?;
         let project = Project::new(policy.host.clone(), &policy.root);
-        stell_policy::state::create(&project.host, &project.folder)?;
+        stell_base::state::create(&project.host, &project.folder)?;
         let header = project.own_header(words)?;
         let evidence = project.begin_own(&header, &request.author, policy.manifest_json())?;
         let (id, records) =
@@ -114,7 +115,7 @@ impl Session {
     }
 
     fn for_event(&self, text: &str) -> String {
-        self.recorder().redactor.for_event(&stell_policy::text::shown(text))
+        self.recorder().redactor.for_event(&stell_base::text::shown(text))
     }
 
     /// Uses up the approval of exactly `request`, or leaves that waiting.

@@ -1,6 +1,6 @@
 //! Active sealed packages, as tools behind the gate.
 
-use stell_policy::Host;
+use stell_base::Host;
 use stell_sealed::{Outcome, Record, Store};
 use stell_tools::{Action, Parameter, Tier, Tool};
 

@@ -5,10 +5,11 @@ use std::path::Path;
 
 use serde::Serialize;
 use serde_json::json;
+use stell_base::RunId;
+use stell_base::text::{shown, some_of};
+use stell_git::Repo;
 use stell_ledger::{Event, Ledger};
-use stell_policy::git::Repo;
-use stell_policy::text::{shown, some_of};
-use stell_policy::{Flags, Grant, Policy, RunId};
+use stell_policy::{Flags, Grant, Policy};
 use stell_sandbox::Interrupts;
 use stell_tools::{Action, Step, StepFile, Tier, Words};
 
@@ -76,7 +77,7 @@ impl Gate {
         file: &StepFile,
         name: &str,
         mut told: impl FnMut(&StepReport),
-    ) -> stell_policy::Result<StepsReport> {
+    ) -> stell_base::Result<StepsReport> {
         let (mut progress, mut aftermath) =
             (Progress::of(&self.session.project, name)?, Vec::new());
         if !progress.record.blocked
@@ -162,7 +163,7 @@ impl Gate {
         step: &Step,
         tier: Tier,
         report: &mut StepReport,
-    ) -> stell_policy::Result<()> {
+    ) -> stell_base::Result<()> {
         let (id, applied) = (self.session.for_event(&step.id), self.session.applied.len());
         let commits = |gate: &Self| {
             gate.session

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use serde_json::{Value, json};
+use stell_base::text::{count, some_of};
+use stell_base::{Context, RunId};
 use stell_changes::{Patches, Undo};
-use stell_policy::text::{count, some_of};
-use stell_policy::{Context, RunId};
 use stell_tools::{Declared, Parameter, Tier, Tool};
 
 use super::transaction::{Bounds, Git, Job, LONGEST_OUTPUT, Landed};

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 use serde_json::{Value, json};
+use stell_base::Context;
+use stell_base::text::{count, shell_word, some_of};
 use stell_changes::{Change, Judge, Kind, Stage};
 use stell_ledger::Event;
-use stell_policy::text::{count, shell_word, some_of};
-use stell_policy::{Context, Flags, Policy, Staging};
+use stell_policy::{Flags, Policy, Staging};
 use stell_tools::{Declared, Input, StepFile, Tier, Words};
 
 use super::{Session, Stop};

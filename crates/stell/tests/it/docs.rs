@@ -105,7 +105,7 @@ fn each_yaml_example_loads_and_each_policy_fits_the_schema() {
             };
             world.write(file, text);
             world.sh(&format!("{command} && rm {file}")).ok();
-            let value: Value = stell_policy::yaml::parse(text, &name).unwrap().unwrap();
+            let value: Value = stell_base::yaml::parse(text, &name).unwrap().unwrap();
             assert_eq!(schema.is_valid(&value), file == "stell.yaml", "{name}: {text}");
         }
     }
@@ -134,7 +134,7 @@ fn the_schema_and_stell_agree_on_usual_values_and_usual_slips() {
     ];
     for text in good.iter().chain(&bad) {
         world.write("stell.yaml", text);
-        let value: Value = stell_policy::yaml::parse(text, "stell.yaml").unwrap().unwrap();
+        let value: Value = stell_base::yaml::parse(text, "stell.yaml").unwrap().unwrap();
         assert_eq!(schema.is_valid(&value), good.contains(text), "{text}");
         world.sh("stell trust --yes").exits(if good.contains(text) { 0 } else { 2 });
     }

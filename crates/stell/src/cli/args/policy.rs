@@ -87,7 +87,7 @@ pub(crate) struct PolicyArgs {
 #[command(next_help_heading = None)]
 struct EndOfHeading;
 
-fn hint(error: stell_policy::Error) -> String {
+fn hint(error: stell_base::Error) -> String {
     error.hint().unwrap_or_default().to_owned()
 }
 
@@ -108,7 +108,7 @@ impl PolicyArgs {
         let variable = |word: &OsString| {
             let mut parts = word.as_encoded_bytes().splitn(2, |byte| *byte == b'=');
             let name = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
-            (name, parts.next().map(|value| stell_policy::paths::from_bytes(value).into()))
+            (name, parts.next().map(|value| stell_base::paths::from_bytes(value).into()))
         };
         Flags {
             preset: self.preset,

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use clap::CommandFactory;
-use stell_policy::text::shown;
-use stell_policy::{Context, Error, Result};
+use stell_base::text::shown;
+use stell_base::{Context, Error, Result};
 
 use super::args::{Cli, Generated};
 use super::{FINE, print};

@@ -4,8 +4,8 @@ use std::io::{IsTerminal, Read};
 use std::path::Path;
 
 use serde_json::json;
-use stell_policy::text::shown;
-use stell_policy::{Context, Error};
+use stell_base::text::shown;
+use stell_base::{Context, Error};
 use stell_sealed::{Job, Limits, Outcome};
 
 use super::{Tools, invalid};
@@ -31,12 +31,9 @@ impl Tools {
                 print::out(print::plain(text))
             }
             Some(text) if to_stdout => print::out(text),
-            Some(text) => {
-                stell_policy::state::deliver(output, text.as_bytes()).map_err(|error| {
-                    error
-                        .with_hint("the result is kept; run the same request with another --output")
-                })?
-            }
+            Some(text) => stell_base::state::deliver(output, text.as_bytes()).map_err(|error| {
+                error.with_hint("the result is kept; run the same request with another --output")
+            })?,
             None => {}
         }
         if self.json {
@@ -125,7 +122,7 @@ fn check_destination(output: &Path, to_stdout: bool, json: bool) -> Result<(), E
         _ if to_stdout && json => "--json has standard output already",
         _ if to_stdout => return Ok(()),
         Ok(found) if !found.is_file() => "it is a link, a folder or a device",
-        _ if !folder.is_dir() || stell_policy::paths::bytes(output).ends_with(b"/") => {
+        _ if !folder.is_dir() || stell_base::paths::bytes(output).ends_with(b"/") => {
             "its folder does not exist"
         }
         Ok(_) if !is_writable(output) => "it is read-only",

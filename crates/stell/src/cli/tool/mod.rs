@@ -4,7 +4,7 @@ mod jobs;
 mod packages;
 
 use serde_json::json;
-use stell_policy::Error;
+use stell_base::Error;
 use stell_sealed::{Change, Failure, Outcome, Why};
 
 use super::args::ToolAction;

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use serde_json::json;
-use stell_policy::Error;
-use stell_policy::text::{count, shown};
+use stell_base::Error;
+use stell_base::text::{count, shown};
 use stell_sandbox::sealed::{DESCRIPTORS, STREAM_BYTES};
 use stell_sealed::{Change, Limits, Outcome, Package, Record};
 

@@ -9,10 +9,11 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
-use stell_policy::paths::read_bounded;
-use stell_policy::state::make_private;
-use stell_policy::text::{shown, some_of};
-use stell_policy::{Carried, Context, Result};
+use stell_base::paths::read_bounded;
+use stell_base::state::make_private;
+use stell_base::text::{shown, some_of};
+use stell_base::{Context, Result};
+use stell_policy::Carried;
 
 use super::merge::{Versions, document};
 

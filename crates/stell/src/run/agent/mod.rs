@@ -9,8 +9,9 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustix::fs::{AtFlags, FileType};
-use stell_policy::text::shown;
-use stell_policy::{Context, Plan, Result};
+use stell_base::text::shown;
+use stell_base::{Context, Result};
+use stell_policy::Plan;
 
 use carry::{Carrier, open_beneath};
 

@@ -9,9 +9,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use stell_policy::leftovers::TempFolder;
-use stell_policy::text::shown;
-use stell_policy::{Backend, Context, Denied, Result};
+use stell_base::leftovers::TempFolder;
+use stell_base::text::shown;
+use stell_base::{Context, Result};
+use stell_policy::{Backend, Denied};
 
 use crate::run::{Run, exit_code};
 use crate::{Error, ErrorKind};

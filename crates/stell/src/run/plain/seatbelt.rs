@@ -5,8 +5,9 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use stell_policy::text::shown;
-use stell_policy::{Area, Context, Error, Network, Plan, Result, Sockets};
+use stell_base::text::shown;
+use stell_base::{Context, Error, Result};
+use stell_policy::{Area, Network, Plan, Sockets};
 
 use crate::run::Run;
 

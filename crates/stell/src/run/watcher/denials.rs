@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use stell_base::text::{shell_word, shown};
 use stell_policy::net::Endpoint;
-use stell_policy::text::{shell_word, shown};
 use stell_policy::{Denial, Denied, Policy, Verdict};
 
 /// A command can name any number of paths. Past this, they are only counted.

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
-use stell_policy::paths::from_bytes;
+use stell_base::paths::from_bytes;
 use stell_policy::{Arrival, Plan};
 use stell_sandbox::Remounter;
 

@@ -16,8 +16,8 @@ use std::time::Duration;
 use rustix::fs::FileType;
 use rustix::io::Errno;
 use stell_changes::{Intent, Journal, Refusal};
+use stell_git::Becomes;
 use stell_net::Traffic;
-use stell_policy::git::Becomes;
 use stell_policy::{Denial, Network, PlainFolder, Plan, Sockets, Verdict, Watch};
 use stell_sandbox::{Action, Observer, Place, Remounter};
 

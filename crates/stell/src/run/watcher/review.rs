@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use stell_base::text::shown;
+use stell_base::{Context, Result};
 use stell_changes::{Change, Ending, Finished, Kind};
-use stell_policy::text::shown;
-use stell_policy::{Arrival, Cause, Context, Policy, Result};
+use stell_policy::{Arrival, Cause, Policy};
 
 use super::keeper::has_changed;
 use super::{Suggestions, Watcher};
@@ -16,7 +17,7 @@ pub(crate) struct Review {
     pub finished: Finished,
     pub suggestions: Suggestions,
     /// Why the run's receipt or entry could not be written.
-    pub unrecorded: Option<stell_policy::Error>,
+    pub unrecorded: Option<stell_base::Error>,
 }
 
 impl Watcher {
@@ -119,7 +120,7 @@ impl Watcher {
 pub(crate) fn vet(policy: &Policy, change: &Change) -> Option<String> {
     let is_file = matches!(change.after.kind, Kind::File | Kind::Link)
         && policy.manifest.protects_host_run_files();
-    let danger = is_file.then(|| stell_policy::git::vet(&change.path))??;
+    let danger = is_file.then(|| stell_git::vet(&change.path))??;
     let name = shown(change.path.strip_prefix(&policy.root).unwrap_or(&change.path));
     Some(format!("{name} is {danger}; review it before you run git there"))
 }

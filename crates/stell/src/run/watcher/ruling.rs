@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
-use stell_policy::git::Becomes;
+use stell_git::Becomes;
 use stell_policy::{Area, Cause, Denial, Verdict};
 use stell_sandbox::Place;
 

@@ -174,7 +174,7 @@ fn wrong_but_valid_json_is_not_adopted() {
         ("PATH".into(), "/usr/local/bin:/usr/bin".into()),
     ];
     let store =
-        stell_sealed::Store::open(&stell_policy::Host::new(&world.project, variables).unwrap())
+        stell_sealed::Store::open(&stell_base::Host::new(&world.project, variables).unwrap())
             .unwrap();
     for (options, cause) in [
         ("json.load(source, parse_int=float), sort_keys=True", "another value"),

@@ -110,7 +110,7 @@ pub fn key_prefix(key: &str) -> &'static str {
 }
 
 /// Points to the closest of `known`, or lists them all.
-pub(crate) fn suggest(word: &str, known: &[&str]) -> String {
+pub fn suggest(word: &str, known: &[&str]) -> String {
     let distance = |name: &&&str| strsim::damerau_levenshtein(&word.to_lowercase(), name);
     match known.iter().min_by_key(distance) {
         Some(name) if distance(&name) <= 2 => format!("did you mean `{name}`?"),

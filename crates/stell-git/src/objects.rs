@@ -5,12 +5,12 @@ use std::fs::File;
 use std::path::Path;
 
 use sha2::Digest;
+use stell_base::os::FileExt;
+use stell_base::paths::{open_regular, read_bounded};
+use stell_base::text::hex;
 
 use super::Repo;
 use super::refs::value_of;
-use crate::os::FileExt;
-use crate::paths::{open_regular, read_bounded};
-use crate::text::hex;
 
 const LARGEST_COMMIT: usize = 4 << 20;
 const LONGEST_CHAIN: u32 = 100;
@@ -58,7 +58,7 @@ impl Repo {
         let digest = if id.len() == 20 {
             hex(&sha1::Sha1::digest(whole))
         } else {
-            crate::text::sha256(whole)
+            stell_base::text::sha256(whole)
         };
         let tree = str::from_utf8(body.strip_prefix(b"tree ")?.get(..commit.len())?).ok()?;
         (digest == commit && to_bytes(tree).is_some()).then(|| tree.into())

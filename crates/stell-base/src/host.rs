@@ -113,7 +113,7 @@ impl Host {
     }
 
     /// The absolute path in a variable.
-    pub(crate) fn path_var(&self, name: &str) -> Option<&Path> {
+    pub fn path_var(&self, name: &str) -> Option<&Path> {
         self.var(name).map(Path::new).filter(|path| path.is_absolute())
     }
 
@@ -139,7 +139,7 @@ impl Host {
     }
 
     /// The user's config file.
-    pub(crate) fn config_file(&self) -> PathBuf {
+    pub fn config_file(&self) -> PathBuf {
         self.config.real.join("config.yaml")
     }
 

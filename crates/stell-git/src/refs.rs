@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::paths::read_bounded;
+use stell_base::paths::read_bounded;
 
 const MAX_BYTES: u64 = 1 << 30;
 

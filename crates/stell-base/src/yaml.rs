@@ -68,7 +68,7 @@ pub fn parse<T: DeserializeOwned>(text: &str, name: &str) -> Result<Option<T>> {
 }
 
 /// `error`, placed at `location` in the file `name`.
-pub(crate) fn at(name: &str, location: Location, error: &Error) -> Error {
+pub fn at(name: &str, location: Location, error: &Error) -> Error {
     let placed = Error::new(format!("{name}:{}: {error}", location.line().max(1)));
     match error.hint() {
         Some(hint) => placed.with_hint(hint),

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
+use stell_base::paths::{bytes, read_bounded};
+use stell_base::text::hex;
 
 use super::Repo;
 use super::objects::distance;
-use crate::paths::{bytes, read_bounded};
-use crate::text::hex;
 
 const MAX_BYTES: u64 = 1 << 30;
 /// Times, device, inode, mode, owner and size come before the object id.

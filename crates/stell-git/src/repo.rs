@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use stell_base::Host;
+use stell_base::paths::{from_bytes, read_bounded, resolve};
+
 use super::Config;
-use crate::Host;
-use crate::paths::{from_bytes, read_bounded, resolve};
 
 /// The names in a git folder that decide what git executes.
 const OBEYED: [&str; 4] = ["config", "config.worktree", "commondir", "hooks"];
@@ -42,7 +43,7 @@ impl Repo {
 
     /// The git folder outside the work tree that commits are written to, provided that it names
     /// this work tree in turn. The `.git` file alone proves nothing, since a command can write one.
-    pub(crate) fn claimed_dir(&self, host: &Host) -> Option<&Path> {
+    pub fn claimed_dir(&self, host: &Host) -> Option<&Path> {
         let points_back = if self.git_dir == self.common_dir {
             let files = ["config", "config.worktree"].map(|name| self.git_dir.join(name));
             let config = Config::load(&files, host, &|_, _| false);
@@ -57,12 +58,7 @@ impl Repo {
 
     /// Every path that makes git run something here, whether it exists or not.
     /// `user_hooks` are the values of `core.hooksPath` in the user's own config.
-    pub(crate) fn obeyed(
-        &self,
-        host: &Host,
-        project: &Path,
-        user_hooks: &[PathBuf],
-    ) -> Vec<PathBuf> {
+    pub fn obeyed(&self, host: &Host, project: &Path, user_hooks: &[PathBuf]) -> Vec<PathBuf> {
         let dot_git = self.top.join(".git");
         let mut paths: Vec<PathBuf> = user_hooks.iter().map(|hooks| self.top.join(hooks)).collect();
         if self.git_dir != dot_git || !dot_git.is_dir() {

@@ -12,10 +12,11 @@ mod this {
     pub use std::os::unix::fs::{DirBuilderExt, FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
     use std::path::Path;
 
-    pub(crate) use rustix::fs::FileType;
+    pub use rustix::fs::FileType;
     use rustix::fs::{Mode, OFlags};
 
-    pub(crate) fn user() -> u32 {
+    /// The effective user id.
+    pub fn user() -> u32 {
         rustix::process::geteuid().as_raw()
     }
 
@@ -24,27 +25,32 @@ mod this {
         Path::new(std::ffi::OsStr::from_bytes(bytes))
     }
 
-    pub(crate) fn kind_of(found: &std::fs::Metadata) -> FileType {
+    /// What kind of file it is.
+    pub fn kind_of(found: &std::fs::Metadata) -> FileType {
         FileType::from_raw_mode(found.mode() as _)
     }
 
-    pub(crate) fn open_without_waiting(path: &Path) -> io::Result<File> {
+    /// Opens for reading, without waiting for the other end of a pipe.
+    pub fn open_without_waiting(path: &Path) -> io::Result<File> {
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
     }
 
-    pub(crate) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    /// Sets the permission bits.
+    pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
         std::fs::set_permissions(path, Permissions::from_mode(mode))
     }
 
-    pub(crate) fn is_running(process: i32) -> bool {
+    /// Whether a process has this id.
+    pub fn is_running(process: i32) -> bool {
         let pid = rustix::process::Pid::from_raw(process.max(0));
         pid.is_some_and(|pid| {
             rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH)
         })
     }
 
-    pub(crate) fn host_name() -> String {
+    /// This machine's name.
+    pub fn host_name() -> String {
         rustix::system::uname().nodename().to_string_lossy().into()
     }
 }
@@ -57,7 +63,7 @@ mod this {
     use std::path::Path;
 
     #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-    pub(crate) enum FileType {
+    pub enum FileType {
         Directory,
         RegularFile,
         Symlink,
@@ -121,7 +127,7 @@ mod this {
         }
     }
 
-    pub(crate) fn user() -> u32 {
+    pub fn user() -> u32 {
         1
     }
 
@@ -129,7 +135,7 @@ mod this {
         Path::new(bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid()))
     }
 
-    pub(crate) fn kind_of(found: &Metadata) -> FileType {
+    pub fn kind_of(found: &Metadata) -> FileType {
         match found.file_type() {
             kind if kind.is_symlink() => FileType::Symlink,
             kind if kind.is_dir() => FileType::Directory,
@@ -138,19 +144,19 @@ mod this {
         }
     }
 
-    pub(crate) fn open_without_waiting(path: &Path) -> io::Result<File> {
+    pub fn open_without_waiting(path: &Path) -> io::Result<File> {
         File::open(path)
     }
 
-    pub(crate) fn set_mode(_: &Path, _: u32) -> io::Result<()> {
+    pub fn set_mode(_: &Path, _: u32) -> io::Result<()> {
         Ok(())
     }
 
-    pub(crate) fn is_running(_: i32) -> bool {
+    pub fn is_running(_: i32) -> bool {
         true
     }
 
-    pub(crate) fn host_name() -> String {
+    pub fn host_name() -> String {
         String::new()
     }
 }

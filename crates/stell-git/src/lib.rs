@@ -1,4 +1,6 @@
 //! Reads git's files without running git, which would obey whatever a command planted in them.
+//! This crate is internal to `stell`, and its interface may change in any release.
+#![forbid(unsafe_code)]
 
 mod config;
 mod index;
@@ -8,9 +10,9 @@ mod repo;
 mod user;
 mod vet;
 
-pub(crate) use config::Config;
+pub use config::Config;
 pub use index::{Index, IndexEntry};
 pub use refs::{Becomes, Branches, packed_values};
 pub use repo::Repo;
-pub(crate) use user::UserConfig;
+pub use user::UserConfig;
 pub use vet::vet;

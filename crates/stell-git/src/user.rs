@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use globset::GlobBuilder;
+use stell_base::Host;
+use stell_base::paths::{bytes, from_bytes, read_bounded};
 
 use super::config::Entry;
 use super::{Config, Repo};
-use crate::Host;
-use crate::paths::{bytes, from_bytes, read_bounded};
 
 /// The global config as it applies to one repository.
-pub(crate) struct UserConfig {
+pub struct UserConfig {
     applied: Config,
     /// With every conditional include taken, since another repository may meet the condition.
     all: Config,
@@ -19,7 +19,8 @@ pub(crate) struct UserConfig {
 }
 
 impl UserConfig {
-    pub(crate) fn load(host: &Host, repo: Option<&Repo>) -> Self {
+    /// Reads the user's own config, as git would in `repo`.
+    pub fn load(host: &Host, repo: Option<&Repo>) -> Self {
         let folder = host.path_var("XDG_CONFIG_HOME").map(Path::to_owned);
         let folder = folder.unwrap_or_else(|| host.expand("~/.config")).join("git");
         let files = match host.path_var("GIT_CONFIG_GLOBAL") {
@@ -42,23 +43,23 @@ impl UserConfig {
     }
 
     /// The config files themselves.
-    pub(crate) fn files(&self) -> &[PathBuf] {
+    pub fn files(&self) -> &[PathBuf] {
         &self.all.files
     }
 
     /// Each `core.hooksPath`. A relative one is relative to a work tree.
-    pub(crate) fn hooks(&self, host: &Host) -> Vec<PathBuf> {
+    pub fn hooks(&self, host: &Host) -> Vec<PathBuf> {
         self.all.paths("core", "hookspath").map(|path| host.expand(path)).collect()
     }
 
     /// The user's ignore file.
-    pub(crate) fn excludes(&self, host: &Host) -> PathBuf {
+    pub fn excludes(&self, host: &Host) -> PathBuf {
         let named = self.applied.paths("core", "excludesfile").last();
         named.map_or_else(|| self.folder.join("ignore"), |path| host.expand(path))
     }
 
     /// The other files that git reads on this config's word.
-    pub(crate) fn referenced(&self, host: &Host) -> Vec<PathBuf> {
+    pub fn referenced(&self, host: &Host) -> Vec<PathBuf> {
         let keys = [("core", "attributesfile"), ("core", "hookspath"), ("commit", "template")];
         let named =
             keys.into_iter().filter_map(|(section, key)| self.applied.paths(section, key).last());
@@ -71,7 +72,7 @@ impl UserConfig {
     }
 
     /// The config as one file, without credentials, and without signing, whose keys stay outside.
-    pub(crate) fn without_secrets(&self, host: &Host) -> Vec<u8> {
+    pub fn without_secrets(&self, host: &Host) -> Vec<u8> {
         let mut out = Vec::new();
         // Inside, XDG_CONFIG_HOME is unset, so git would not find these two by itself.
         for (key, name) in [("excludesfile", "ignore"), ("attributesfile", "attributes")] {

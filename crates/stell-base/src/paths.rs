@@ -103,7 +103,7 @@ pub fn read_bounded(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 }
 
 /// Reads a table in `/proc`, which has no size, in as few calls as it takes.
-pub(crate) fn read_table(path: &str) -> io::Result<Vec<u8>> {
+pub fn read_table(path: &str) -> io::Result<Vec<u8>> {
     let mut table = Vec::with_capacity(8 << 10);
     File::open(path)?.take(u64::MAX).read_to_end(&mut table).map(|_| table)
 }

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use stell_base::paths::{read_bounded, resolve};
+use stell_base::text::shown;
+
 use super::config::parse;
-use crate::paths::{read_bounded, resolve};
-use crate::text::shown;
 
 /// What `git init`, `clone`, `worktree add` and `submodule add` write, and identity. None of it
 /// names a program.

@@ -3,8 +3,8 @@
 use std::iter::Peekable;
 use std::path::{Path, PathBuf};
 
-use crate::Host;
-use crate::paths::{from_bytes, read_bounded};
+use stell_base::Host;
+use stell_base::paths::{from_bytes, read_bounded};
 
 const MAX_BYTES: u64 = 16 << 20;
 /// Bounds the work that a web of includes can cause.
@@ -14,7 +14,7 @@ const MAX_DEPTH: usize = 10;
 
 /// `section.subsection.key = value`, with section and key in lower case.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Entry {
+pub struct Entry {
     pub section: String,
     pub subsection: Option<Vec<u8>>,
     pub key: String,
@@ -23,17 +23,19 @@ pub(crate) struct Entry {
 
 /// Config files with their includes in place.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Config {
+pub struct Config {
+    /// In the order in which git reads them.
     pub entries: Vec<Entry>,
     /// Every file that was looked for, whether it exists or not.
     pub files: Vec<PathBuf>,
 }
 
 /// Decides an `includeIf` condition, given the file that holds it.
-pub(crate) type Condition<'a> = &'a dyn Fn(&[u8], &Path) -> bool;
+pub type Condition<'a> = &'a dyn Fn(&[u8], &Path) -> bool;
 
 impl Config {
-    pub(crate) fn load(files: &[PathBuf], host: &Host, holds: Condition) -> Self {
+    /// Reads `files` in turn. `holds` decides each conditional include.
+    pub fn load(files: &[PathBuf], host: &Host, holds: Condition) -> Self {
         let mut config = Self::default();
         files.iter().for_each(|file| config.include(file, host, holds, 0));
         config
@@ -57,11 +59,7 @@ impl Config {
     }
 
     /// Each value of `section.key`, read as a path. Git uses the last.
-    pub(crate) fn paths<'a>(
-        &'a self,
-        section: &'a str,
-        key: &'a str,
-    ) -> impl Iterator<Item = &'a Path> {
+    pub fn paths<'a>(&'a self, section: &'a str, key: &'a str) -> impl Iterator<Item = &'a Path> {
         let wanted = move |entry: &&Entry| {
             entry.section == section && entry.key == key && entry.subsection.is_none()
         };
@@ -72,7 +70,7 @@ impl Config {
 
 impl Entry {
     /// Appends the entry in a form that git reads back unchanged.
-    pub(crate) fn write(&self, out: &mut Vec<u8>) {
+    pub fn write(&self, out: &mut Vec<u8>) {
         fn quoted(out: &mut Vec<u8>, text: &[u8]) {
             out.push(b'"');
             for &byte in text {

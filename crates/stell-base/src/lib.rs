@@ -1,0 +1,17 @@
+//! What every part of stell needs: errors, paths, text and the state folder. Nothing here knows
+//! about policy. This crate is internal to `stell`, and its interface may change in any release.
+#![forbid(unsafe_code)]
+
+mod error;
+mod host;
+mod keywords;
+pub mod leftovers;
+pub mod os;
+pub mod paths;
+pub mod state;
+pub mod text;
+pub mod yaml;
+
+pub use error::{Cause, Context, Error, IoFailure, Result, errno_text};
+pub use host::{Host, RUN_ID_VARIABLE, RunId};
+pub use keywords::UnknownName;
