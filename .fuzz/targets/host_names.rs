@@ -2,7 +2,7 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    use stell_policy::net::{Endpoint, HostName, HostRule};
+    use stell_plan::net::{Endpoint, HostName, HostRule};
     if let Ok(name) = HostName::parse(text) {
         assert!(name.to_string().bytes().all(|byte| byte.is_ascii_graphic()));
         assert_eq!(HostName::parse(&name.to_string()).ok(), Some(name));

@@ -2,6 +2,6 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|table: &[u8]| {
-    let mounts = stell_policy::Mounts::parse(table);
+    let mounts = stell_base::mounts::Mounts::parse(table);
     mounts.0.iter().take(8).for_each(|mount| mounts.translate(&mount.point.join("x"), &mounts).for_each(drop));
 });

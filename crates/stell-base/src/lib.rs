@@ -6,10 +6,13 @@ mod error;
 mod host;
 mod keywords;
 pub mod leftovers;
+pub mod mounts;
 pub mod os;
 pub mod paths;
 pub mod state;
 pub mod text;
+pub mod units;
+pub mod walk;
 pub mod yaml;
 
 pub use error::{Cause, Context, Error, IoFailure, Result, errno_text};

@@ -6,6 +6,7 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
+use crate::os::MetadataExt;
 pub use crate::os::from_bytes;
 
 /// The kernel's own limit on links in one look-up.
@@ -106,6 +107,19 @@ pub fn read_bounded(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 pub fn read_table(path: &str) -> io::Result<Vec<u8>> {
     let mut table = Vec::with_capacity(8 << 10);
     File::open(path)?.take(u64::MAX).read_to_end(&mut table).map(|_| table)
+}
+
+/// A device and an inode number.
+pub type Identity = (u64, u64);
+
+/// What tells a file from every other.
+pub fn identity(metadata: &Metadata) -> Identity {
+    (metadata.dev(), metadata.ino())
+}
+
+/// Whether there is anything at `path`, a link to nothing included.
+pub fn exists(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
 }
 
 /// The raw bytes of a path.

@@ -145,3 +145,16 @@ fn explain(error: &Yaml, text: &str, name: &str) -> Error {
     };
     at(name, location, &Error::new(message).with_hint(hint))
 }
+
+/// Reads a scalar as text and checks it, so that quoting never changes its meaning.
+#[macro_export]
+macro_rules! scalar {
+    ($($name:ty: $parse:expr;)+) => {$(
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                let parse: fn(&str) -> $crate::Result<Self> = $parse;
+                parse(&<String as serde::Deserialize>::deserialize(from)?).map_err($crate::yaml::reject)
+            }
+        }
+    )+};
+}

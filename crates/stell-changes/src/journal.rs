@@ -264,7 +264,9 @@ impl Journal {
         };
         let links = self.hard_links.get_or_insert_with(|| {
             let mut links: HashMap<_, Vec<PathBuf>> = HashMap::new();
-            for path in stell_policy::files_beneath(&self.roots, |path| identity(path).is_some()) {
+            for path in
+                stell_base::walk::files_beneath(&self.roots, |path| identity(path).is_some())
+            {
                 links.entry(identity(&path).unwrap_or_default()).or_default().push(path);
             }
             links

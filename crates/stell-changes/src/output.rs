@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use stell_base::paths::{bytes, read_bounded};
 use stell_git::{Index, Repo};
-use stell_policy::{build_markers, is_dependency_folder};
+use stell_plan::folders::{build_markers, is_dependency_folder};
 
 #[derive(Default)]
 pub(crate) struct BuildOutput {

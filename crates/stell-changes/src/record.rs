@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use stell_base::RunId;
 use stell_base::paths::{bytes, from_bytes};
 use stell_base::state::now_ms;
-use stell_policy::{Denied, Guarantees};
+use stell_plan::{Denied, Guarantees};
 
 pub(crate) const VERSION: u32 = 1;
 

@@ -9,7 +9,7 @@ use rustix::fs::{AtFlags, FileType, OFlags};
 use serde::{Deserialize, Serialize};
 use stell_base::state::{self, make_private};
 use stell_base::{Context, Result, RunId};
-use stell_policy::Overlay;
+use stell_plan::Overlay;
 
 use crate::tree::Tree;
 use crate::{Change, Header, Kind, State, Status, Store, Text};

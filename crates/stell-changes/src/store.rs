@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use stell_base::state::{make_private, now_ms};
 use stell_base::text::shown;
 use stell_base::{Context, Error, Result, RunId};
-use stell_policy::Retention;
+use stell_plan::Retention;
 
 use crate::content::Contents;
 use crate::finish::still_undoable;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use stell_base::RunId;
 use stell_base::text::{canonical, sha256};
-use stell_policy::Guarantees;
+use stell_plan::Guarantees;
 
 use crate::log::Summary;
 use crate::schema::{self, SCHEMA, Verdict, ensure, required};

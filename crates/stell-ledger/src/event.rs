@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use stell_base::RunId;
-use stell_policy::{Backend, Guarantee, Guarantees, Level, Network};
+use stell_plan::{Backend, Guarantee, Guarantees, Level, Network};
 
 /// Something that happened in a run. Its strings are escaped for display, and hold no secret.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use stell_base::state::now_ms;
 use stell_base::text::{canonical, sha256};
 use stell_base::{Context, Error, Result, RunId};
-use stell_policy::Guarantees;
+use stell_plan::Guarantees;
 
 use crate::schema::{self, GENESIS, SCHEMA, Verdict, ensure, malformed};
 use crate::{Event, Status};

@@ -10,7 +10,7 @@ use stell_base::RunId;
 use stell_base::paths::read_bounded;
 use stell_base::state::now_ms;
 use stell_base::text::{canonical, hex, shown};
-use stell_policy::Guarantees;
+use stell_plan::Guarantees;
 
 use crate::dsse::Envelope;
 use crate::schema::{self, SCHEMA, ensure, malformed, required};

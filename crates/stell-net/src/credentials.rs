@@ -12,7 +12,7 @@ use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use rustls::pki_types::ServerName;
 use stell_base::text::sha256;
-use stell_policy::net::{KeyedRoute, Refusal};
+use stell_plan::net::{KeyedRoute, Refusal};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 

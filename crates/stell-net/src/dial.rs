@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use stell_policy::net::{Egress, Endpoint, HostName, Pass};
+use stell_plan::net::{Egress, Endpoint, HostName, Pass};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 

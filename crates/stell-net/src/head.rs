@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use hyper::StatusCode;
-use stell_policy::net::{Endpoint, Refusal};
+use stell_plan::net::{Endpoint, Refusal};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 

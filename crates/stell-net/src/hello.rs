@@ -1,6 +1,6 @@
 //! Finds the server name in the first bytes that a TLS client sends.
 
-use stell_policy::net::HostName;
+use stell_plan::net::HostName;
 
 const LARGEST: usize = 64 << 10;
 const HANDSHAKE: u8 = 22;

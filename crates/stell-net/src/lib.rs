@@ -1,4 +1,4 @@
-//! Serves a plan's [`Gateway`](stell_policy::net::Gateway) from outside the sandbox.
+//! Serves a plan's [`Gateway`](stell_plan::net::Gateway) from outside the sandbox.
 //!
 //! ```text
 //! door -> proxy | socks | direct -> dial -> relay
@@ -37,13 +37,13 @@ pub use traffic::{Ask, Connection, Outcome, Traffic, Via};
 pub mod fuzz {
     use crate::hello::{self, Greeting, Reader};
 
-    pub fn socks(bytes: &[u8]) -> Option<stell_policy::net::Endpoint> {
+    pub fn socks(bytes: &[u8]) -> Option<stell_plan::net::Endpoint> {
         crate::socks::request(&mut Reader(bytes))?.ok()
     }
 
     pub fn dns(query: &[u8]) -> Option<Vec<u8>> {
-        let mut gateway = stell_policy::net::Gateway::default();
-        gateway.egress.allow.push(("*.a.com".parse().ok()?, stell_policy::Origin::Flag));
+        let mut gateway = stell_plan::net::Gateway::default();
+        gateway.egress.allow.push(("*.a.com".parse().ok()?, stell_plan::Origin::Flag));
         crate::stub::answer(&crate::Traffic::new(gateway, None, drop), query)
     }
 

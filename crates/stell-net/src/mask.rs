@@ -7,7 +7,7 @@ use http_body_util::BodyExt;
 use hyper::Response;
 use hyper::body::{Bytes, Frame, Incoming, SizeHint};
 use hyper::header::HeaderValue;
-use stell_policy::net::{KeyedRoute, is_distinct};
+use stell_plan::net::{KeyedRoute, is_distinct};
 
 use crate::exchange::Body;
 

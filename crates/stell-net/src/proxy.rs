@@ -7,7 +7,7 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
 use hyper::{Request, Response, StatusCode, Uri};
-use stell_policy::net::{Endpoint, Refusal};
+use stell_plan::net::{Endpoint, Refusal};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 

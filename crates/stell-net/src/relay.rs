@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use rustix::net::{RecvFlags, Shutdown};
-use stell_policy::net::{HostName, Refusal};
+use stell_plan::net::{HostName, Refusal};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Resource;
 use stell_base::{Context, Host, Result};
-use stell_policy::net::{HostName, Refusal, Serves};
+use stell_plan::net::{HostName, Refusal, Serves};
 use tokio::net::unix::pipe;
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 use tokio::sync::{Semaphore, watch};

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 
-use stell_policy::net::{Endpoint, HostName, Refusal};
+use stell_plan::net::{Endpoint, HostName, Refusal};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use rustix::net::{RecvFlags, SendFlags};
-use stell_policy::net::HostName;
+use stell_plan::net::HostName;
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::sync::watch;

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use stell_policy::net::{Egress, Endpoint, FIRST_STAND_IN_ADDRESS, Gateway, HostName, Refusal};
+use stell_plan::net::{Egress, Endpoint, FIRST_STAND_IN_ADDRESS, Gateway, HostName, Refusal};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// A wildcard rule lets the command ask for any number of names.

@@ -5,7 +5,7 @@ use std::io;
 use hyper::Uri;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use stell_base::{Error, Host, Result};
-use stell_policy::net::Endpoint;
+use stell_plan::net::Endpoint;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_socks::tcp::Socks5Stream;

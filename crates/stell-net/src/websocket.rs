@@ -2,7 +2,7 @@
 
 use std::io;
 
-use stell_policy::net::{KeyedRoute, Refusal};
+use stell_plan::net::{KeyedRoute, Refusal};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 
 use crate::Outcome;

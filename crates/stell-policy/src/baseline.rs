@@ -15,7 +15,6 @@ use stell_base::{Result, state};
 use stell_git::IndexEntry;
 
 use crate::Policy;
-use crate::preset::CATALOG;
 
 const FILE: &str = "baseline.json";
 const LARGEST_COMPARED: u64 = 16 << 20;
@@ -134,6 +133,11 @@ impl Baseline {
     }
 }
 
+/// Stores the baseline that a plan carries.
+pub(crate) fn store(folder: &Path, baseline: &serde_json::Value) -> Result<()> {
+    state::store(&folder.join(FILE), baseline)
+}
+
 fn has_build_name(folder: &Path) -> bool {
-    folder.file_name().is_some_and(|name| CATALOG.build_folders.contains(name))
+    folder.file_name().is_some_and(stell_plan::folders::is_build_folder)
 }

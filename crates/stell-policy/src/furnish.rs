@@ -11,8 +11,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use stell_base::paths::bytes;
 use stell_base::{Context, Host, Result, state};
-
-use crate::{Area, Plan};
+use stell_plan::{Area, Plan};
 
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
@@ -23,16 +22,16 @@ enum Wanted<'a> {
     Link(&'a Path),
 }
 
-impl Plan {
-    /// Readies each private folder.
-    pub fn furnish_private_folders(&self, host: &Host) -> Result<()> {
-        self.areas.0.iter().try_for_each(|(path, area)| match area {
-            Area::Home(kept) | Area::Private(kept) if !kept.is_file() => {
-                furnish(self, &host.state.real, path, kept)
-            }
-            _ => Ok(()),
-        })
+/// Readies each private folder of `plan`.
+pub fn furnish_private_folders(plan: &Plan, host: &Host) -> Result<()> {
+    for (path, area) in &plan.areas.0 {
+        if let Area::Home(stored) | Area::Private(stored) = area
+            && !stored.is_file()
+        {
+            furnish(plan, &host.state.real, path, stored)?;
+        }
     }
+    Ok(())
 }
 
 /// Readies the private folder that appears at `home`.

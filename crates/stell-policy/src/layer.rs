@@ -9,14 +9,16 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
 use stell_base::text::shown;
+use stell_base::units::{parse_duration, parse_size};
+use stell_plan::net::{HostRule, parse_port};
+use stell_plan::pattern::Pattern;
+use stell_plan::{Limits, Network, Preset, Syscalls};
 
-use crate::net::{HostRule, RouteKeys, parse_port};
-use crate::pattern::Pattern;
-use crate::values::{parse_duration, parse_size};
+use crate::route::RouteKeys;
+use crate::{Grant, GrantKeys};
 
-use crate::{Grant, GrantKeys, Limits, Network, Preset, Syscalls};
 pub(crate) use stell_base::yaml::or_empty;
-use stell_base::{Error, Result, yaml};
+use stell_base::{Error, Result, scalar, yaml};
 
 /// The top layer: what the user asked for on the command line or through the library.
 #[derive(Debug, Clone, Default)]
@@ -214,22 +216,7 @@ pub(crate) struct Count(pub u64);
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Size(pub u64);
 
-/// Reads a scalar as text and checks it, so that quoting never changes its meaning.
-macro_rules! scalar {
-    ($($name:ty: $parse:expr;)+) => {$(
-        impl<'de> serde::Deserialize<'de> for $name {
-            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                let parse: fn(&str) -> stell_base::Result<Self> = $parse;
-                parse(&<String as serde::Deserialize>::deserialize(from)?).map_err(stell_base::yaml::reject)
-            }
-        }
-    )+};
-}
-pub(crate) use scalar;
-
 scalar! {
-    Pattern: str::parse;
-    HostRule: str::parse;
     Port: |text| parse_port(text.trim()).map(Port);
     Place: |text| Place::new(text.trim().into());
     Variable: Variable::new;

@@ -2,46 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use stell_base::text::{sha256, shown};
 use stell_base::{Host, RUN_ID_VARIABLE};
+use stell_plan::net::{Egress, HostRule, Route};
+use stell_plan::pattern::Pattern;
+use stell_plan::{Limits, Network, Origin, Preset, Retention, Syscalls};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::layer::{Layer, Place};
-use crate::net::{Egress, HostRule, Route};
-use crate::pattern::Pattern;
 use crate::preset::{CATALOG, Switches};
-use crate::{Agent, Grant, Limits, Network, Preset, Retention, Syscalls};
-
-/// Where a rule was written.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
-    /// In stell itself or a preset.
-    BuiltIn,
-    /// In the user's config.
-    Config,
-    /// In the agent's profile.
-    Agent,
-    /// In the project file of this name.
-    Project(&'static str),
-    /// On the command line.
-    Flag,
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::BuiltIn => "built in",
-            Self::Config => "config.yaml",
-            Self::Agent => "the agent's profile",
-            Self::Project(name) => name,
-            Self::Flag => "a flag",
-        })
-    }
-}
+use crate::{Agent, Grant};
 
 /// The `tools` key. Each layer can only narrow it.
 #[derive(Debug, Clone, Default)]
@@ -113,7 +86,7 @@ impl Manifest {
     ) -> Self {
         let preset = layers.iter().rev().find_map(|(_, layer)| layer.preset);
         let preset = preset.unwrap_or(Preset::Standard);
-        let switches = preset.switches();
+        let switches = Switches::of(preset);
         let mut manifest = Self {
             preset,
             network: if switches.confine_network { Network::None } else { Network::Open },

@@ -6,11 +6,12 @@ use serde_json::Value;
 use stell_base::paths::resolve;
 use stell_base::text::{canonical, sha256, shown};
 use stell_base::{Error, Host, Result, state, yaml};
+use stell_plan::{Network, Origin, Target};
 
 use crate::baseline::Baseline;
 use crate::compile::fresh_baseline;
 use crate::layer::Layer;
-use crate::{Agent, Flags, Grant, Manifest, Network, Origin, Target, trust};
+use crate::{Agent, Flags, Grant, Manifest, trust};
 
 /// The project's full policy file.
 pub const STELL_YAML: &str = "stell.yaml";
@@ -139,7 +140,7 @@ impl Policy {
         let (folder, baseline) = (self.state_folder(), fresh_baseline(self, target)?);
         state::create(&self.host, &folder)?;
         trust::record(&folder, &self.file_digest)?;
-        baseline.map_or(Ok(()), |baseline| baseline.store(&folder))
+        baseline.map_or(Ok(()), |baseline| crate::baseline::store(&folder, &baseline))
     }
 
     /// Records that the policy file `name` in the root is the user's own work.

@@ -5,8 +5,8 @@ use std::ffi::OsStr;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use crate::Preset;
-use crate::pattern::Name;
+use stell_plan::Preset;
+use stell_plan::pattern::Name;
 
 type Words = Vec<&'static str>;
 
@@ -33,10 +33,10 @@ pub(crate) struct Switches {
     pub filter_env: bool,
 }
 
-impl Preset {
-    pub(crate) fn switches(self) -> Switches {
+impl Switches {
+    pub(crate) fn of(preset: Preset) -> Self {
         let mut on = Switches::default();
-        for word in words(include_str!("../presets/presets.txt"), &self.to_string()) {
+        for word in words(include_str!("../presets/presets.txt"), &preset.to_string()) {
             *match word {
                 "contain_writes" => &mut on.contain_writes,
                 "protect_host_run" => &mut on.protect_host_run,
@@ -45,7 +45,7 @@ impl Preset {
                 "confine_network" => &mut on.confine_network,
                 "confine_sockets" => &mut on.confine_sockets,
                 "filter_env" => &mut on.filter_env,
-                _ => panic!("the {self} preset names the unknown switch {word}"),
+                _ => panic!("the {preset} preset names the unknown switch {word}"),
             } = true;
         }
         on
@@ -59,10 +59,6 @@ pub(crate) struct Catalog {
     pub host_run: Words,
     pub secret_names: Words,
     pub secret_paths: Words,
-    pub dependency_folders: Names,
-    pub vendored_folders: Names,
-    pub build_folders: Names,
-    pub build_markers: Names,
     pub daemon_sockets: Words,
     pub resolver_sockets: Words,
     pub env_pass: Names,
@@ -94,10 +90,6 @@ pub(crate) static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
         host_run: words(file, "host_run"),
         secret_names: words(file, "secret_names"),
         secret_paths: words(file, "secret_paths"),
-        dependency_folders: names("dependency_folders"),
-        vendored_folders: names("vendored_folders"),
-        build_folders: names("build_folders"),
-        build_markers: names("build_markers"),
         daemon_sockets: words(file, "daemon_sockets"),
         resolver_sockets: words(file, "resolver_sockets"),
         env_pass: Names(
@@ -131,13 +123,6 @@ impl Catalog {
 pub(crate) struct Names(Vec<Name>);
 
 impl Names {
-    pub(crate) fn literals(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|name| match name {
-            Name::Literal(text) => Some(&**text),
-            _ => None,
-        })
-    }
-
     pub(crate) fn contains(&self, name: impl AsRef<OsStr>) -> bool {
         self.0.iter().any(|glob| glob.matches(name.as_ref()))
     }

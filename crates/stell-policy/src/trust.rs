@@ -9,11 +9,12 @@ use stell_base::os::MetadataExt;
 use stell_base::paths::resolve;
 use stell_base::text::{shell_word, shown};
 use stell_base::{Host, Result, state};
+use stell_plan::net::HostRule;
+use stell_plan::{Network, Origin};
 
 use crate::layer::{Layer, Place};
-use crate::net::HostRule;
 use crate::preset::CATALOG;
-use crate::{AGENT_LOCK, Manifest, Network, Origin, STELL_YAML};
+use crate::{AGENT_LOCK, Manifest, STELL_YAML};
 
 #[derive(Serialize, Deserialize)]
 struct Record {

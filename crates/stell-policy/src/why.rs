@@ -1,242 +1,14 @@
-//! Answers "may the command do this?" from the plan, with the rule that decides.
+//! The answers of `stell why` that need the policy: variables, and the flag that would allow a path.
 
-use std::fmt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::ffi::OsStr;
+use std::path::Path;
 
-use serde::{Deserialize, Serialize};
 use stell_base::RUN_ID_VARIABLE;
-use stell_base::paths::Resolved;
-use stell_base::text::{shell_word, shown};
-use stell_git::Becomes;
+use stell_base::text::shell_word;
+use stell_plan::{Denial, RuleKind, Verdict};
 
-use crate::guard::is_secret_name;
-use crate::net::{Endpoint, Pass, Refusal};
+use crate::Policy;
 use crate::preset::CATALOG;
-use crate::{
-    Area, Cause, HARMLESS_DEVICES, Hold, Level, Network, Plan, Policy, Rule, Sockets, Watch,
-};
-
-/// What a plan says to one action.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Verdict {
-    /// It is allowed, for this reason.
-    Allowed(String),
-    /// It succeeds, but on a private copy: the host's path is out of reach.
-    Private(String),
-    /// It is refused.
-    Denied(Denial),
-}
-
-/// The reasons to refuse.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Denial {
-    /// A rule holds the path.
-    Held(Arc<Rule>),
-    /// It would add or remove an entry of this folder, which Landlock seals.
-    Sealed(PathBuf),
-    /// It would move this protected branch.
-    Branch(String),
-    /// The path is outside every area that allows it.
-    Outside,
-    /// The network policy refuses it, for this reason.
-    Host(String),
-    /// It is another author's work, as this says.
-    Claimed(String),
-    /// Anything else.
-    Other(&'static str),
-}
-
-/// One thing that was refused, however often. Its strings are escaped for display.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Denied {
-    /// `write`, `read`, `execute` or `connect`.
-    pub action: String,
-    /// The path or the address.
-    pub path: String,
-    /// How many times.
-    pub count: u64,
-    /// The rule that refused it.
-    pub rule: String,
-    /// The narrowest flag that would allow it.
-    pub allow_with: Option<String>,
-}
-
-impl Verdict {
-    /// Whether the action reaches the host's file, socket or variable.
-    pub fn allowed(&self) -> bool {
-        matches!(self, Self::Allowed(_))
-    }
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Allowed(reason) | Self::Private(reason) => f.write_str(reason),
-            Self::Denied(Denial::Held(rule)) => rule.fmt(f),
-            Self::Denied(Denial::Sealed(folder)) => {
-                write!(
-                    f,
-                    "{} is on the way to a protected path, so Landlock seals it",
-                    shown(folder)
-                )
-            }
-            Self::Denied(Denial::Branch(name)) => {
-                write!(f, "{} is a protected branch", shown(name))
-            }
-            Self::Denied(Denial::Outside) => {
-                f.write_str("outside the project and the declared paths")
-            }
-            Self::Denied(Denial::Other(reason)) => f.write_str(reason),
-            Self::Denied(Denial::Host(reason) | Denial::Claimed(reason)) => f.write_str(reason),
-        }
-    }
-}
-
-/// Paths are absolute, with links resolved.
-impl Plan {
-    /// The hold at or above `path`, among those that hide if `hidden` is set.
-    pub fn hold_on(&self, path: &Path, hidden: bool) -> Option<&Hold> {
-        let holds = path.ancestors().filter_map(|above| self.holds.get(above));
-        holds.filter(|hold| hold.rule.hides || !hidden).max_by_key(|hold| hold.level)
-    }
-
-    /// The rule that forbids changing `path`, whether it exists or not.
-    pub fn rule_on(&self, path: &Path) -> Option<&Arc<Rule>> {
-        let held = self.hold_on(path, false).map(|hold| &hold.rule);
-        held.or_else(|| path.ancestors().find_map(|above| self.reserved.get(above))).or_else(|| {
-            let applies = |(rule, matched): &(&Arc<Rule>, PathBuf)| match rule.cause {
-                Cause::SecretName => false,
-                Cause::HostRun => !self.is_skipped(matched),
-                _ => true,
-            };
-            self.patterns.covering(&self.root, path).into_iter().find(applies).map(|(rule, _)| rule)
-        })
-    }
-
-    /// How far the command gets along `place`: to its end, or to a link that it cannot see.
-    pub fn reach<'a>(&self, place: &'a Resolved) -> &'a Path {
-        let in_view = |link: &Path| {
-            let hidden = link.parent().is_some_and(|folder| self.hold_on(folder, true).is_some());
-            self.areas.0.contains_key(link)
-                || self.areas.shows(link) && !hidden
-                || link.starts_with("/proc")
-                || link.starts_with("/dev")
-        };
-        let mut links = place.links.iter().map(|(link, _)| &**link);
-        links.find(|link| self.mounts() && !in_view(link)).unwrap_or(&place.real)
-    }
-
-    /// Whether `path` can be read.
-    pub fn may_read(&self, path: &Path) -> Verdict {
-        match self.hold_on(path, true) {
-            Some(hold) if !self.is_private(path) => {
-                Verdict::Denied(Denial::Held(hold.rule.clone()))
-            }
-            _ => self.by_area(path, false),
-        }
-    }
-
-    /// Whether `path` can be written, or created if it is missing.
-    pub fn may_write(&self, path: &Path) -> Verdict {
-        let verdict = self.by_area(path, true);
-        if !verdict.allowed() || self.is_private(path) {
-            let is_setting = || path.ancestors().any(|above| self.agent.settings.contains(above));
-            if !self.agent.settings.is_empty() && is_setting() {
-                return Verdict::Denied(Denial::Held(Rule::built_in(Cause::AgentSetting, false)));
-            }
-            return verdict;
-        }
-        if let Some(rule) = self.rule_on(path) {
-            let by_kernel =
-                self.hold_on(path, false).is_some_and(|hold| hold.level == Level::Kernel);
-            return match by_kernel || self.watch != Watch::Off {
-                true => Verdict::Denied(Denial::Held(rule.clone())),
-                false => Verdict::Allowed(format!("{rule}, but only the watcher can hold it")),
-            };
-        }
-        if let Some(branch) = self.branches.moved_by(path, Becomes::Unknown) {
-            return Verdict::Denied(Denial::Branch(branch.into()));
-        }
-        let nearest = || path.ancestors().find(|above| above.symlink_metadata().is_ok());
-        match (!self.fence.sealed.is_empty()).then(nearest).flatten() {
-            Some(folder) if folder != path && self.fence.sealed.contains(folder) => {
-                Verdict::Denied(Denial::Sealed(folder.to_owned()))
-            }
-            _ => verdict,
-        }
-    }
-
-    /// Whether `path` is in the home or temp folder that the `landlock` backend keeps in the state.
-    pub fn is_private(&self, path: &Path) -> bool {
-        let within = |name: &str| {
-            self.env.get(std::ffi::OsStr::new(name)).is_some_and(|dir| path.starts_with(dir))
-        };
-        !self.mounts()
-            && path.starts_with(&self.records.folder)
-            && (within("HOME") || within("TMPDIR"))
-    }
-
-    fn by_area(&self, path: &Path, write: bool) -> Verdict {
-        let outside = Verdict::Denied(Denial::Outside);
-        if self.is_private(path) {
-            return Verdict::Private("private to the sandbox".into());
-        }
-        let Some((top, area)) = self.areas.covering(path) else { return outside };
-        let beneath = |what: &str| format!("{what} {}", shown(top));
-        match area {
-            Area::Write if path.starts_with(&self.root) => {
-                Verdict::Allowed("in the project".into())
-            }
-            Area::Write | Area::Device => Verdict::Allowed(beneath("within the writable")),
-            Area::Cache if write => {
-                Verdict::Private(beneath("writes are thrown away in the cache"))
-            }
-            Area::Read | Area::Cache | Area::Proc if !write => {
-                Verdict::Allowed(beneath("within the readable"))
-            }
-            Area::Generated(_) if !write => {
-                Verdict::Private("stell provides a copy without credentials".into())
-            }
-            Area::Home(_) if self.mounts() => {
-                Verdict::Private("home is private; the host's is out of view".into())
-            }
-            Area::Temp | Area::Proc | Area::Private(_) if self.mounts() => {
-                Verdict::Private(beneath("the sandbox has its own"))
-            }
-            Area::Dev => {
-                let name =
-                    path.strip_prefix(top).ok().and_then(|rest| rest.iter().next()?.to_str());
-                let own = |name: &str| self.mounts() && matches!(name, "pts" | "ptmx" | "console");
-                match name.is_some_and(|name| HARMLESS_DEVICES.contains(&name) || own(name)) {
-                    true => Verdict::Allowed("a harmless device".into()),
-                    false => outside,
-                }
-            }
-            _ => outside,
-        }
-    }
-
-    /// Whether the host's Unix socket at `path` can be reached.
-    pub fn may_connect_socket(&self, path: &Path) -> Verdict {
-        match (self.hold_on(path, true), &self.sockets) {
-            (Some(hold), _) if !self.carves() => Verdict::Denied(Denial::Held(hold.rule.clone())),
-            (_, Sockets::Listed(listed)) if listed.iter().any(|socket| socket == path) => {
-                Verdict::Allowed("a listed socket".into())
-            }
-            (_, Sockets::Listed(listed)) if !self.carves() || listed.is_empty() => {
-                Verdict::Denied(Denial::Other("only listed sockets of the host can be reached"))
-            }
-            _ if self.mounts() && !self.areas.shows(path) => Verdict::Denied(Denial::Outside),
-            _ => Verdict::Allowed("host sockets are not confined".into()),
-        }
-    }
-
-    /// Whether `to` can be reached, as far as its spelling tells. `None` if the network is open.
-    pub fn may_connect(&self, to: &Endpoint) -> Option<Result<Pass, Refusal>> {
-        (self.network != Network::Open).then(|| self.gateway.egress.may_connect(to))
-    }
-}
 
 impl Policy {
     /// Whether the host's variable `name` reaches the command.
@@ -272,11 +44,11 @@ impl Policy {
     /// The narrowest flag that would let the host's `path` be read or written, if there is one.
     pub fn flag_for(&self, verdict: &Verdict, path: &Path, write: bool) -> Option<String> {
         match verdict {
-            Verdict::Denied(Denial::Held(rule)) if rule.cause == Cause::SecretName && !write => {
+            Verdict::Denied(Denial::Held(rule)) if rule.kind == RuleKind::SecretName && !write => {
                 let relative = path.strip_prefix(&self.root).ok()?.to_str()?;
                 Some(format!("--protect {}", shell_word(globset::escape(relative))))
             }
-            Verdict::Denied(Denial::Sealed(_)) => Some("--backend mount".into()),
+            Verdict::Denied(Denial::Frozen(_)) => Some("--backend mount".into()),
             Verdict::Denied(Denial::Claimed(_)) => Some(format!(
                 "--force-overwrite {}",
                 shell_word(path.strip_prefix(&self.host.cwd).unwrap_or(path))
@@ -304,4 +76,12 @@ impl Policy {
         let refused = too_wide || secret || own || existing == Path::new("/dev");
         (!refused && (write || existing == path)).then_some(existing)
     }
+}
+
+/// Whether `name` is one that the built-in patterns take for a secret's.
+fn is_secret_name(name: &OsStr) -> bool {
+    CATALOG
+        .secret_names
+        .iter()
+        .any(|glob| stell_plan::pattern::Name::new(glob).is_ok_and(|glob| glob.matches(name)))
 }

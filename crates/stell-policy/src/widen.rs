@@ -7,12 +7,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use stell_base::text::shown;
 use stell_base::{Error, Host, Result};
+use stell_plan::Origin;
+use stell_plan::net::HostRule;
+use stell_plan::pattern::{Matcher, Pattern};
 
 use crate::layer::{Place, or_empty};
-use crate::net::HostRule;
-use crate::pattern::{Matcher, Pattern};
 use crate::preset::CATALOG;
-use crate::{Flags, Manifest, Origin};
+use crate::{Flags, Manifest};
 
 /// The keys of `widen`, and of a step's `grant`.
 #[derive(Debug, Clone, Default, Deserialize)]

@@ -5,8 +5,9 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::Access;
+use stell_base::mounts::Mounts;
 use stell_base::{Context, Result, RunId, leftovers};
-use stell_policy::{Bound, Mounts, Plan};
+use stell_plan::{Bound, Plan};
 
 /// The command is in a child of the group that has the limits, so that a control group
 /// namespace of its own would not show them.

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
-use stell_policy::net::{Door, Serves};
+use stell_plan::net::{Door, Serves};
 
 use crate::channel::{Channel, Message};
 use crate::sys;

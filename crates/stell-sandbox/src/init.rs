@@ -160,7 +160,7 @@ fn watch(
                 return killed(true);
             }
             send(script, command, Signal::TERM, true);
-            (deadline, timed_out) = (Some(Instant::now() + stell_policy::Limits::GRACE), true);
+            (deadline, timed_out) = (Some(Instant::now() + stell_plan::Limits::GRACE), true);
             continue;
         }
         let asker = sockets.map_or(channel.as_fd(), AsFd::as_fd);

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::fs::{CWD, FileType, OFlags};
 use rustix::io::Errno;
-use stell_policy::{ABI_SCOPES, Fence, Plan, Right, Sockets};
+use stell_plan::{ABI_SCOPES, Fence, Plan, Right, Sockets};
 
 use crate::steps::{c_path, locate};
 use crate::sys::{self, Ruleset};

@@ -12,7 +12,7 @@ use rustix::process::Resource;
 use stell_base::leftovers::TempFolder;
 use stell_base::text::{shell_word, shown};
 use stell_base::{Context, Error, Host};
-use stell_policy::{Bound, Plan, Syscalls, Target, Watch};
+use stell_plan::{Bound, Plan, Syscalls, Target, Watch};
 
 use crate::cgroup::Cgroups;
 use crate::channel::{Channel, Message};
@@ -145,7 +145,6 @@ impl<'a> Launch<'a> {
             )
             .with_hint("redirect it from a file, or from /dev/null"));
         }
-        self.plan.furnish_private_folders(self.host)?;
         let wanted = self.plan.areas.0.contains_key(&self.target.temp);
         wanted.then(|| TempFolder::create(&self.target.temp)).transpose()
     }

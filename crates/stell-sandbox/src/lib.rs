@@ -1,4 +1,4 @@
-//! Executes a [`Plan`](stell_policy::Plan) on Linux.
+//! Executes a [`Plan`](stell_plan::Plan) on Linux.
 //!
 //! ```text
 //! supervisor (the caller) --clone--> init --clone--> command

@@ -1,7 +1,7 @@
 //! Finds out what this host can enforce.
 
 use stell_base::{Context, Error, Host, Result};
-use stell_policy::{Limits, Target};
+use stell_plan::{Limits, Target};
 
 use crate::channel::{Channel, Message};
 use crate::steps::{Step, execute, map_user};

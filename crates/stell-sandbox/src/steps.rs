@@ -12,7 +12,7 @@ use rustix::process::{DumpableBehavior, Resource, Rlimit, Signal};
 use rustix::thread::{CapabilitiesSecureBits as Secure, CapabilitySet, CapabilitySets};
 use stell_base::paths::{bytes, from_bytes};
 use stell_base::text::shown;
-use stell_policy::net::Door;
+use stell_plan::net::Door;
 
 use crate::channel::{Channel, Message};
 use crate::doors::Claim;

@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use stell_base::text::shown;
+use stell_base::units::{parse_duration, parse_size};
 use stell_base::yaml::{self, or_empty, reject};
 use stell_base::{Error, Result};
-use stell_policy::{parse_duration, parse_size};
 
 use crate::document::Document;
 use crate::format::formatted;

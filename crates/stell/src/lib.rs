@@ -34,7 +34,7 @@ mod session;
 
 pub use error::{Error, ErrorKind};
 pub use stell_base::UnknownName;
-pub use stell_policy::{Backend, Guarantee, Guarantees, Level, Network, Preset, Syscalls};
+pub use stell_plan::{Backend, Guarantee, Guarantees, Level, Network, Preset, Syscalls};
 pub use stell_tools::Refusal;
 #[cfg(target_os = "linux")]
 pub use {

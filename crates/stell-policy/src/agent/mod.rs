@@ -1,21 +1,19 @@
 //! Agent profiles: what one coding agent needs, as data.
 
-mod keys;
 mod state;
 
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-pub use keys::KeyPath;
-pub use state::{AgentFiles, Carried};
 pub(crate) use state::{Entry, StateFolder};
 
 use crate::layer::{Env, Layer, Place, Version, or_empty};
-use crate::net::{HostRule, RouteKeys};
-use crate::pattern::Pattern;
+use crate::route::RouteKeys;
 use stell_base::text::{sha256, shown, suggest};
 use stell_base::{Error, Host, Result, yaml};
+use stell_plan::net::HostRule;
+use stell_plan::pattern::Pattern;
 
 /// The name that turns profiles off.
 const NONE: &str = "none";

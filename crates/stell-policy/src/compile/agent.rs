@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use stell_base::paths::{bytes, resolve};
 use stell_base::text::{sha256, shown};
 use stell_base::{Error, Result};
+use stell_plan::{Area, Carried, Rule, RuleKind, Syscalls};
 
 use super::Compiler;
 use super::areas::Grants;
-use crate::agent::{Carried, Entry, StateFolder};
-use crate::{Area, Cause, Rule, Syscalls};
+use crate::agent::{Entry, StateFolder};
 
 impl Compiler<'_> {
     pub(super) fn grant_agent_files(
@@ -150,17 +150,17 @@ impl Compiler<'_> {
     }
 
     fn kept_for(&self, kind: &str, path: &Path) -> PathBuf {
-        self.plan.records.folder.join(kind).join(&sha256(bytes(path))[..32])
+        self.plan.state.folder.join(kind).join(&sha256(bytes(path))[..32])
     }
 
     /// Holds the settings wherever a grant would make them writable, and the profile itself.
     pub(super) fn hold_agent_settings(&mut self) {
-        let (host, rule) = (&self.policy.host, Rule::built_in(Cause::AgentSetting, false));
+        let (host, rule) = (&self.policy.host, Rule::built_in(RuleKind::AgentSetting, false));
         for path in self.plan.agent.settings.clone() {
             self.hold_place(&host.resolve(path), &rule);
         }
         if let Some(file) = self.policy.manifest.agent.as_ref().and_then(|it| it.file.as_ref()) {
-            self.hold_place(&host.resolve(file), &Rule::built_in(Cause::Own, false));
+            self.hold_place(&host.resolve(file), &Rule::built_in(RuleKind::Own, false));
         }
     }
 }

@@ -6,10 +6,10 @@ use stell_base::os::{FileTypeExt, MetadataExt};
 use stell_base::paths::{Resolved, lexical};
 use stell_base::text::{shell_word, shown};
 use stell_base::{Error, Result};
+use stell_plan::{Area, Areas, Sockets};
 
 use super::Compiler;
 use crate::preset::CATALOG;
-use crate::{Area, Areas, Sockets};
 
 /// Grants as they are gathered, with the links that lead to them.
 #[derive(Default)]
@@ -228,7 +228,7 @@ impl Compiler<'_> {
             .for_each(|place| grants.add(place, Area::Read));
         grants.links.extend(host.home.links.clone());
         // One holds mount points where the other holds links, and both may be in use at once.
-        let kept = self.plan.records.folder.join(if mounts { "home" } else { "home-landlock" });
+        let kept = self.plan.state.folder.join(if mounts { "home" } else { "home-landlock" });
         grants.areas.0.insert(self.home_inside(), Area::Home(kept));
         let identity = self.user_git.without_secrets(host);
         if !identity.is_empty() {

@@ -4,10 +4,10 @@ use std::ffi::{OsStr, OsString};
 
 use stell_base::text::shown;
 use stell_base::{Error, Result};
+use stell_plan::Origin;
+use stell_plan::net::{KeyedRoute, Route, Serves, is_distinct, stand_in};
 
 use super::Compiler;
-use crate::Origin;
-use crate::net::{KeyedRoute, Route, Serves, is_distinct, stand_in};
 
 fn refuse(route: &Route, cause: &str, hint: &str) -> Error {
     Error::new(format!("the credential route for {} {cause}", route.env)).with_hint(hint)

@@ -7,9 +7,9 @@ use stell_base::RUN_ID_VARIABLE;
 use stell_base::paths::{bytes, read_bounded};
 use stell_base::text::shell_word;
 use stell_git::{Config, Index, Repo};
+use stell_plan::{Area, RuleKind};
 
 use super::Compiler;
-use crate::{Area, Cause};
 
 /// Where git inside finds the list of hidden files. stell builds `/dev` under every preset.
 const EXCLUDES: &str = "/dev/.stell/ignore";
@@ -60,7 +60,7 @@ impl Compiler<'_> {
         let mut replaced = self.user_git.excludes(host);
         for repo in repos {
             let hidden = self.plan.holds.iter().filter(|(_, hold)| hold.rule.hides);
-            let hidden = hidden.filter(|(_, hold)| hold.rule.cause != Cause::Socket);
+            let hidden = hidden.filter(|(_, hold)| hold.rule.kind != RuleKind::Socket);
             let hidden: Vec<_> = hidden
                 .filter_map(|(path, hold)| Some((path.strip_prefix(&repo.top).ok()?, hold)))
                 .collect();
@@ -79,7 +79,7 @@ impl Compiler<'_> {
                 replaced = repo.top.join(host.expand(file));
             }
             let named: Vec<_> =
-                hidden.iter().filter(|(_, hold)| hold.rule.cause == Cause::Pattern).collect();
+                hidden.iter().filter(|(_, hold)| hold.rule.kind == RuleKind::Pattern).collect();
             if !named.is_empty() {
                 let wanted: std::collections::HashSet<_> =
                     named.iter().map(|(relative, _)| bytes(relative)).collect();

@@ -6,15 +6,13 @@ use std::path::{Path, PathBuf};
 
 use stell_base::os::FileType;
 use stell_base::text::shown;
+use stell_base::walk::list;
 use stell_base::{Context, Result};
+use stell_plan::{
+    ABI_ALONE, ABI_TCP, Area, Backend, Fence, HARMLESS_DEVICES, Level, Right, Syscalls, Watch,
+};
 
 use super::Compiler;
-use super::levels::{ABI_ALONE, ABI_TCP};
-use crate::scan::list;
-use crate::{Area, Backend, Fence, Level, Right, Syscalls, Watch};
-
-/// The devices that every sandbox gets.
-pub const HARMLESS_DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 
 /// Paths that get no rule, in order, so that those beneath a folder are adjacent.
 type Holes = BTreeSet<PathBuf>;
@@ -28,7 +26,7 @@ impl Compiler<'_> {
         let (mounts, abi) = (plan.mounts(), self.target.landlock_abi);
         let (mut unwritable, mut unreadable) = (Holes::new(), Holes::new());
         for (path, hold) in plan.holds.iter().filter(|(_, hold)| hold.level == Level::Kernel) {
-            if !mounts || plan.backend == Backend::Both && hold.rule.cause.is_users() {
+            if !mounts || plan.backend == Backend::Both && hold.rule.kind.is_users() {
                 unwritable.insert(path.clone());
                 unreadable.extend((hold.rule.hides && !mounts).then(|| path.clone()));
             }
@@ -114,7 +112,7 @@ impl Compiler<'_> {
         let private =
             |folder: &&Path| matches!(plan.areas.0.get(*folder), Some(Area::Temp | Area::Home(_)));
         if let Some(above) =
-            plan.root.ancestors().find(private).filter(|_| !plan.fence.sealed.is_empty())
+            plan.root.ancestors().find(private).filter(|_| !plan.fence.frozen.is_empty())
         {
             let watched = plan.watch != Watch::Off;
             self.warn(format!(
@@ -124,7 +122,7 @@ impl Compiler<'_> {
             ));
             self.plan
                 .fence
-                .sealed
+                .frozen
                 .retain(|folder| watched || !folder.starts_with(&self.policy.root));
         }
     }
@@ -140,7 +138,7 @@ fn carve(fence: &mut Fence, path: &Path, right: Right, holes: &Holes) -> Result<
         Some(_) => {
             match right {
                 Right::Read => fence.rules.push((path.to_owned(), Right::List)),
-                _ => drop(fence.sealed.insert(path.to_owned())),
+                _ => drop(fence.frozen.insert(path.to_owned())),
             }
             let mut entries = Vec::new();
             // A rule on a link would land on its target.

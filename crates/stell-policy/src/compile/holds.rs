@@ -10,11 +10,12 @@ use stell_base::os::MetadataExt;
 use stell_base::paths::{Resolved, resolve};
 use stell_base::text::shown;
 use stell_git::Repo;
+use stell_plan::{Area, Bound, Hold, Level, Network, Rule, RuleKind, Shape, Sockets, Watch};
 
 use super::Compiler;
+use crate::AGENT_LOCK;
 use crate::preset::CATALOG;
 use crate::scan::sockets;
-use crate::{AGENT_LOCK, Area, Bound, Cause, Hold, Level, Network, Rule, Shape, Sockets, Watch};
 
 impl Compiler<'_> {
     pub(super) fn place_holds(&mut self) -> Result<()> {
@@ -74,11 +75,11 @@ impl Compiler<'_> {
         let sealed_anyway = !manifest.protect.is_empty()
             || !manifest.hide.is_empty()
             || self.policy.files.contains(&AGENT_LOCK);
-        match rule.cause {
+        match rule.kind {
             _ if !self.plan.carves() => Level::Kernel,
-            Cause::Git | Cause::HostRun | Cause::AgentSetting if !watched => Level::None,
-            Cause::Git | Cause::HostRun | Cause::AgentSetting => Level::Watched,
-            Cause::PolicyFile if watched && !sealed_anyway => Level::Watched,
+            RuleKind::Git | RuleKind::HostRun | RuleKind::AgentSetting if !watched => Level::None,
+            RuleKind::Git | RuleKind::HostRun | RuleKind::AgentSetting => Level::Watched,
+            RuleKind::PolicyFile if watched && !sealed_anyway => Level::Watched,
             _ => Level::Kernel,
         }
     }
@@ -106,7 +107,7 @@ impl Compiler<'_> {
     }
 
     fn hold_git_files(&mut self, repos: &[Repo]) {
-        let (host, rule) = (&self.policy.host, Rule::built_in(Cause::Git, false));
+        let (host, rule) = (&self.policy.host, Rule::built_in(RuleKind::Git, false));
         let user_hooks = self.user_git.hooks(host);
         let mut paths = self.user_git.files().to_vec();
         paths.extend(
@@ -126,18 +127,21 @@ impl Compiler<'_> {
         let host = &self.policy.host;
         // Neither folder may exist yet. They are made before the command starts.
         for (folder, hides) in [(&host.state, true), (&host.config, false)] {
-            let rule = Rule::built_in(Cause::Own, hides);
+            let rule = Rule::built_in(RuleKind::Own, hides);
             self.hold_links(folder, &rule);
             self.hold_as(&folder.real, Shape::Folder, &rule);
         }
         if host.config_file().is_symlink() {
-            self.hold_place(&host.resolve(host.config_file()), &Rule::built_in(Cause::Own, false));
+            self.hold_place(
+                &host.resolve(host.config_file()),
+                &Rule::built_in(RuleKind::Own, false),
+            );
         }
         if [self.plan.processes, self.plan.memory]
             .iter()
             .any(|bound| matches!(bound, Some(Bound::Cgroup(_))))
         {
-            self.hold("/sys/fs/cgroup".as_ref(), &Rule::built_in(Cause::Cgroup, false));
+            self.hold("/sys/fs/cgroup".as_ref(), &Rule::built_in(RuleKind::Cgroup, false));
         }
     }
 
@@ -146,7 +150,7 @@ impl Compiler<'_> {
         if !manifest.switches.hide_secrets {
             return;
         }
-        let rule = Rule::built_in(Cause::SecretPath, true);
+        let rule = Rule::built_in(RuleKind::SecretPath, true);
         for place in CATALOG.secret_paths.iter().filter_map(|path| host.find(path)) {
             let closed = |found: &Metadata| {
                 found.uid() != host.uid && std::fs::File::open(&place.real).is_err()
@@ -162,7 +166,7 @@ impl Compiler<'_> {
 
     fn hide_sockets(&mut self, mut candidates: Vec<PathBuf>) {
         let (host, manifest) = (&self.policy.host, &self.policy.manifest);
-        let rule = Rule::built_in(Cause::Socket, true);
+        let rule = Rule::built_in(RuleKind::Socket, true);
         let listed: Vec<PathBuf> =
             manifest.sockets.keys().map(|path| host.resolve(path).real).collect();
         if self.plan.sockets == Sockets::Open {
@@ -265,5 +269,5 @@ fn shape(found: &Metadata) -> Shape {
 }
 
 fn strength(hold: &Hold) -> (bool, Level, bool) {
-    (hold.rule.hides, hold.level, hold.rule.cause.is_users())
+    (hold.rule.hides, hold.level, hold.rule.kind.is_users())
 }

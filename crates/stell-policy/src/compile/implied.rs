@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use stell_base::paths::{Resolved, read_bounded};
+use stell_plan::Area;
 
 use super::Compiler;
-use crate::Area;
 use crate::preset::CATALOG;
 
 impl Compiler<'_> {

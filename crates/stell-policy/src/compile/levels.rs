@@ -2,18 +2,12 @@
 
 use stell_base::{Error, Result};
 use stell_git::Branches;
+use stell_plan::{
+    ABI_ALONE, ABI_SCOPES, ABI_TCP, ABI_TRUNCATE, Backend, Bound, Guarantee, Guarantees, Level,
+    Network, Sockets, Staging, Syscalls, Target, Watch,
+};
 
-use super::{Compiler, Staging, Target};
-use crate::{Backend, Bound, Guarantee, Guarantees, Level, Network, Sockets, Syscalls, Watch};
-
-/// The first version of Landlock that lets a file move to another folder, as git needs.
-pub const ABI_ALONE: u32 = 2;
-/// The first that covers truncation.
-pub const ABI_TRUNCATE: u32 = 3;
-/// The first that covers TCP.
-pub(super) const ABI_TCP: u32 = 4;
-/// The first that scopes signals and abstract sockets.
-pub const ABI_SCOPES: u32 = 6;
+use super::Compiler;
 
 impl Compiler<'_> {
     /// What the user asked for is enforced, or the command does not start.
@@ -113,7 +107,7 @@ impl Compiler<'_> {
     /// With no sandbox, all that is left of the policy is its environment.
     pub(super) fn go_unenforced(&mut self) {
         self.inherit_env();
-        self.plan.areas.0.insert("/".into(), crate::Area::Write);
+        self.plan.areas.0.insert("/".into(), stell_plan::Area::Write);
         self.plan.network = Network::Open;
         self.plan.unenforced =
             Guarantee::NAMES.iter().filter_map(|name| name.parse().ok()).collect();
@@ -157,7 +151,7 @@ impl Compiler<'_> {
         {
             self.warn("this kernel lacks Landlock 2, so the mounts have no second layer".into());
         }
-        if !manifest.contains_writes() && manifest.preset != crate::Preset::Lock {
+        if !manifest.contains_writes() && manifest.preset != stell_plan::Preset::Lock {
             self.warn("config.yaml turns containment off: files and sockets outside this project are as on the host".into());
         }
     }
@@ -173,7 +167,7 @@ impl Compiler<'_> {
             (self.policy.manifest.contains_writes() && plan.carves(), "/dev/shm, new terminals"),
             (plan.fence.writes && plan.fence.abi < ABI_TRUNCATE, "truncate(2), openat2(2)"),
             (
-                plan.fence.sealed.contains(&plan.root),
+                plan.fence.frozen.contains(&plan.root),
                 "new entries in the folders above a protected path",
             ),
         ];

@@ -3,10 +3,10 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use stell_base::{Error, Result};
+use stell_plan::net::{Door, HostName, Serves};
+use stell_plan::{Area, Network, Origin, Watch};
 
 use super::Compiler;
-use crate::net::{Door, HostName, Serves};
-use crate::{Area, Network, Origin, Watch};
 
 const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
 

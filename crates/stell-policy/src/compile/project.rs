@@ -9,12 +9,13 @@ use stell_base::paths::bytes;
 use stell_base::text::{count, shown};
 use stell_base::{Error, Result};
 use stell_git::{Index, Repo};
+use stell_plan::pattern::{Matcher, Pattern};
+use stell_plan::{Origin, Patterns, Rule, RuleKind};
 
 use super::Compiler;
-use crate::pattern::{Matcher, Pattern};
 use crate::preset::CATALOG;
 use crate::scan::{Found, scan};
-use crate::{AGENT_LOCK, Cause, Origin, Patterns, Rule, STELL_YAML};
+use crate::{AGENT_LOCK, STELL_YAML};
 
 /// What the walk of the project met besides matches.
 pub(super) struct Sighted {
@@ -33,7 +34,7 @@ impl Compiler<'_> {
         let (mut used, mut secrets) = (vec![false; rules.len()], BTreeMap::new());
         for found in scan(self.policy, &self.plan.patterns, &self.baseline) {
             match found {
-                Found::Match(path, at) if rules[at].cause == Cause::SecretName => {
+                Found::Match(path, at) if rules[at].kind == RuleKind::SecretName => {
                     secrets.insert(path, rules[at].clone());
                 }
                 Found::Match(path, at) => {
@@ -58,7 +59,7 @@ impl Compiler<'_> {
             }
         }
         for (rule, _) in
-            rules.iter().zip(used).filter(|(rule, used)| rule.cause == Cause::Pattern && !used)
+            rules.iter().zip(used).filter(|(rule, used)| rule.kind == RuleKind::Pattern && !used)
         {
             self.warn(format!("`{}` matches nothing", shown(&rule.pattern)));
         }
@@ -74,26 +75,29 @@ impl Compiler<'_> {
                 let text = pattern.as_str().to_owned();
                 (
                     pattern.clone(),
-                    Rule { cause: Cause::Pattern, pattern: text, origin: *origin, hides },
+                    Rule { kind: RuleKind::Pattern, pattern: text, origin: *origin, hides },
                 )
             }));
         }
-        let mut built_in = |prefix: &str, name: &str, cause| {
+        let mut built_in = |prefix: &str, name: &str, kind| {
             let pattern = format!("{prefix}{name}").parse().expect("a built-in pattern parses");
-            let hides = cause == Cause::SecretName;
+            let hides = kind == RuleKind::SecretName;
             all.push((
                 pattern,
-                Rule { cause, pattern: name.into(), origin: Origin::BuiltIn, hides },
+                Rule { kind, pattern: name.into(), origin: Origin::BuiltIn, hides },
             ));
         };
-        [STELL_YAML, AGENT_LOCK].iter().for_each(|name| built_in("", name, Cause::PolicyFile));
+        [STELL_YAML, AGENT_LOCK].iter().for_each(|name| built_in("", name, RuleKind::PolicyFile));
         if switches.protect_host_run {
-            CATALOG.host_run.iter().for_each(|name| built_in("**/", name, Cause::HostRun));
+            CATALOG.host_run.iter().for_each(|name| built_in("**/", name, RuleKind::HostRun));
             let of_agent = manifest.agent.iter().flat_map(|agent| &agent.profile.project_settings);
-            of_agent.for_each(|pattern| built_in("", pattern.as_str(), Cause::HostRun));
+            of_agent.for_each(|pattern| built_in("", pattern.as_str(), RuleKind::HostRun));
         }
         if switches.hide_secrets && !self.plan.carves() {
-            CATALOG.secret_names.iter().for_each(|name| built_in("**/", name, Cause::SecretName));
+            CATALOG
+                .secret_names
+                .iter()
+                .for_each(|name| built_in("**/", name, RuleKind::SecretName));
         }
         let matcher = Matcher::new(all.iter().map(|(pattern, _)| pattern));
         Patterns { matcher, rules: all.into_iter().map(|(_, rule)| Arc::new(rule)).collect() }
@@ -102,7 +106,7 @@ impl Compiler<'_> {
     /// A command can take away the right to list a folder in one run and give it back in the
     /// next. What the scan cannot see is therefore hidden whole.
     fn hide_opaque(&mut self, folder: &Path, rule: &Rule) {
-        if self.plan.carves() && !rule.cause.is_users() {
+        if self.plan.carves() && !rule.kind.is_users() {
             return;
         }
         self.hold(folder, &Arc::new(Rule { hides: true, ..rule.clone() }));
@@ -135,7 +139,8 @@ impl Compiler<'_> {
         for (path, rule) in &secrets {
             let protecting =
                 self.plan.patterns.covering(root, path).into_iter().map(|(rule, _)| rule);
-            let protecting = protecting.filter(|rule| rule.cause == Cause::Pattern && !rule.hides);
+            let protecting =
+                protecting.filter(|rule| rule.kind == RuleKind::Pattern && !rule.hides);
             let origins: Vec<Origin> = protecting.map(|rule| rule.origin).collect();
             if origins
                 .iter()
@@ -148,7 +153,7 @@ impl Compiler<'_> {
             if let Some(staged) = staged {
                 let vouched = self.baseline.vouches(root, path);
                 if vouched || self.baseline.is_known_content(root, path, staged) {
-                    self.plan.records.provisional.extend((!vouched).then(|| path.clone()));
+                    self.plan.state.provisional.extend((!vouched).then(|| path.clone()));
                     self.plan.seen.spared.insert(path.clone());
                     continue;
                 }
@@ -186,15 +191,4 @@ fn file_time() -> (i64, i64) {
     return (now.tv_sec, now.tv_nsec);
     #[cfg(not(target_os = "linux"))]
     ((stell_base::state::now_ms() / 1000) as i64, 0)
-}
-
-impl Patterns {
-    /// Each rule that matches `path` or a folder above it, with the path that it matched.
-    pub(crate) fn covering(&self, root: &Path, path: &Path) -> Vec<(&Arc<Rule>, PathBuf)> {
-        let Ok(relative) = path.strip_prefix(root) else { return Vec::new() };
-        let matched = |(at, depth)| {
-            (&self.rules[at], root.iter().chain(relative.iter().take(depth)).collect())
-        };
-        self.matcher.covering(relative).into_iter().map(matched).collect()
-    }
 }

@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use stell_base::mounts::Mounts;
 use stell_base::os::{FileType, MetadataExt};
+use stell_base::paths::{Identity, identity};
 use stell_base::text::{count, shown};
+use stell_base::walk::search;
+use stell_plan::{Area, Rule, RuleKind, Shape};
 
 use super::Compiler;
-use crate::scan::aliases::{Identity, Mounts, hard_links, identity};
-use crate::scan::search;
-use crate::{Area, Cause, Rule, Shape};
+use crate::scan::links::hard_links;
 
 /// A held file that has more than one name.
 struct Linked {
@@ -48,8 +50,11 @@ impl Compiler<'_> {
         let (mut linked, mut done) = (BTreeMap::new(), BTreeSet::new());
         loop {
             let new = self.plan.holds.iter().filter(|(path, hold)| {
-                let in_project = hold.rule.cause.is_users()
-                    || matches!(hold.rule.cause, Cause::Git | Cause::HostRun | Cause::SecretName);
+                let in_project = hold.rule.kind.is_users()
+                    || matches!(
+                        hold.rule.kind,
+                        RuleKind::Git | RuleKind::HostRun | RuleKind::SecretName
+                    );
                 in_project && hold.shape != Shape::Link && done.insert((*path).clone())
             });
             let (mut folders, mut inside) = (Vec::new(), Vec::new());
@@ -125,8 +130,8 @@ impl Compiler<'_> {
         let host = &self.policy.host;
         let mut held: Vec<_> =
             self.plan.holds.iter().map(|(path, hold)| (path.clone(), hold.rule.clone())).collect();
-        held.push((host.state.real.clone(), Rule::built_in(Cause::Own, true)));
-        held.push((host.config.real.clone(), Rule::built_in(Cause::Own, false)));
+        held.push((host.state.real.clone(), Rule::built_in(RuleKind::Own, true)));
+        held.push((host.config.real.clone(), Rule::built_in(RuleKind::Own, false)));
         for (path, rule) in held {
             mounts.aliases(&path).iter().for_each(|alias| self.hold(alias, &rule));
         }

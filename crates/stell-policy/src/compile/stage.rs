@@ -2,9 +2,9 @@
 
 use stell_base::text::shown;
 use stell_base::{Error, Result};
+use stell_plan::{Area, Overlay, Staging};
 
 use super::Compiler;
-use crate::{Area, Overlay, Staging};
 
 impl Compiler<'_> {
     /// `own` is the number of kept paths that are the project's own: its root and its git folder.
@@ -56,7 +56,7 @@ impl Compiler<'_> {
                     );
                 }
                 plan.kept.retain(|granted| !roots.iter().any(|root| granted.starts_with(root)));
-                let folder = |run| Overlay::folder_of(&plan.records.folder, run);
+                let folder = |run| Overlay::folder_of(&plan.state.folder, run);
                 for (at, path) in roots.into_iter().enumerate() {
                     let (upper, over) = (
                         Overlay::upper_in(&folder(&target.run), at),

@@ -1,21 +1,21 @@
 //! Looks at the host as it is now: what the patterns match, and the other ways to reach it.
 
-pub(crate) mod aliases;
-mod listing;
+pub(crate) mod links;
 pub(crate) mod sockets;
-mod walk;
 
+use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-pub(crate) use listing::list;
+use stell_base::os::{FileType, kind_of};
+use stell_base::paths::{bytes, exists, resolve};
+use stell_base::walk::{list, walk};
+use stell_plan::folders::{is_build_marker, is_dependency_folder, is_vendored_folder};
+use stell_plan::pattern::Alive;
+use stell_plan::{Arrival, Patterns, Plan, RuleKind};
 
+use crate::Policy;
 use crate::baseline::Baseline;
-use crate::pattern::Alive;
-use crate::preset::CATALOG;
-use crate::{Cause, Patterns, Policy};
-use stell_base::os::FileType;
-use stell_base::paths::{bytes, resolve};
 
 /// Leaves room for one more name within `PATH_MAX`.
 const LONGEST_FOLDER: usize = 3500;
@@ -40,7 +40,7 @@ pub(crate) enum Found {
 /// Walks the project once for all `patterns`.
 pub(crate) fn scan(policy: &Policy, patterns: &Patterns, baseline: &Baseline) -> Vec<Found> {
     let (root, matcher) = (&policy.root, &patterns.matcher);
-    let own = |pattern: usize| patterns.rules[pattern].cause.is_users();
+    let own = |pattern: usize| patterns.rules[pattern].kind.is_users();
     let visit = |folder: PathBuf, mut alive: Alive, todo: &mut Vec<_>, found: &mut Vec<Found>| {
         let before = (todo.len(), found.len());
         loop {
@@ -53,16 +53,16 @@ pub(crate) fn scan(policy: &Policy, patterns: &Patterns, baseline: &Baseline) ->
                     found.push(Found::Repo(folder.clone()));
                 }
                 match entry.kind {
-                    FileType::RegularFile => marked |= CATALOG.build_markers.contains(entry.name),
+                    FileType::RegularFile => marked |= is_build_marker(entry.name),
                     FileType::Socket => found.push(Found::Socket(path())),
                     FileType::Directory | FileType::Symlink => {
                         let is_link = entry.kind == FileType::Symlink;
                         let mut inner = matcher.enter(&alive, entry.name, is_link);
-                        if CATALOG.dependency_folders.contains(entry.name) {
+                        if is_dependency_folder(entry.name) {
                             matcher.retain(&mut inner, own);
-                        } else if CATALOG.vendored_folders.contains(entry.name) {
+                        } else if is_vendored_folder(entry.name) {
                             matcher.retain(&mut inner, |at| {
-                                patterns.rules[at].cause != Cause::SecretName
+                                patterns.rules[at].kind != RuleKind::SecretName
                             });
                         }
                         if inner.is_empty() {
@@ -97,7 +97,7 @@ pub(crate) fn scan(policy: &Policy, patterns: &Patterns, baseline: &Baseline) ->
             matcher.retain(&mut alive, own);
         }
     };
-    let mut found = walk::walk(vec![(root.clone(), matcher.start().clone())], visit);
+    let mut found = walk(vec![(root.clone(), matcher.start().clone())], visit);
     // Folders need no order, and are by far the most.
     let is_folder = |found: &Found| matches!(found, Found::Folder(_));
     found.sort_unstable_by(|a, b| {
@@ -111,24 +111,22 @@ fn linked_folder(link: &Path) -> Option<PathBuf> {
     target.metadata?.is_dir().then_some(target.real)
 }
 
-/// What `each` makes of the entries at any depth beneath `folders`. Links are not followed.
-pub(crate) fn search<S: Send + Copy, T: Send>(
-    folders: Vec<(PathBuf, S)>,
-    each: impl Fn(&Path, &listing::Entry, S) -> Option<T> + Sync,
-) -> Vec<T> {
-    walk::walk(folders, |folder, state, todo, found| {
-        // What cannot be listed cannot be searched; callers warn about what they did not find.
-        let _ = list(&folder, |entry| {
-            if entry.kind == FileType::Directory {
-                todo.push((folder.join(entry.name), state));
-            }
-            found.extend(each(&folder, &entry, state));
-        });
-    })
-}
-
-/// Every entry at any depth beneath `folders` that `wanted` accepts, in no order.
-pub fn files_beneath(folders: &[PathBuf], wanted: impl Fn(&Path) -> bool + Sync) -> Vec<PathBuf> {
-    let folders = folders.iter().map(|folder| (folder.clone(), ())).collect();
-    search(folders, |folder, entry, ()| Some(folder.join(entry.name)).filter(|path| wanted(path)))
+/// What is in `folder` now, or if `only` is given under that one name.
+pub fn look_again(plan: &Plan, folder: &Path, only: Option<&OsStr>) -> Vec<Arrival> {
+    let plain = plan.plain_folder(folder, exists);
+    let mut found = Vec::new();
+    let mut judge = |name: &OsStr, kind| {
+        if let Some(arrival) = plan.arrival(folder, plain.as_ref(), name, kind) {
+            found.push(arrival);
+        }
+    };
+    // What has gone again, or cannot be listed, has nothing to report.
+    if let Some(name) = only {
+        if let Ok(metadata) = folder.join(name).symlink_metadata() {
+            judge(name, kind_of(&metadata));
+        }
+    } else {
+        let _ = list(folder, |entry| judge(entry.name, entry.kind));
+    }
+    found
 }

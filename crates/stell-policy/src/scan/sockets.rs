@@ -27,7 +27,7 @@ fn path_in(mut line: &[u8]) -> Option<PathBuf> {
 
 /// The sockets at any depth beneath `folders`.
 pub(crate) fn beneath(folders: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
-    super::search(folders.map(|folder| (folder, ())).collect(), |folder, entry, ()| {
+    stell_base::walk::search(folders.map(|folder| (folder, ())).collect(), |folder, entry, ()| {
         (entry.kind == FileType::Socket).then(|| folder.join(entry.name))
     })
 }

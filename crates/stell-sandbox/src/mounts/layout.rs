@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::OFlags;
 use rustix::mount::MountAttrFlags as Attr;
 use stell_base::paths::bytes;
-use stell_policy::{Area, Bound, HARMLESS_DEVICES, Overlay, Plan, Shape, Syscalls};
+use stell_base::paths::exists;
+use stell_plan::{Area, Bound, HARMLESS_DEVICES, Overlay, Plan, Shape, Syscalls};
 
 use super::{Base, HIDDEN_FILE, HIDDEN_FOLDER, Op, Place, READ_ONLY, Source, WRITABLE};
 use crate::steps::c_path;
@@ -306,6 +307,6 @@ fn path_of(fd: BorrowedFd) -> Option<PathBuf> {
 pub(crate) fn seal_input(plan: &Plan, input: BorrowedFd) -> Option<Op> {
     let read_only = rustix::fs::fcntl_getfl(input).ok()? & OFlags::RWMODE == OFlags::RDONLY;
     let path = path_of(input).filter(|path| read_only && path.is_file())?;
-    (!plan.may_write(&path).allowed() && (plan.areas.writes(&path) || !plan.fence.writes))
+    (!plan.may_write(&path, exists).allowed() && (plan.areas.writes(&path) || !plan.fence.writes))
         .then(|| Op::SealInput(Source::Bind(host(path), READ_ONLY)))
 }

@@ -9,7 +9,7 @@ use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W,
     sock_filter,
 };
-use stell_policy::{
+use stell_plan::{
     ABI_SCOPES, ABI_TRUNCATE, Guarantee, Level, Network, Plan, Sockets, Syscalls, Watch,
 };
 

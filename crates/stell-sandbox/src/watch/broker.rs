@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rustix::io::Errno;
-use stell_policy::{Plan, Sockets};
+use stell_plan::{Plan, Sockets};
 
 use super::{Action, Observer};
 use crate::sys::{self, Result};

@@ -16,7 +16,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::FileType;
 use rustix::io::Errno;
-use stell_policy::Plan;
+use stell_plan::Plan;
 
 pub(crate) use calls::WATCHED;
 

@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
+use stell_base::mounts::Mounts;
 use stell_base::paths::{MAX_LINKS, bytes, from_bytes};
-use stell_policy::{Mounts, Plan, Syscalls};
+use stell_plan::{Plan, Syscalls};
 
 use super::Place;
 use crate::sys::Result;

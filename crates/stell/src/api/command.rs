@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use stell_base::Context;
-use stell_policy::{Flags, Watch};
+use stell_plan::Watch;
+use stell_policy::Flags;
 
 use crate::run::{Request, Run, load_policy};
 use crate::{Backend, Child, Error, Network, Output, Preset, Report, Stdio, Syscalls};

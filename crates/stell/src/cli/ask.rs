@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 use serde_json::json;
 use stell_base::text::{shell_word, shown};
-use stell_policy::net::{Endpoint, Refusal};
-use stell_policy::{Denial, Plan, Verdict, is_live_socket};
+use stell_plan::net::{Endpoint, Refusal};
+use stell_plan::{Denial, Plan, Verdict};
+use stell_policy::is_live_socket;
 
 use super::args::{PolicyArgs, Question};
 use super::print::{self, Table};
@@ -95,7 +96,7 @@ pub(super) fn why(
         {
             let verdict = plan.may_connect_socket(&path);
             let by_user =
-                matches!(&verdict, Verdict::Denied(Denial::Held(rule)) if rule.cause.is_users());
+                matches!(&verdict, Verdict::Denied(Denial::Held(rule)) if rule.kind.is_users());
             (shown(&path), verdict, (!by_user).then(|| format!("--socket {}", shell_word(&path))))
         }
         Question::Connect => {

@@ -8,7 +8,8 @@ use stell_base::Result;
 use stell_base::text::{count, shell_word, shown, some_of};
 use stell_changes::{Change, Run, Stage, Status, Store, Summary};
 use stell_ledger::{Event, Ledger};
-use stell_policy::{Flags, Guarantee, Level};
+use stell_plan::{Guarantee, Level};
+use stell_policy::Flags;
 
 use super::place::History;
 use super::print::{self, Table, time};

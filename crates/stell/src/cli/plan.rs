@@ -4,8 +4,9 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use stell_base::text::{count, shell_word, shown};
-use stell_policy::net::Gateway;
-use stell_policy::{Area, Backend, Bound, Level, Plan, Policy};
+use stell_plan::net::Gateway;
+use stell_plan::{Area, Backend, Bound, Level, Plan};
+use stell_policy::Policy;
 
 use super::args::PolicyArgs;
 use super::print::{self, Table};
@@ -121,7 +122,7 @@ fn paths(run: &Run) -> impl Iterator<Item = (&'static str, &Path, Option<String>
     areas
         .chain(carried)
         .chain(holds)
-        .chain(plan.fence.sealed.iter().map(|folder| ("sealed", &**folder, None)))
+        .chain(plan.fence.frozen.iter().map(|folder| ("sealed", &**folder, None)))
 }
 
 fn limits(plan: &Plan) -> Vec<(&'static str, u64, &'static str)> {

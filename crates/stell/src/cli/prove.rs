@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use stell_base::text::{count, shown};
-use stell_policy::Watch;
+use stell_plan::Watch;
 
 use super::args::ProveArgs;
 use super::print::{self, Table};

@@ -1,6 +1,7 @@
 //! `stell run`.
 
-use stell_policy::{Backend, Flags, Plan, Staging, Watch};
+use stell_plan::{Backend, Plan, Staging, Watch};
+use stell_policy::Flags;
 #[cfg(target_os = "linux")]
 use stell_sandbox::Foreground;
 

@@ -5,7 +5,8 @@ use std::io::{ErrorKind, Write};
 use serde_json::json;
 use stell_base::Context;
 use stell_base::text::shown;
-use stell_policy::{Backend, Flags, Policy, STELL_YAML};
+use stell_plan::Backend;
+use stell_policy::{Flags, Policy, STELL_YAML};
 
 use super::{FINE, NEGATIVE, Shared, print};
 use crate::Error;

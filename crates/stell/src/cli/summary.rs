@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use stell_base::text::{count, shown, some_of};
 #[cfg(target_os = "linux")]
 use stell_changes::Ending;
-use stell_policy::Denied;
+use stell_plan::Denied;
 
 use super::print;
 

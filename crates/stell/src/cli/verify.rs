@@ -172,7 +172,7 @@ fn mentions(statement: &Statement, name: &str) -> bool {
 
 /// Whether the run had a watcher, and so knows which files it wrote.
 fn saw_all(statement: &Statement) -> bool {
-    use stell_policy::{Guarantee, Level};
+    use stell_plan::{Guarantee, Level};
     statement.predicate.undoes.is_some()
         || statement.predicate.guarantees.level(Guarantee::Undo) != Level::None
 }

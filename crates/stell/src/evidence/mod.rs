@@ -16,7 +16,7 @@ use stell_git::Repo;
 use stell_ledger::{
     Author, Event, EventLog, Files, Key, Keys, Ledger, Predicate, Prompt, Redactor, Written,
 };
-use stell_policy::Backend;
+use stell_plan::Backend;
 
 use crate::run::{Run, signal_of};
 

@@ -11,7 +11,7 @@ use std::sync::Mutex;
 use serde_json::{Value, json};
 use stell_base::leftovers::TempFolder;
 use stell_base::{Context, Result, state};
-use stell_policy::{Guarantee, Level, Network};
+use stell_plan::{Guarantee, Level, Network};
 
 pub(crate) use attempt::attempt;
 
@@ -70,10 +70,10 @@ impl Run {
             plan.guarantees.level(guarantee) == Level::Watched || guarantee == Guarantee::Network;
         let is_served = plan.network == Network::Allowlist && (is_watched || !plan.carves());
         let sockets = match &plan.sockets {
-            stell_policy::Sockets::Listed(listed) => {
+            stell_plan::Sockets::Listed(listed) => {
                 listed.iter().filter_map(|path| path.to_str()).collect()
             }
-            stell_policy::Sockets::Open => Vec::new(),
+            stell_plan::Sockets::Open => Vec::new(),
         };
         let mut config = json!({
             "preset": own["preset"],

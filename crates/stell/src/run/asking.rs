@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use serde_json::json;
 use stell_base::RunId;
 use stell_ledger::Event;
-use stell_policy::net::Endpoint;
+use stell_plan::net::Endpoint;
 use stell_tools::{Approvals, Standing};
 
 use crate::evidence::Recorder;

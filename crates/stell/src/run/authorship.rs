@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use stell_base::paths::exists;
 use stell_base::paths::{lexical, resolve};
 use stell_base::state::now_ms;
 use stell_ledger::{Claims, Ledger};
-use stell_policy::{Denial, Plan, Verdict};
+use stell_plan::{Denial, Plan, Verdict};
 
 use crate::evidence::{name_in, written_at};
 use crate::run::Run;
@@ -46,7 +47,7 @@ impl Run {
 impl Authorship {
     /// [`Plan::may_write`], and then whose work it is.
     pub(crate) fn may_write(&mut self, plan: &Plan, path: &Path) -> Verdict {
-        let verdict = plan.may_write(path);
+        let verdict = plan.may_write(path, exists);
         self.objection(verdict.allowed().then_some(path), |_| false)
             .map_or(verdict, |(_, refusal)| refusal)
     }

@@ -26,9 +26,8 @@ use std::sync::Arc;
 use stell_base::text::hex;
 use stell_base::{Context, Host, RunId};
 use stell_ledger::{Author, Event};
-use stell_policy::{
-    ABI_ALONE, Backend, Flags, Network, Plan, Policy, Staging, Target, Watch, compile,
-};
+use stell_plan::{ABI_ALONE, Backend, Network, Plan, Staging, Target, Watch};
+use stell_policy::{Flags, Policy, compile};
 
 use crate::Error;
 use crate::evidence::prompt_digest;

@@ -10,8 +10,8 @@ use stell_base::text::shown;
 use stell_base::{Context, Result};
 use stell_ledger::Event;
 use stell_net::{Ask, Connection, Outcome, Server, Serving, Traffic};
-use stell_policy::Denied;
-use stell_policy::net::{Refusal, Serves};
+use stell_plan::Denied;
+use stell_plan::net::{Refusal, Serves};
 use stell_tools::Approvals;
 
 use crate::evidence::Recorder;

@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use stell_base::paths::exists;
 use stell_base::text::shown;
 use stell_base::{Context, Result};
 use stell_changes::{Apply, Change, Finished, Header, Kind, Stage, Text};
 use stell_ledger::{Event, Prompt};
-use stell_policy::{Backend, Denial, Flags, Policy, Preset, Staging, Verdict};
+use stell_plan::{Backend, Denial, Preset, Staging, Verdict};
+use stell_policy::{Flags, Policy};
 
 use crate::Error;
 use crate::evidence::{name_in, prompt_of};
@@ -195,7 +197,7 @@ impl Run {
                 plan.rule_through(path)
                     .map(|rule| format!("a link here would stand in for a protected path: {rule}"))
             };
-            let reason = match plan.may_write(path) {
+            let reason = match plan.may_write(path, exists) {
                 Verdict::Denied(Denial::Branch(branch)) if is_link => Some(moves(&branch)),
                 Verdict::Allowed(_) | Verdict::Denied(Denial::Branch(_)) => {
                     is_link.then(through).flatten().or_else(|| {

@@ -7,7 +7,7 @@ use stell_base::Context;
 use stell_base::text::shown;
 use stell_changes::{Ending, Header, Journal, Scope, Store, Text};
 use stell_ledger::{Event, Redactor};
-use stell_policy::Plan;
+use stell_plan::Plan;
 use stell_sandbox::{Doors, Failure, FailureKind, Foreground, Launch, Outcome, Running, Starting};
 
 use crate::Error;
@@ -67,7 +67,7 @@ impl Run {
             user_excludes: plan.seen.user_excludes.clone(),
             max_size: self.policy.manifest.retention.max_size,
         };
-        plan.prepare(&self.policy.host)
+        stell_policy::prepare(plan, &self.policy.host)
             .and_then(|()| self.store().begin(header, scope))
             .map_err(Error::failed)
     }
@@ -121,9 +121,13 @@ impl Run {
     pub(crate) fn exec(&self) -> Error {
         let begun = self.admit().and_then(|()| self.begin_records(Event::Detached));
         let entered = begun.and_then(|(_, evidence)| evidence.enter().map_err(Error::failed));
-        entered
-            .err()
-            .unwrap_or_else(|| Error::launch(self.launch(&[None, None, None], None).exec()))
+        if let Err(error) = entered {
+            return error;
+        }
+        Error::launch(match stell_policy::furnish_private_folders(&self.plan, &self.policy.host) {
+            Ok(()) => self.launch(&[None, None, None], None).exec(),
+            Err(error) => error.into(),
+        })
     }
 
     /// Starts the command. `announce` sees each plan just before it is tried.
@@ -149,6 +153,7 @@ impl Run {
                     self.begin_stage()?;
                 }
                 let courier = Courier::start(&self.plan)?;
+                stell_policy::furnish_private_folders(&self.plan, &self.policy.host)?;
                 let starting = self.launch(stdio, Some(&obituary)).start(foreground)?;
                 // All this is done while init makes the mounts.
                 let recorder =
@@ -247,7 +252,8 @@ impl Supervised {
             || self.run.store().take_turn_to_collect();
         let collected =
             collect.then(|| self.run.store().collect(self.run.policy.manifest.retention));
-        let problems = [self.run.plan.conclude().err(), collected.and_then(Result::err)];
+        let problems =
+            [stell_policy::conclude(&self.run.plan).err(), collected.and_then(Result::err)];
         ending.findings.extend(problems.iter().flatten().map(ToString::to_string));
         Ok(review)
     }

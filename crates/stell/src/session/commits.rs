@@ -9,7 +9,8 @@ use stell_base::{Context, Error, Result, state};
 use stell_changes::{Kind, Stage};
 use stell_git::Repo;
 use stell_ledger::Event;
-use stell_policy::{Backend, Flags, Policy};
+use stell_plan::Backend;
+use stell_policy::{Flags, Policy};
 use stell_tools::{Declared, Tier};
 
 use super::transaction::{Bounds, Git};

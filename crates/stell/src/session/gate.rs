@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use stell_policy::{Backend, Flags, Policy};
+use stell_plan::Backend;
+use stell_policy::{Flags, Policy};
 use stell_tools::{Action, Refusal, Tier};
 
 use super::Session;

@@ -11,7 +11,8 @@ use stell_base::Context;
 use stell_base::text::{count, shell_word, some_of};
 use stell_changes::{Change, Judge, Kind, Stage};
 use stell_ledger::Event;
-use stell_policy::{Flags, Policy, Staging};
+use stell_plan::Staging;
+use stell_policy::{Flags, Policy};
 use stell_tools::{Declared, Input, StepFile, Tier, Words};
 
 use super::{Session, Stop};

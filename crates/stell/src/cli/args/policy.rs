@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use stell_base::units::parse_duration;
 use stell_ledger::Author;
-use stell_policy::{Backend, Flags, Limits, Network, Preset, Syscalls, parse_duration};
+use stell_plan::{Backend, Limits, Network, Preset, Syscalls};
+use stell_policy::Flags;
 
 use crate::run::Request;
 

@@ -13,7 +13,7 @@ use stell_base::paths::read_bounded;
 use stell_base::state::make_private;
 use stell_base::text::{shown, some_of};
 use stell_base::{Context, Result};
-use stell_policy::Carried;
+use stell_plan::Carried;
 
 use super::merge::{Versions, document};
 

@@ -1,8 +1,8 @@
 //! Decides what crosses between a host's file and the sandbox's copy of it. No file is touched here.
 
 use serde_json::{Map, Value};
-use stell_policy::net::{is_distinct, is_stand_in, replace_key, stand_in};
-use stell_policy::{Carried, KeyPath};
+use stell_plan::net::{is_distinct, is_stand_in, replace_key, stand_in};
+use stell_plan::{Carried, KeyPath};
 
 /// The content of the three versions of a carried file. `None` is a missing file.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -11,7 +11,7 @@ use std::time::Duration;
 use rustix::fs::{AtFlags, FileType};
 use stell_base::text::shown;
 use stell_base::{Context, Result};
-use stell_policy::Plan;
+use stell_plan::Plan;
 
 use carry::{Carrier, open_beneath};
 
@@ -81,7 +81,7 @@ fn entries_beneath(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     #[cfg(target_os = "linux")]
     return stell_changes::Journal::entries_beneath(folder);
     #[cfg(not(target_os = "linux"))]
-    Ok(stell_policy::files_beneath(&[folder.into()], |_| true))
+    Ok(stell_base::walk::files_beneath(&[folder.into()], |_| true))
 }
 
 fn remove_if_new(link: &Path, plan: &Plan) -> std::io::Result<bool> {

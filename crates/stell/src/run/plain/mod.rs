@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use stell_base::leftovers::TempFolder;
 use stell_base::text::shown;
 use stell_base::{Context, Result};
-use stell_policy::{Backend, Denied};
+use stell_plan::{Backend, Denied};
 
 use crate::run::{Run, exit_code};
 use crate::{Error, ErrorKind};
@@ -51,7 +51,7 @@ impl Run {
         #[cfg(target_os = "linux")]
         let _ = journal
             .finish(stell_changes::Ending { exit_code: Some(code), ..<_>::default() }, |_| None);
-        let problems = [evidence.close(code).err(), plan.conclude().err()];
+        let problems = [evidence.close(code).err(), stell_policy::conclude(plan).err()];
         ended.map(|mut ended| {
             ended.findings.extend(problems.iter().flatten().map(ToString::to_string));
             ended
@@ -60,9 +60,9 @@ impl Run {
 
     /// Makes what the plan expects to find on disk.
     fn furnish(&self) -> Result<TempFolder> {
-        self.plan.prepare(&self.policy.host)?;
+        stell_policy::prepare(&self.plan, &self.policy.host)?;
         #[cfg(unix)]
-        self.plan.furnish_private_folders(&self.policy.host)?;
+        stell_policy::furnish_private_folders(&self.plan, &self.policy.host)?;
         TempFolder::create(&self.target.temp)
     }
 
@@ -121,7 +121,7 @@ impl Run {
                 return Ok((status, timed_out));
             }
             match self.plan.wall.and_then(|wall| start.elapsed().checked_sub(wall)) {
-                Some(late) if late > stell_policy::Limits::GRACE => drop(child.kill()),
+                Some(late) if late > stell_plan::Limits::GRACE => drop(child.kill()),
                 Some(_) if !std::mem::replace(&mut timed_out, true) => {
                     send(&mut child, signal_hook::consts::SIGTERM)
                 }

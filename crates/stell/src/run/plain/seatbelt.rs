@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use stell_base::text::shown;
 use stell_base::{Context, Error, Result};
-use stell_policy::{Area, Network, Plan, Sockets};
+use stell_plan::{Area, Network, Plan, Sockets};
 
 use crate::run::Run;
 

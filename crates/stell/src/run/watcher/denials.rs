@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use stell_base::text::{shell_word, shown};
-use stell_policy::net::Endpoint;
-use stell_policy::{Denial, Denied, Policy, Verdict};
+use stell_plan::net::Endpoint;
+use stell_plan::{Denial, Denied, Verdict};
+use stell_policy::Policy;
 
 /// A command can name any number of paths. Past this, they are only counted.
 const MOST: usize = 5000;
@@ -91,7 +92,7 @@ impl Suggestions {
         verdict: &Verdict,
     ) -> Option<String> {
         let (key, flag, grant) = match (action, verdict) {
-            (_, Verdict::Denied(Denial::Sealed(_) | Denial::Claimed(_))) => {
+            (_, Verdict::Denied(Denial::Frozen(_) | Denial::Claimed(_))) => {
                 return policy.flag_for(verdict, path, true);
             }
             ("connect", _) if !path.is_absolute() => {
@@ -103,7 +104,7 @@ impl Suggestions {
                 self.hosts.insert(to.as_rule());
                 return Some(format!("--allow-host {}", shell_word(to.as_rule())));
             }
-            ("connect", Verdict::Denied(Denial::Held(rule))) if rule.cause.is_users() => {
+            ("connect", Verdict::Denied(Denial::Held(rule))) if rule.kind.is_users() => {
                 return None;
             }
             ("connect", _) => ("sockets", "socket", path),

@@ -17,8 +17,9 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
+use stell_base::paths::exists;
 use stell_base::paths::from_bytes;
-use stell_policy::{Arrival, Plan};
+use stell_plan::{Arrival, Plan};
 use stell_sandbox::Remounter;
 
 /// Most commands are over by then, and pay nothing.
@@ -137,7 +138,7 @@ impl Listening<'_> {
             }
             for batch in arrivals.chunk_by(|a, b| a.0 == b.0) {
                 let Some(folder) = self.folders.get(&batch[0].0).cloned() else { continue };
-                let plain = self.plan.plain_folder(&folder);
+                let plain = self.plan.plain_folder(&folder, exists);
                 for (_, name, is_folder) in batch {
                     if *is_folder
                         || !plain
@@ -165,13 +166,13 @@ impl Listening<'_> {
     }
 
     fn look(&mut self, folder: &Path, only: Option<&OsStr>, is_watched: &dyn Fn(&Path) -> bool) {
-        let mut todo = self.plan.look_again(folder, only);
+        let mut todo = stell_policy::look_again(&self.plan, folder, only);
         while let Some(arrival) = todo.pop() {
             match arrival {
                 Arrival::Folder(inner) if is_watched(&inner) => {}
                 Arrival::Folder(inner) => {
                     self.watch(&inner);
-                    todo.extend(self.plan.look_again(&inner, None));
+                    todo.extend(stell_policy::look_again(&self.plan, &inner, None));
                 }
                 Arrival::Match(path, _)
                     if self.own.lock().expect("no holder panics").contains(&path) => {}

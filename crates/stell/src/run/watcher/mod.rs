@@ -15,10 +15,11 @@ use std::time::Duration;
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
+use stell_base::paths::exists;
 use stell_changes::{Intent, Journal, Refusal};
 use stell_git::Becomes;
 use stell_net::Traffic;
-use stell_policy::{Denial, Network, PlainFolder, Plan, Sockets, Verdict, Watch};
+use stell_plan::{Denial, Network, PlainFolder, Plan, Sockets, Verdict, Watch};
 use stell_sandbox::{Action, Observer, Place, Remounter};
 
 pub(crate) use denials::Suggestions;
@@ -102,7 +103,7 @@ impl Watcher {
             .iter()
             .find(|it| staged && !is_harmless && self.plan.hold_on(&it.path, false).is_some())
         {
-            self.denials.add("write", &held.path, self.plan.may_write(&held.path));
+            self.denials.add("write", &held.path, self.plan.may_write(&held.path, exists));
         }
         staged
     }

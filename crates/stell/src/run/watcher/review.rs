@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use stell_base::text::shown;
 use stell_base::{Context, Result};
 use stell_changes::{Change, Ending, Finished, Kind};
-use stell_policy::{Arrival, Cause, Policy};
+use stell_plan::{Arrival, RuleKind};
+use stell_policy::Policy;
 
 use super::keeper::has_changed;
 use super::{Suggestions, Watcher};
@@ -97,13 +98,13 @@ impl Watcher {
         let mut todo: Vec<PathBuf> =
             known.iter().map(PathBuf::from).filter(|folder| has_changed(plan, folder)).collect();
         while let Some(folder) = todo.pop() {
-            for arrival in plan.look_again(&folder, None) {
+            for arrival in stell_policy::look_again(plan, &folder, None) {
                 match arrival {
                     Arrival::Folder(inner) => {
                         todo.extend((!known.contains(inner.as_os_str())).then_some(inner))
                     }
                     Arrival::Match(path, rule) => {
-                        let is_new = rule.cause != Cause::SecretName
+                        let is_new = rule.kind != RuleKind::SecretName
                             && plan.hold_on(&path, false).is_none()
                             && plan.areas.writes(&path);
                         found.extend(is_new.then(|| (path, rule.to_string())));

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
+use stell_base::paths::exists;
 use stell_git::Becomes;
-use stell_policy::{Area, Cause, Denial, Verdict};
+use stell_plan::{Area, Denial, RuleKind, Verdict};
 use stell_sandbox::Place;
 
 use super::{Answer, Watcher};
@@ -27,7 +28,7 @@ impl Watcher {
         let folder = path.parent().unwrap_or(path);
         if !self.plan.areas.writes(path) && !self.is_in_view(folder) {
             // It is about to fail for want of a folder. That is a denial if the host has the folder.
-            let verdict = self.plan.may_write(path);
+            let verdict = self.plan.may_write(path, exists);
             // `mkdir -p` goes on to make the folders above it.
             let recovers = matches!((becomes, &verdict), (Becomes::Folder, Verdict::Private(_)));
             if folder.is_dir() && !recovers {
@@ -76,7 +77,7 @@ impl Watcher {
                 && path.symlink_metadata().is_ok()
                 && !path.starts_with("/proc")
             {
-                self.denials.add("write", path, self.plan.may_write(path));
+                self.denials.add("write", path, self.plan.may_write(path, exists));
             }
             return Ok(false);
         }
@@ -159,13 +160,13 @@ impl Watcher {
             let branches = &self.plan.branches;
             let has_refs = !branches.names.is_empty() && folder.starts_with(&branches.common_dir);
             self.last_folder =
-                (folder.into(), self.plan.plain_folder(folder).filter(|_| !has_refs));
+                (folder.into(), self.plan.plain_folder(folder, exists).filter(|_| !has_refs));
         }
         self.last_folder.1.as_ref().is_some_and(|folder| self.plan.is_plain(folder, name))
     }
 
     fn rule(&mut self, path: &Path, becomes: Becomes) -> Answer<bool> {
-        let verdict = match self.plan.may_write(path) {
+        let verdict = match self.plan.may_write(path, exists) {
             Verdict::Allowed(_) if !self.plan.areas.writes(path) => return Ok(false),
             Verdict::Allowed(_) | Verdict::Denied(Denial::Branch(_)) => {
                 match self.plan.branches.moved_by(path, becomes) {
@@ -178,7 +179,7 @@ impl Watcher {
                 return Ok(false);
             }
             Verdict::Denied(Denial::Held(rule))
-                if rule.cause == Cause::HostRun && self.is_in_new_repo(path) =>
+                if rule.kind == RuleKind::HostRun && self.is_in_new_repo(path) =>
             {
                 return Ok(true);
             }
@@ -194,11 +195,11 @@ impl Watcher {
     }
 
     fn check_seal(&mut self, path: &Path) -> Answer {
-        let Some(folder) = path.parent().filter(|folder| self.plan.fence.sealed.contains(*folder))
+        let Some(folder) = path.parent().filter(|folder| self.plan.fence.frozen.contains(*folder))
         else {
             return Ok(());
         };
-        self.denials.add("write", path, Verdict::Denied(Denial::Sealed(folder.into())));
+        self.denials.add("write", path, Verdict::Denied(Denial::Frozen(folder.into())));
         Err(Errno::ACCESS)
     }
 

@@ -135,7 +135,7 @@ pub(super) fn split_port(text: &str) -> Result<(&str, Option<u16>)> {
 }
 
 /// Reads a port: plain digits, from 1 to 65535.
-pub(crate) fn parse_port(text: &str) -> Result<u16> {
+pub fn parse_port(text: &str) -> Result<u16> {
     let digits = text.bytes().all(|byte| byte.is_ascii_digit());
     text.parse().ok().filter(|port| digits && *port > 0).ok_or_else(|| {
         let start: String = text.chars().take(80).collect();

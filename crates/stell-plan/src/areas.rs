@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+/// The devices that every sandbox gets.
+pub const HARMLESS_DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+
 /// How a path appears to the command.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Area {

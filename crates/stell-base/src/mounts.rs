@@ -1,18 +1,8 @@
-//! Other names for a file: second mounts of its folder, and hard links.
+//! The mount table, and the other paths that it gives a file.
 
-use std::collections::BTreeMap;
-use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
-use stell_base::os::{FileType, MetadataExt};
-use stell_base::paths::{from_bytes, read_table};
-
-/// A device and an inode number.
-pub(crate) type Identity = (u64, u64);
-
-pub(crate) fn identity(metadata: &Metadata) -> Identity {
-    (metadata.dev(), metadata.ino())
-}
+use crate::paths::{from_bytes, identity, read_table};
 
 /// One line of `/proc/self/mountinfo`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -77,7 +67,7 @@ impl Mounts {
     }
 
     /// Every other path at which `path`, or a part of what is beneath it, is mounted.
-    pub(crate) fn aliases(&self, path: &Path) -> Vec<PathBuf> {
+    pub fn aliases(&self, path: &Path) -> Vec<PathBuf> {
         let same = |a: &Path, b: &Path| match (a.symlink_metadata(), b.symlink_metadata()) {
             (Ok(a), Ok(b)) => identity(&a) == identity(&b),
             _ => false,
@@ -122,22 +112,6 @@ fn unescape(mut field: &[u8]) -> PathBuf {
         field = if byte.is_some() { &rest[3..] } else { rest };
     }
     from_bytes(&out).to_owned()
-}
-
-/// Every name beneath `folders` of the files in `wanted`.
-pub(crate) fn hard_links<T: Sync>(
-    folders: Vec<PathBuf>,
-    wanted: &BTreeMap<Identity, T>,
-) -> Vec<(Identity, PathBuf)> {
-    let inodes: std::collections::HashSet<u64> = wanted.keys().map(|(_, inode)| *inode).collect();
-    super::search(folders.into_iter().map(|folder| (folder, ())).collect(), |folder, entry, ()| {
-        if entry.kind != FileType::RegularFile || !inodes.contains(&entry.inode) {
-            return None;
-        }
-        let path = folder.join(entry.name);
-        let found = identity(&path.symlink_metadata().ok()?);
-        wanted.contains_key(&found).then_some((found, path))
-    })
 }
 
 #[cfg(test)]

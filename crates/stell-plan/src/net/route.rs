@@ -3,61 +3,14 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::Deserialize;
-use stell_base::text::{key_prefix, sha256, shown};
+use stell_base::text::{key_prefix, sha256};
 use stell_base::{Error, Result};
 
 use super::Endpoint;
 use crate::Origin;
-use crate::layer::{Size, Variable, or_empty};
 
-const DEFAULT_MAX_REQUEST: u64 = 1 << 20;
 /// Claude Code remembers a key by its last 20 characters, and asks about each new one.
 const STAND_IN_END: &str = "stellStandInNotAKey0";
-
-/// An entry of `credentials`, as it is written.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct RouteKeys {
-    env: Variable,
-    upstream: Upstream,
-    base_url_env: Option<Variable>,
-    header: Option<Header>,
-    format: Option<Template>,
-    max_request: Option<Size>,
-    #[serde(default, deserialize_with = "or_empty")]
-    also_env: Vec<Variable>,
-    #[serde(default, deserialize_with = "or_empty")]
-    args: Vec<String>,
-}
-
-/// The name of an HTTP header, in lower case.
-#[derive(Debug, Clone)]
-pub(crate) struct Header(String);
-/// A header's value, with `{}` for the key.
-#[derive(Debug, Clone)]
-pub(crate) struct Template(String);
-
-crate::layer::scalar! {
-    Upstream: str::parse;
-    Header: |text| {
-        let name = text.trim().to_ascii_lowercase();
-        let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-        let framing = ["", "host", "connection", "content-length", "transfer-encoding", "upgrade"];
-        (plain && !framing.contains(&&*name)).then_some(Header(name)).ok_or_else(|| {
-            Error::new(format!("`{}` is not a header that can hold a key", shown(text)))
-                .with_hint("name one such as Authorization or x-api-key")
-        })
-    };
-    Template: |text| {
-        let printable = text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
-        // The text is not repeated, in case it is the key itself.
-        (printable && text.matches("{}").count() == 1).then(|| Template(text.trim().into())).ok_or_else(|| {
-            Error::new("`format` must be plain text with one `{}`")
-                .with_hint("write it in quotes, as in \"Bearer {}\"")
-        })
-    };
-}
 
 /// The base URL of a service.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -96,6 +49,8 @@ impl FromStr for Upstream {
     }
 }
 
+stell_base::scalar!(Upstream: str::parse;);
+
 impl Upstream {
     /// The value of its `Host` header.
     pub fn authority(&self) -> String {
@@ -131,29 +86,6 @@ pub struct Route {
     pub max_request: u64,
     /// Where it was written.
     pub origin: Origin,
-}
-
-impl RouteKeys {
-    pub(crate) fn route(&self, origin: Origin) -> Route {
-        let env = self.env.0.clone();
-        let service = ["_API_KEY", "_KEY", "_TOKEN"].iter().find_map(|end| env.strip_suffix(end));
-        let header = self.header.as_ref().map_or("authorization", |header| &header.0);
-        let usual_format = if header == "authorization" { "Bearer {}" } else { "{}" };
-        Route {
-            base_url_env: self.base_url_env.as_ref().map_or_else(
-                || format!("{}_BASE_URL", service.unwrap_or(&env)),
-                |name| name.0.clone(),
-            ),
-            env,
-            also_env: self.also_env.iter().map(|name| name.0.clone()).collect(),
-            upstream: self.upstream.clone(),
-            args: self.args.clone(),
-            header: header.into(),
-            format: self.format.as_ref().map_or(usual_format, |format| &format.0).into(),
-            max_request: self.max_request.map_or(DEFAULT_MAX_REQUEST, |size| size.0),
-            origin,
-        }
-    }
 }
 
 /// What takes the place of `key`, made from `seed`. It starts as the key does, since clients check.

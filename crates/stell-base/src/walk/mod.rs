@@ -1,15 +1,21 @@
 //! A folder walk that starts on one thread and brings in more once the tree proves large.
 
-use std::path::PathBuf;
+mod listing;
+
+use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex};
 use std::thread;
+
+pub use listing::{Entry, list};
+
+use crate::os::FileType;
 
 /// Folders visited before other threads are worth their start-up time.
 const ALONE: usize = 24;
 const MAX_THREADS: usize = 8;
 
 /// Folders still to visit, each with the state that its parent handed down.
-pub(crate) type Todo<S> = Vec<(PathBuf, S)>;
+pub type Todo<S> = Vec<(PathBuf, S)>;
 
 struct Shared<S> {
     todo: Todo<S>,
@@ -17,7 +23,7 @@ struct Shared<S> {
 }
 
 /// Calls `visit` on each folder in `todo` and on each that `visit` adds. Returns what it found.
-pub(crate) fn walk<S: Send, T: Send>(
+pub fn walk<S: Send, T: Send>(
     mut todo: Todo<S>,
     visit: impl Fn(PathBuf, S, &mut Todo<S>, &mut Vec<T>) + Sync,
 ) -> Vec<T> {
@@ -58,4 +64,26 @@ pub(crate) fn walk<S: Send, T: Send>(
             .extend(helpers.into_iter().flat_map(|helper| helper.join().expect("no visit panics")));
     });
     found
+}
+
+/// What `each` makes of the entries at any depth beneath `folders`. Links are not followed.
+pub fn search<S: Send + Copy, T: Send>(
+    folders: Vec<(PathBuf, S)>,
+    each: impl Fn(&Path, &Entry, S) -> Option<T> + Sync,
+) -> Vec<T> {
+    walk(folders, |folder, state, todo, found| {
+        // What cannot be listed cannot be searched; callers warn about what they did not find.
+        let _ = list(&folder, |entry| {
+            if entry.kind == FileType::Directory {
+                todo.push((folder.join(entry.name), state));
+            }
+            found.extend(each(&folder, &entry, state));
+        });
+    })
+}
+
+/// Every entry at any depth beneath `folders` that `wanted` accepts, in no order.
+pub fn files_beneath(folders: &[PathBuf], wanted: impl Fn(&Path) -> bool + Sync) -> Vec<PathBuf> {
+    let folders = folders.iter().map(|folder| (folder.clone(), ())).collect();
+    search(folders, |folder, entry, ()| Some(folder.join(entry.name)).filter(|path| wanted(path)))
 }

@@ -16,15 +16,18 @@ const MAX_ALTERNATIVES: usize = 256;
 
 /// A glob for one name.
 #[derive(Debug, Clone)]
-pub(crate) enum Name {
+pub enum Name {
+    /// The name itself.
     Literal(String),
     /// A prefix, `*`, and a suffix.
     Ends(String, String),
+    /// Anything more involved.
     Glob(Box<GlobMatcher>),
 }
 
 impl Name {
-    pub(crate) fn new(text: &str) -> Result<Self, String> {
+    /// Reads `text`, or says what is wrong with it.
+    pub fn new(text: &str) -> Result<Self, String> {
         if text.contains(['?', '[']) || text.matches('*').count() > 1 {
             let glob = GlobBuilder::new(text).literal_separator(true).build();
             let glob = glob.map_err(|error| error.kind().to_string())?;
@@ -36,8 +39,9 @@ impl Name {
         })
     }
 
+    /// Whether all of `name` matches.
     #[inline]
-    pub(crate) fn matches(&self, name: &OsStr) -> bool {
+    pub fn matches(&self, name: &OsStr) -> bool {
         let bytes = name.as_encoded_bytes();
         match self {
             Self::Literal(text) => {
@@ -121,6 +125,8 @@ impl FromStr for Pattern {
     }
 }
 
+stell_base::scalar!(Pattern: str::parse;);
+
 fn components(text: &str) -> impl Iterator<Item = &str> {
     text.split('/').filter(|name| !name.is_empty() && *name != ".")
 }
@@ -168,7 +174,7 @@ fn first_group(text: &str) -> Result<Option<Vec<usize>>, String> {
 
 /// Many patterns, matched together. A pattern is known by its index.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Matcher {
+pub struct Matcher {
     nodes: Vec<Node>,
     start: Alive,
 }
@@ -182,16 +188,18 @@ struct Node {
 
 /// The positions in a [`Matcher`] that the next name is compared with.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Alive(Vec<usize>);
+pub struct Alive(Vec<usize>);
 
 impl Alive {
-    pub(crate) fn is_empty(&self) -> bool {
+    /// Whether nothing can match from here on.
+    pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 }
 
 impl Matcher {
-    pub(crate) fn new<'a>(patterns: impl IntoIterator<Item = &'a Pattern>) -> Self {
+    /// Numbers `patterns` from 0, in order.
+    pub fn new<'a>(patterns: impl IntoIterator<Item = &'a Pattern>) -> Self {
         let (mut matcher, mut starts) = (Self::default(), Vec::new());
         for (index, pattern) in patterns.into_iter().enumerate() {
             for parts in &pattern.alternatives {
@@ -208,12 +216,12 @@ impl Matcher {
     }
 
     /// What is alive in the project root.
-    pub(crate) fn start(&self) -> &Alive {
+    pub fn start(&self) -> &Alive {
         &self.start
     }
 
     /// The patterns that end at the entry `name`.
-    pub(crate) fn matched<'a>(
+    pub fn matched<'a>(
         &'a self,
         alive: &'a Alive,
         name: &'a OsStr,
@@ -225,7 +233,7 @@ impl Matcher {
     }
 
     /// What is alive inside the folder `name`. `**` enters neither a link nor `.git`.
-    pub(crate) fn enter(&self, alive: &Alive, name: &OsStr, is_link: bool) -> Alive {
+    pub fn enter(&self, alive: &Alive, name: &OsStr, is_link: bool) -> Alive {
         self.close(alive.0.iter().filter_map(|&at| match &self.nodes[at] {
             Node { part: Part::Folders, .. } => (!is_link && name != ".git").then_some(at),
             Node { part: Part::Name(glob), last, .. } => {
@@ -235,18 +243,18 @@ impl Matcher {
     }
 
     /// The patterns that could still match beneath a folder.
-    pub(crate) fn patterns<'a>(&'a self, alive: &'a Alive) -> impl Iterator<Item = usize> + 'a {
+    pub fn patterns<'a>(&'a self, alive: &'a Alive) -> impl Iterator<Item = usize> + 'a {
         alive.0.iter().map(|&at| self.nodes[at].pattern)
     }
 
     /// Gives up on the patterns that `keep` turns down.
-    pub(crate) fn retain(&self, alive: &mut Alive, keep: impl Fn(usize) -> bool) {
+    pub fn retain(&self, alive: &mut Alive, keep: impl Fn(usize) -> bool) {
         alive.0.retain(|&at| keep(self.nodes[at].pattern));
     }
 
     /// Each pattern that matches `relative` or a folder above it, with the number of components
     /// that it matched.
-    pub(crate) fn covering(&self, relative: &Path) -> Vec<(usize, usize)> {
+    pub fn covering(&self, relative: &Path) -> Vec<(usize, usize)> {
         let (mut alive, mut found) = (self.start.clone(), Vec::new());
         for (depth, name) in relative.iter().enumerate() {
             found.extend(self.matched(&alive, name).map(|pattern| (pattern, depth + 1)));

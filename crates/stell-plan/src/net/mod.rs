@@ -8,10 +8,8 @@ mod route;
 mod rule;
 
 pub use egress::{Egress, Pass, Refusal};
-pub(crate) use endpoint::parse_port;
-pub use endpoint::{Endpoint, HostName};
+pub use endpoint::{Endpoint, HostName, parse_port};
 pub use gateway::{Door, FIRST_STAND_IN_ADDRESS, Gateway, Serves};
-pub(crate) use route::RouteKeys;
 pub use route::{KeyedRoute, Route, Upstream, is_distinct, is_stand_in, replace_key, stand_in};
 pub use rule::HostRule;
 pub(crate) use rule::Hosts;

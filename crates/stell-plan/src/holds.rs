@@ -1,6 +1,7 @@
 //! The paths that are read-only or hidden, and the rules that make them so.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use stell_base::text::shown;
@@ -34,7 +35,7 @@ pub enum Shape {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Rule {
     /// The kind of rule.
-    pub cause: Cause,
+    pub kind: RuleKind,
     /// Its pattern, if it has one.
     pub pattern: String,
     /// Where it was written.
@@ -45,7 +46,7 @@ pub struct Rule {
 
 /// The kinds of rule.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
+pub enum RuleKind {
     /// A `protect` or `hide` pattern.
     Pattern,
     /// One of this project's policy files.
@@ -68,7 +69,7 @@ pub enum Cause {
     Cgroup,
 }
 
-impl Cause {
+impl RuleKind {
     /// Whether the user asked for it, as opposed to a preset.
     pub fn is_users(self) -> bool {
         matches!(self, Self::Pattern | Self::PolicyFile)
@@ -76,25 +77,26 @@ impl Cause {
 }
 
 impl Rule {
-    pub(crate) fn built_in(cause: Cause, hides: bool) -> Arc<Self> {
-        Arc::new(Self { cause, pattern: String::new(), origin: Origin::BuiltIn, hides })
+    /// A rule of stell's own, which has no pattern.
+    pub fn built_in(kind: RuleKind, hides: bool) -> Arc<Self> {
+        Arc::new(Self { kind, pattern: String::new(), origin: Origin::BuiltIn, hides })
     }
 }
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (pattern, origin) = (shown(&self.pattern), self.origin);
-        match self.cause {
-            Cause::Pattern => write!(f, "matches `{pattern}` from {origin}"),
-            Cause::PolicyFile => f.write_str("a policy file"),
-            Cause::HostRun => write!(f, "matches `{pattern}`, which the host obeys unasked"),
-            Cause::Git => f.write_str("git runs or obeys it"),
-            Cause::AgentSetting => f.write_str("the agent obeys it outside the sandbox too"),
-            Cause::SecretName => write!(f, "matches the secret name `{pattern}`"),
-            Cause::SecretPath => f.write_str("a place for credentials"),
-            Cause::Own => f.write_str("stell's own state or config"),
-            Cause::Socket => f.write_str("a socket of the host"),
-            Cause::Cgroup => f.write_str("it holds the run's limits"),
+        match self.kind {
+            RuleKind::Pattern => write!(f, "matches `{pattern}` from {origin}"),
+            RuleKind::PolicyFile => f.write_str("a policy file"),
+            RuleKind::HostRun => write!(f, "matches `{pattern}`, which the host obeys unasked"),
+            RuleKind::Git => f.write_str("git runs or obeys it"),
+            RuleKind::AgentSetting => f.write_str("the agent obeys it outside the sandbox too"),
+            RuleKind::SecretName => write!(f, "matches the secret name `{pattern}`"),
+            RuleKind::SecretPath => f.write_str("a place for credentials"),
+            RuleKind::Own => f.write_str("stell's own state or config"),
+            RuleKind::Socket => f.write_str("a socket of the host"),
+            RuleKind::Cgroup => f.write_str("it holds the run's limits"),
         }
     }
 }
@@ -102,6 +104,19 @@ impl fmt::Display for Rule {
 /// The patterns that apply in the project, each with its rule.
 #[derive(Debug, Clone, Default)]
 pub struct Patterns {
-    pub(crate) matcher: Matcher,
-    pub(crate) rules: Vec<Arc<Rule>>,
+    /// The patterns.
+    pub matcher: Matcher,
+    /// The rule of each, by its index.
+    pub rules: Vec<Arc<Rule>>,
+}
+
+impl Patterns {
+    /// Each rule that matches `path` or a folder above it, with the path that it matched.
+    pub fn covering(&self, root: &Path, path: &Path) -> Vec<(&Arc<Rule>, PathBuf)> {
+        let Ok(relative) = path.strip_prefix(root) else { return Vec::new() };
+        let matched = |(at, depth)| {
+            (&self.rules[at], root.iter().chain(relative.iter().take(depth)).collect())
+        };
+        self.matcher.covering(relative).into_iter().map(matched).collect()
+    }
 }

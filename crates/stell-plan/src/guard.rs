@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use stell_base::os::FileType;
 
+use crate::folders::{is_dependency_folder, is_vendored_folder};
 use crate::pattern::Alive;
-use crate::preset::CATALOG;
-use crate::{Cause, Plan, Rule};
+use crate::{Plan, Rule, RuleKind};
 
 /// A writable folder with nothing held beneath it. Only a pattern can forbid one of its entries.
 #[derive(Debug, Clone)]
@@ -26,11 +26,15 @@ fn beneath<'a, T>(
 }
 
 impl Plan {
-    /// Settles once what is the same for every entry of `folder`.
-    pub fn plain_folder(&self, folder: &Path) -> Option<PlainFolder> {
+    /// Decides once what is the same for every entry of `folder`. `exists` is as for [`Plan::may_write`].
+    pub fn plain_folder(
+        &self,
+        folder: &Path,
+        exists: impl Fn(&Path) -> bool,
+    ) -> Option<PlainFolder> {
         let plain = self.areas.writes(folder)
-            && self.may_write(folder).allowed()
-            && !self.fence.sealed.contains(folder)
+            && self.may_write(folder, exists).allowed()
+            && !self.fence.frozen.contains(folder)
             && !self.is_private(folder)
             && beneath(&self.holds, folder).next().is_none()
             && beneath(&self.reserved, folder).next().is_none()
@@ -62,21 +66,21 @@ impl Plan {
         let matcher = &self.patterns.matcher;
         let onward = matcher.enter(&self.alive_in(path.parent()?), path.file_name()?, true);
         let mut rules = matcher.patterns(&onward).map(|at| &self.patterns.rules[at]);
-        let by_pattern = rules.find(|rule| rule.cause.is_users() || !self.is_skipped(path));
+        let by_pattern = rules.find(|rule| rule.kind.is_users() || !self.is_skipped(path));
         by_pattern.or_else(|| beneath(&self.reserved, path).next()).cloned()
     }
 
     /// Whether the built-in patterns leave `path` alone, as part of a dependency or a build.
     pub(crate) fn is_skipped(&self, path: &Path) -> bool {
         let mut names = path.strip_prefix(&self.root).into_iter().flatten();
-        names.any(|name| CATALOG.dependency_folders.contains(name))
+        names.any(is_dependency_folder)
             || self.seen.skipped.iter().any(|folder| path.starts_with(folder))
     }
 
     /// Whether `path` is a host-run file of the repository at `top`, rather than of a folder above it.
     pub fn belongs_to_repo(&self, top: &Path, path: &Path) -> bool {
         let users =
-            self.patterns.covering(&self.root, path).iter().any(|(rule, _)| rule.cause.is_users());
+            self.patterns.covering(&self.root, path).iter().any(|(rule, _)| rule.kind.is_users());
         let above = self.rule_through(top).is_some() || self.rule_on(top).is_some();
         top != self.root
             && path.starts_with(top)
@@ -89,17 +93,13 @@ impl Plan {
     pub fn secret_rule(&self, path: &Path) -> Option<Arc<Rule>> {
         let covering = self.patterns.covering(&self.root, path);
         let protected =
-            covering.iter().any(|(rule, _)| rule.cause == Cause::Pattern && !rule.hides);
-        let vendored = path
-            .strip_prefix(&self.root)
-            .ok()?
-            .iter()
-            .any(|name| CATALOG.vendored_folders.contains(name));
+            covering.iter().any(|(rule, _)| rule.kind == RuleKind::Pattern && !rule.hides);
+        let vendored = path.strip_prefix(&self.root).ok()?.iter().any(is_vendored_folder);
         let spared =
             protected || vendored || self.is_skipped(path) || self.seen.spared.contains(path);
         let secret = covering
             .into_iter()
-            .find(|(rule, matched)| rule.cause == Cause::SecretName && matched == path);
+            .find(|(rule, matched)| rule.kind == RuleKind::SecretName && matched == path);
         secret.filter(|_| !spared).map(|(rule, _)| rule.clone())
     }
 
@@ -109,26 +109,8 @@ impl Plan {
         self.patterns
             .matcher
             .patterns(&alive)
-            .any(|at| !skipped || self.patterns.rules[at].cause.is_users())
+            .any(|at| !skipped || self.patterns.rules[at].kind.is_users())
     }
-}
-
-/// Whether `name` is one that the built-in patterns take for a secret's.
-pub(crate) fn is_secret_name(name: &OsStr) -> bool {
-    CATALOG
-        .secret_names
-        .iter()
-        .any(|glob| crate::pattern::Name::new(glob).is_ok_and(|glob| glob.matches(name)))
-}
-
-/// Whether a folder of this name holds dependencies.
-pub fn is_dependency_folder(name: &OsStr) -> bool {
-    CATALOG.dependency_folders.contains(name)
-}
-
-/// The names of the files that mark a folder as build output.
-pub fn build_markers() -> impl Iterator<Item = &'static str> {
-    CATALOG.build_markers.literals()
 }
 
 /// Something that a second look at the project finds.
@@ -146,47 +128,47 @@ impl Plan {
         let named = self
             .holds
             .iter()
-            .filter(|(_, hold)| hold.rule.cause != Cause::Socket)
+            .filter(|(_, hold)| hold.rule.kind != RuleKind::Socket)
             .map(|(path, _)| path);
         let parents = named.chain(self.reserved.keys()).filter_map(|path| path.parent());
         self.seen.folders.iter().map(PathBuf::as_path).chain(parents).map(Path::as_os_str).collect()
     }
 
-    /// What is in `folder` now, or if `only` is given under that one name.
-    pub fn look_again(&self, folder: &Path, only: Option<&OsStr>) -> Vec<Arrival> {
-        let (plain, mut found) = (self.plain_folder(folder), Vec::new());
-        let mut judge = |name: &OsStr, kind: FileType| {
-            let is_plain = plain.as_ref().is_some_and(|plain| self.is_plain(plain, name));
-            if is_plain && kind != FileType::Directory {
-                return;
-            }
-            let path = folder.join(name);
-            let secret = || self.secret_rule(&path).filter(|_| kind == FileType::RegularFile);
-            let hidden =
-                self.patterns.covering(&self.root, &path).into_iter().map(|(rule, _)| rule);
-            let mut hidden = hidden.filter(|rule| rule.hides && rule.cause == Cause::Pattern);
-            // What lies in a read-only folder is held already, unless it must be hidden too.
-            let own =
-                || self.rule_on(&path).filter(|rule| rule.hides || self.rule_on(folder).is_none());
-            match hidden.next().cloned().or_else(secret).or_else(|| own().cloned()) {
-                Some(rule) if self.hold_on(folder, true).is_none() => {
-                    found.push(Arrival::Match(path, rule))
-                }
-                None if kind == FileType::Directory && self.has_patterns_in(&path) => {
-                    found.push(Arrival::Folder(path))
-                }
-                _ => {}
-            }
-        };
-        // What has gone again, or cannot be listed, has nothing to report.
-        match only {
-            Some(name) => folder
-                .join(name)
-                .symlink_metadata()
-                .iter()
-                .for_each(|found| judge(name, stell_base::os::kind_of(found))),
-            None => drop(crate::scan::list(folder, |entry| judge(entry.name, entry.kind))),
+    /// What the entry `name` of `folder` is to the watcher. `plain` is the folder's [`Plan::plain_folder`].
+    pub fn arrival(
+        &self,
+        folder: &Path,
+        plain: Option<&PlainFolder>,
+        name: &OsStr,
+        kind: FileType,
+    ) -> Option<Arrival> {
+        let is_folder = kind == FileType::Directory;
+        if !is_folder && plain.is_some_and(|plain| self.is_plain(plain, name)) {
+            return None;
         }
-        found
+        let path = folder.join(name);
+        match self.rule_for_arrival(folder, &path, kind) {
+            // Nothing in a hidden folder can be reached.
+            Some(_) if self.hold_on(folder, true).is_some() => None,
+            Some(rule) => Some(Arrival::Match(path, rule)),
+            None if is_folder && self.has_patterns_in(&path) => Some(Arrival::Folder(path)),
+            None => None,
+        }
+    }
+
+    /// The rule by which `path`, an entry of `folder`, needs a hold of its own. One that hides comes first.
+    fn rule_for_arrival(&self, folder: &Path, path: &Path, kind: FileType) -> Option<Arc<Rule>> {
+        for (rule, _) in self.patterns.covering(&self.root, path) {
+            if rule.hides && rule.kind == RuleKind::Pattern {
+                return Some(rule.clone());
+            }
+        }
+        if kind == FileType::RegularFile
+            && let Some(rule) = self.secret_rule(path)
+        {
+            return Some(rule);
+        }
+        // What lies in a read-only folder is held already, unless it must be hidden too.
+        self.rule_on(path).filter(|rule| rule.hides || self.rule_on(folder).is_none()).cloned()
     }
 }

@@ -104,12 +104,13 @@ impl Guarantees {
         self.0.iter().map(|(guarantee, level)| (*guarantee, *level))
     }
 
-    pub(crate) fn new(levels: impl IntoIterator<Item = (Guarantee, Level)>) -> Self {
+    /// A guarantee that `levels` leaves out does not hold.
+    pub fn new(levels: impl IntoIterator<Item = (Guarantee, Level)>) -> Self {
         Self(levels.into_iter().collect())
     }
 
     /// Names what holds less firmly than in `best`, in one line.
-    pub(crate) fn shortfall(&self, best: &Self) -> Option<String> {
+    pub fn shortfall(&self, best: &Self) -> Option<String> {
         let part = |(level, heading): (Level, &str)| {
             let weaker =
                 self.iter().filter(|(which, now)| *now == level && level < best.level(*which));

@@ -24,6 +24,8 @@ impl FromStr for KeyPath {
     }
 }
 
+stell_base::scalar!(KeyPath: str::parse;);
+
 impl KeyPath {
     /// Whether the value at `keys` is one that it names, or lies within one.
     pub fn covers(&self, keys: &[&str]) -> bool {

@@ -4,19 +4,22 @@ use std::ffi::OsStr;
 use std::io;
 use std::path::Path;
 
-use stell_base::os::FileType;
+use crate::os::FileType;
 
 /// One entry of a folder.
-pub(crate) struct Entry<'a> {
+pub struct Entry<'a> {
+    /// Its name in the folder.
     pub name: &'a OsStr,
+    /// What it is. A link is not followed.
     pub kind: FileType,
+    /// Its inode number.
     pub inode: u64,
 }
 
 /// Calls `each` on every entry of `folder` but `.` and `..`.
 #[cfg(not(target_os = "linux"))]
-pub(crate) fn list(folder: &Path, mut each: impl FnMut(Entry)) -> io::Result<()> {
-    use stell_base::os::{MetadataExt, kind_of};
+pub fn list(folder: &Path, mut each: impl FnMut(Entry)) -> io::Result<()> {
+    use crate::os::{MetadataExt, kind_of};
     for entry in std::fs::read_dir(folder.join("."))? {
         let entry = entry?;
         // What has gone again is no entry.
@@ -29,7 +32,7 @@ pub(crate) fn list(folder: &Path, mut each: impl FnMut(Entry)) -> io::Result<()>
 
 /// Calls `each` on every entry of `folder` but `.` and `..`.
 #[cfg(target_os = "linux")]
-pub(crate) fn list(folder: &Path, mut each: impl FnMut(Entry)) -> io::Result<()> {
+pub fn list(folder: &Path, mut each: impl FnMut(Entry)) -> io::Result<()> {
     use rustix::fs::{AtFlags, Mode, OFlags, RawDir};
     // Going through `.` needs the right to search the folder as well as to read it.
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
@@ -38,7 +41,7 @@ pub(crate) fn list(folder: &Path, mut each: impl FnMut(Entry)) -> io::Result<()>
     let mut entries = RawDir::new(&fd, &mut buffer);
     while let Some(entry) = entries.next() {
         let entry = entry?;
-        let name = stell_base::os::from_bytes(entry.file_name().to_bytes()).as_os_str();
+        let name = crate::os::from_bytes(entry.file_name().to_bytes()).as_os_str();
         if name == "." || name == ".." {
             continue;
         }

@@ -1,24 +1,19 @@
 //! The plan: everything a sandbox holds, as plain data.
 
-mod areas;
-mod holds;
-
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use areas::{Area, Areas};
-pub use holds::{Cause, Hold, Patterns, Rule, Shape};
-
-use crate::baseline::Baseline;
-use crate::net::Gateway;
-pub use crate::scan::aliases::{Mount, Mounts};
-use crate::{AgentFiles, Backend, Guarantee, Guarantees, Network, Syscalls};
-use stell_base::os::OpenOptionsExt;
-use stell_base::{Context, Host, Result, RunId, state};
+use stell_base::RunId;
 use stell_git::{Branches, Repo};
+
+use crate::net::Gateway;
+use crate::{
+    AgentFiles, Areas, Backend, Guarantee, Guarantees, Hold, Network, Patterns, Rule, Syscalls,
+    Watch,
+};
 
 /// What a backend executes, and what `--dry-run`, `check` and `why` explain.
 #[derive(Debug, Clone)]
@@ -83,7 +78,8 @@ pub struct Plan {
     pub branches: Branches,
     /// What the scan met, for the watcher to go by.
     pub seen: Seen,
-    pub(crate) records: Records,
+    /// What the run needs in the state folder.
+    pub state: StateFiles,
 }
 
 /// A folder whose changes are held back.
@@ -114,17 +110,6 @@ impl Overlay {
     }
 }
 
-/// Which calls the watcher sees.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Watch {
-    /// There is no watcher.
-    Off,
-    /// Those that change the file tree, and connections.
-    Changes,
-    /// Also those that read or execute a file.
-    Everything,
-}
-
 /// The project as it was at the start.
 #[derive(Debug, Clone, Default)]
 pub struct Seen {
@@ -137,19 +122,20 @@ pub struct Seen {
     /// The folders in which a pattern could match.
     pub folders: Vec<PathBuf>,
     /// Build folders that the built-in patterns did not enter.
-    pub(crate) skipped: Vec<PathBuf>,
+    pub skipped: Vec<PathBuf>,
     /// Files with a secret's name that are readable.
-    pub(crate) spared: BTreeSet<PathBuf>,
+    pub spared: BTreeSet<PathBuf>,
 }
 
 /// What a run reads from and leaves in the state folder.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Records {
+pub struct StateFiles {
+    /// The project's folder there.
     pub folder: PathBuf,
     /// Files that areas show, named after their content.
     pub generated: Vec<(PathBuf, Vec<u8>)>,
-    /// The baseline, if compiling changed it.
-    pub baseline: Option<Baseline>,
+    /// The project's new baseline, if compiling changed it. Only `stell-policy` looks inside.
+    pub baseline: Option<serde_json::Value>,
     /// Tracked files that are readable only because their content is known.
     pub provisional: Vec<PathBuf>,
 }
@@ -168,7 +154,7 @@ pub struct Fence {
     /// What is allowed at and beneath each path.
     pub rules: Vec<(PathBuf, Right)>,
     /// Folders on the way to a carved-out path. No entry can be made or removed directly in one.
-    pub sealed: BTreeSet<PathBuf>,
+    pub frozen: BTreeSet<PathBuf>,
 }
 
 /// A group of Landlock rights.
@@ -202,19 +188,13 @@ pub enum Bound {
     Rlimit(u64),
 }
 
-impl Backend {
-    pub(crate) fn mounts(self) -> bool {
-        matches!(self, Self::Mount | Self::Both)
-    }
-}
-
 impl Plan {
     /// Whether the plan is executed with namespaces and mounts.
     pub fn mounts(&self) -> bool {
         self.backend.mounts()
     }
 
-    /// Whether a path can be held only by sealing the folders above it.
+    /// Whether a path can be held only by freezing the folders above it.
     pub fn carves(&self) -> bool {
         self.backend == Backend::Landlock
     }
@@ -232,40 +212,5 @@ impl Plan {
     /// The command that is executed for `argv`.
     pub fn command<'a>(&'a self, argv: &'a [OsString]) -> impl Iterator<Item = &'a OsString> {
         argv.iter().take(1).chain(self.first_args.iter().flatten()).chain(argv.iter().skip(1))
-    }
-
-    /// Writes what the run needs into the state folder. Nothing else here writes anything.
-    pub fn prepare(&self, host: &Host) -> Result<()> {
-        let Records { folder, generated, baseline, .. } = &self.records;
-        state::create(host, folder)?;
-        // A config folder that did not exist could be made by the command.
-        if self.holds.contains_key(&host.config.real) && host.config.metadata.is_none() {
-            state::make_private(&host.config.real)?;
-        }
-        self.agent.mount_points.iter().try_for_each(|folder| state::make_private(folder))?;
-        for (path, is_folder) in self.agent.shared.iter().filter(|(path, _)| !path.exists()) {
-            state::make_private(if *is_folder { path } else { path.parent().unwrap_or(path) })?;
-            if !is_folder {
-                std::fs::File::options()
-                    .append(true)
-                    .create(true)
-                    .mode(0o600)
-                    .open(path)
-                    .on("create", path)?;
-            }
-        }
-        for (path, content) in generated.iter().filter(|(path, _)| !path.exists()) {
-            state::make_private(path.parent().unwrap_or(folder))?;
-            state::create_once(path, content)?;
-        }
-        baseline.as_ref().map_or(Ok(()), |baseline| baseline.store(folder))
-    }
-
-    /// Records what the next run needs to know about this one, once it has ended.
-    pub fn conclude(&self) -> Result<()> {
-        match &self.records.provisional[..] {
-            [] => Ok(()),
-            files => Baseline::note_seen(&self.records.folder, &self.root, files),
-        }
     }
 }

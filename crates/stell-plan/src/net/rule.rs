@@ -55,12 +55,12 @@ impl HostRule {
     }
 
     /// Whether it allows all that `other` does.
-    pub(crate) fn includes(&self, other: &Self) -> bool {
+    pub fn includes(&self, other: &Self) -> bool {
         self.has_hosts_of(other) && other.ports().all(|port| self.ports().any(|own| own == port))
     }
 
     /// Whether, as a deny, it shuts anything that `allow` opens.
-    pub(crate) fn overlaps(&self, allow: &Self) -> bool {
+    pub fn overlaps(&self, allow: &Self) -> bool {
         (self.has_hosts_of(allow) || allow.has_hosts_of(self))
             && self.port.is_none_or(|own| allow.ports().any(|port| port == own))
     }
@@ -135,6 +135,8 @@ impl FromStr for HostRule {
         Ok(Self { hosts, port })
     }
 }
+
+stell_base::scalar!(HostRule: str::parse;);
 
 impl fmt::Display for HostRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -82,7 +82,7 @@ impl Gateway {
     }
 
     /// Lets the command connect to the ports of the host's loopback that the rules allow.
-    pub(crate) fn open_host_ports(&mut self) {
+    pub fn open_host_ports(&mut self) {
         let is_local = |hosts: &Hosts| matches!(hosts, Hosts::One(name) if name.is_loopback());
         let rules = self.egress.allow.iter().filter(|(rule, _)| is_local(&rule.hosts));
         for port in
@@ -96,7 +96,7 @@ impl Gateway {
     }
 
     /// Adds a door wherever a program that knows of no proxy would dial an allowed host.
-    pub(crate) fn open_direct_doors(&mut self) {
+    pub fn open_direct_doors(&mut self) {
         let loopback = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
         let any =
             |v4| if v4 { IpAddr::V4(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };
@@ -132,7 +132,7 @@ impl Gateway {
     }
 
     /// Adds a door on loopback, at a port that neither another door nor the command can want.
-    pub(crate) fn open_own_door(&mut self, serves: Serves) -> Option<SocketAddr> {
+    pub fn open_own_door(&mut self, serves: Serves) -> Option<SocketAddr> {
         let is_free = |port: &u16| {
             !self.publish.contains(port)
                 && self.doors.iter().all(|door| door.address.port() != *port)

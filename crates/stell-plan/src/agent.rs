@@ -1,0 +1,93 @@
+//! What a plan does with an agent's login, history and settings.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use crate::KeyPath;
+
+/// What a plan does with an agent's own files.
+#[derive(Debug, Clone, Default)]
+pub struct AgentFiles {
+    /// The settings, present or not, which may not be written.
+    pub settings: BTreeSet<PathBuf>,
+    /// The paths that are writable as they are, each with whether it is a folder.
+    pub shared: BTreeMap<PathBuf, bool>,
+    /// The files that the sandbox has a copy of.
+    pub carried: Vec<Carried>,
+    /// The folders that must exist for a private one to be mounted on them.
+    pub mount_points: Vec<PathBuf>,
+}
+
+/// A file of the host whose copy inside is kept in step with it.
+#[derive(Clone)]
+pub struct Carried {
+    /// The host's file.
+    pub path: PathBuf,
+    /// The private folder that holds the copy. A command may have left anything in it.
+    pub private: PathBuf,
+    /// The copy's path in that folder.
+    pub copy: PathBuf,
+    /// Whether the copy is mounted by itself, and so cannot be replaced.
+    pub mounted: bool,
+    /// Where the content that both last had in common is kept.
+    pub base: PathBuf,
+    /// The keys that may be carried back. `None` means all of the file.
+    pub harmless: Option<Vec<KeyPath>>,
+    /// The keys that stay inside without a word, such as caches.
+    pub unreported: Vec<KeyPath>,
+    /// The API keys, for which the copy has stand-ins.
+    pub keys: Vec<KeyPath>,
+    /// Keys that have stand-ins wherever they are in it.
+    pub known_keys: Vec<String>,
+}
+
+impl Carried {
+    /// The most bytes in such a file.
+    pub const LARGEST: u64 = 64 << 20;
+
+    /// Reads a JSON object as the agents write it: perhaps under a comment, or with half of a
+    /// surrogate pair in a string, which is read as the replacement character.
+    pub fn parse(text: &[u8]) -> Option<Value> {
+        let lines = text.split_inclusive(|byte| *byte == b'\n');
+        let heading: usize =
+            lines.take_while(|line| line.starts_with(b"//")).map(<[u8]>::len).sum();
+        let json = &text[heading..];
+        let parsed = serde_json::from_slice(json)
+            .or_else(|_| serde_json::from_slice(&mend_surrogates(json)));
+        parsed.ok().filter(Value::is_object)
+    }
+
+    /// Whether nothing of it is carried back. Such a file need not be JSON.
+    pub fn is_one_way(&self) -> bool {
+        self.harmless.as_ref().is_some_and(Vec::is_empty)
+    }
+}
+
+impl fmt::Debug for Carried {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Carried").field("path", &self.path).finish_non_exhaustive()
+    }
+}
+
+fn mend_surrogates(json: &[u8]) -> Vec<u8> {
+    let unit = |at: usize| {
+        let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut mended, mut at) = (json.to_vec(), 0);
+    while at < json.len() {
+        at += match (unit(at), unit(at + 6)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => 12,
+            (Some(0xd800..0xe000), _) => {
+                mended[at + 2..at + 6].copy_from_slice(b"fffd");
+                6
+            }
+            _ if json[at] == b'\\' => 2,
+            _ => 1,
+        };
+    }
+    mended
+}

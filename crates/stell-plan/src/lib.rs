@@ -1,0 +1,33 @@
+//! The [`Plan`]: a plain value that says what a sandbox holds, and the verdicts that follow from it.
+//!
+//! `stell-policy` compiles a plan, a backend executes it, and `stell why` reads it. Nothing here
+//! does I/O: a verdict that depends on the state of the disk takes that as an argument. This crate
+//! is internal to `stell`, and its interface may change in any release.
+#![forbid(unsafe_code)]
+
+mod agent;
+mod areas;
+pub mod folders;
+mod guarantee;
+mod guard;
+mod holds;
+mod key_path;
+pub mod net;
+mod origin;
+pub mod pattern;
+mod plan;
+mod target;
+mod values;
+mod verdict;
+
+pub use agent::{AgentFiles, Carried};
+pub use areas::{Area, Areas, HARMLESS_DEVICES};
+pub use guarantee::{Guarantee, Guarantees, Level};
+pub use guard::{Arrival, PlainFolder};
+pub use holds::{Hold, Patterns, Rule, RuleKind, Shape};
+pub use key_path::KeyPath;
+pub use origin::Origin;
+pub use plan::{Bound, Fence, Overlay, Plan, Right, Seen, Sockets, StateFiles};
+pub use target::{ABI_ALONE, ABI_SCOPES, ABI_TCP, ABI_TRUNCATE, Staging, Target, Watch};
+pub use values::{Backend, Limits, Network, Preset, Retention, Syscalls};
+pub use verdict::{Denial, Denied, Verdict};
