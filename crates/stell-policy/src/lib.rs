@@ -11,6 +11,7 @@
 mod agent;
 mod baseline;
 mod compile;
+mod consent;
 #[cfg(unix)]
 mod furnish;
 mod layer;
@@ -25,7 +26,8 @@ mod why;
 mod widen;
 
 pub use agent::Agent;
-pub use compile::compile;
+pub use compile::{compile, compile_file_rules};
+pub use consent::{Untrusted, trust, untrusted};
 #[cfg(unix)]
 pub use furnish::furnish_private_folders;
 pub use layer::Flags;

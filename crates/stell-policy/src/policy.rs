@@ -6,10 +6,9 @@ use serde_json::Value;
 use stell_base::paths::resolve;
 use stell_base::text::{canonical, sha256, shown};
 use stell_base::{Error, Host, Result, state, yaml};
-use stell_plan::{Network, Origin, Target};
+use stell_plan::{Network, Origin};
 
 use crate::baseline::Baseline;
-use crate::compile::fresh_baseline;
 use crate::layer::Layer;
 use crate::{Agent, Flags, Grant, Manifest, trust};
 
@@ -35,7 +34,8 @@ pub struct Policy {
     pub trusted: bool,
     /// Rules that were read but not taken as written.
     pub warnings: Vec<String>,
-    file_digest: String,
+    /// The SHA-256 of `stell.yaml`, or nothing if there is none.
+    pub(crate) file_digest: String,
 }
 
 /// The nearest folder from `start` upward with a policy file, else with `.git`, else `start`.
@@ -133,14 +133,6 @@ impl Policy {
         let grants = self.grants.join("\n  ");
         Err(Error::new(format!("this project's policy grants more than your own:\n  {grants}"))
             .with_hint("if you agree with these, run `stell trust`"))
-    }
-
-    /// Records that the user accepts the policy files, and the project, as they are now.
-    pub fn trust(&self, target: &Target) -> Result<()> {
-        let (folder, baseline) = (self.state_folder(), fresh_baseline(self, target)?);
-        state::create(&self.host, &folder)?;
-        trust::record(&folder, &self.file_digest)?;
-        baseline.map_or(Ok(()), |baseline| crate::baseline::store(&folder, &baseline))
     }
 
     /// Records that the policy file `name` in the root is the user's own work.

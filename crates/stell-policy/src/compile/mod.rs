@@ -40,12 +40,22 @@ pub fn compile(policy: &Policy, target: &Target) -> Result<Plan> {
     Compiler::new(policy, target, Baseline::load(policy)?).finish()
 }
 
-/// The baseline that accepts the project as it is now.
-pub(crate) fn fresh_baseline(
-    policy: &Policy,
-    target: &Target,
-) -> Result<Option<serde_json::Value>> {
-    Ok(Compiler::new(policy, target, Baseline::fresh()).finish()?.state.baseline)
+/// Compiles only what `policy` says about files, as the mount backend with its watcher would hold
+/// them: the areas, the holds, the protected branches and what the scan saw. It needs no key, limit
+/// or port, and asks nothing of the kernel. The plan answers questions, and cannot be run.
+pub fn compile_file_rules(policy: &Policy) -> Result<Plan> {
+    policy.require_trust()?;
+    file_rules(policy, Baseline::load(policy)?)
+}
+
+/// [`compile_file_rules`] by this `baseline`, whether the policy is trusted or not.
+pub(crate) fn file_rules(policy: &Policy, baseline: Baseline) -> Result<Plan> {
+    let target = Target::new(&policy.host, Backend::Mount, "none".parse()?);
+    let mut compiler = Compiler::new(policy, &target, baseline.clone());
+    compiler.lay_out_areas()?;
+    compiler.place_holds()?;
+    compiler.protect_branches()?;
+    Ok(compiler.with_baseline(&baseline))
 }
 
 impl<'a> Compiler<'a> {
@@ -102,12 +112,16 @@ impl<'a> Compiler<'a> {
         self.protect_branches()?;
         self.build_fence()?;
         self.assign_levels();
+        Ok(self.with_baseline(&stored))
+    }
+
+    fn with_baseline(mut self, stored: &Baseline) -> Plan {
         self.baseline.settle();
         let hides_secrets = self.policy.manifest.switches.hide_secrets && !self.plan.carves();
-        if hides_secrets && (stored.is_fresh() || self.baseline != stored) {
+        if hides_secrets && (stored.is_fresh() || self.baseline != *stored) {
             self.plan.state.baseline = Some(serde_json::json!(self.baseline));
         }
-        Ok(self.plan)
+        self.plan
     }
 
     /// The path in the state folder at which the run will find `content`.

@@ -5,12 +5,10 @@ use std::io::{ErrorKind, Write};
 use serde_json::json;
 use stell_base::Context;
 use stell_base::text::shown;
-use stell_plan::Backend;
-use stell_policy::{Flags, Policy, STELL_YAML};
+use stell_policy::{Flags, STELL_YAML, Untrusted};
 
 use super::{FINE, NEGATIVE, Shared, print};
 use crate::Error;
-use crate::run::{Request, Run};
 
 pub(super) fn init(shared: &Shared) -> Result<u8, Error> {
     let policy = shared.policy(&Flags::default())?;
@@ -50,20 +48,16 @@ pub(super) fn init(shared: &Shared) -> Result<u8, Error> {
 }
 
 pub(super) fn trust(shared: &Shared, yes: bool) -> Result<u8, Error> {
-    let mut policy: Policy = shared.policy(&Flags::default())?;
-    let grants = if policy.trusted { Vec::new() } else { policy.grants.clone() };
-    policy.trusted = true;
-    // Whether this host can enforce the limits, or has the keys, has no bearing on trust.
-    policy.manifest.limits = <_>::default();
-    policy.manifest.routes.clear();
-    let run = Run::new(policy, Request::any(Backend::Mount))?;
-    let shows: Vec<String> = run.plan.withheld.iter().map(shown).collect();
+    let policy = shared.policy(&Flags::default())?;
+    let Untrusted { grants, withheld, .. } =
+        stell_policy::untrusted(&policy).map_err(Error::refused)?;
+    let shows: Vec<String> = withheld.iter().map(shown).collect();
     let items = grants.iter().cloned().chain(shows.iter().map(|path| format!("read {path}")));
     let list: String = items.map(|item| format!("  {item}\n")).collect();
 
     if !list.is_empty() && !yes {
         let question =
-            format!("Commands in {} would be granted:\n{list}Trust this?", shown(&run.plan.root));
+            format!("Commands in {} would be granted:\n{list}Trust this?", shown(&policy.root));
         let no_terminal = || {
             let error = stell_base::Error::new(format!(
                 "there is no terminal to confirm these on:\n{}",
@@ -77,7 +71,7 @@ pub(super) fn trust(shared: &Shared, yes: bool) -> Result<u8, Error> {
         }
     }
     if !list.is_empty() {
-        run.policy.trust(&run.target).map_err(Error::failed)?;
+        stell_policy::trust(&policy).map_err(Error::failed)?;
     }
     match shared.json {
         true => print::json(&json!({"trusted": true, "grants": grants, "unhidden": shows})),

@@ -168,6 +168,21 @@ impl Run {
         })
     }
 
+    /// One that starts no command, and so has only the policy's rules about files.
+    pub(crate) fn for_file_rules(policy: Policy, request: Request) -> Result<Self, Error> {
+        let plan = stell_policy::compile_file_rules(&policy).map_err(Error::refused)?;
+        Ok(Self {
+            target: Target::new(&policy.host, plan.backend, new_id().map_err(Error::failed)?),
+            plan: plan.into(),
+            policy,
+            request,
+            prompt: None,
+            host_doors: Vec::new(),
+            obstacle: None,
+            concessions: Vec::new(),
+        })
+    }
+
     /// Fails if the agent's profile says that it cannot be contained, and containment is on.
     pub(crate) fn admission(&self) -> Result<(), Error> {
         let manifest = &self.policy.manifest;

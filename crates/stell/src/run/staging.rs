@@ -89,9 +89,7 @@ impl Run {
                 terms_of(stage)?;
             let flags =
                 Flags { preset: Some(preset), agent, protect, hide, branches, ..Flags::default() };
-            let mut policy = Policy::load(project.host.clone(), &project.root, &flags)?;
-            // Nothing is run, so no key or limit is needed.
-            (policy.manifest.routes, policy.manifest.limits) = Default::default();
+            let policy = Policy::load(project.host.clone(), &project.root, &flags)?;
             let force_overwrite = force_overwrite
                 .into_iter()
                 .map(|path| path.0)
@@ -106,7 +104,9 @@ impl Run {
                 },
             ))
         };
-        load().map_err(Error::policy).and_then(|(policy, request)| Self::new(policy, request))
+        load()
+            .map_err(Error::policy)
+            .and_then(|(policy, request)| Self::for_file_rules(policy, request))
     }
 
     /// A run of `argv` on top of this one's staged changes. What it changes is to be thrown away.
