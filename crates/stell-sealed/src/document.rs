@@ -20,6 +20,41 @@ pub(crate) enum Document {
     Object(BTreeMap<String, Document>),
 }
 
+/// What is wrong with a document. Its text follows the document's name in a sentence.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Flaw {
+    #[error("is larger than {0} bytes")]
+    TooLarge(u64),
+    #[error("is not UTF-8, from byte {}", .0.valid_up_to())]
+    NotUtf8(#[source] std::str::Utf8Error),
+    #[error("starts with a byte order mark, which JSON does not have")]
+    ByteOrderMark,
+    #[error("is empty")]
+    Empty,
+    #[error("has the non-finite number {word}, at line {line}")]
+    NonFinite { word: &'static str, line: usize },
+    #[error("is not JSON: {0}")]
+    NotJson(#[source] serde_json::Error),
+    #[error("has a string with half of a surrogate pair")]
+    LoneSurrogate(#[source] serde_json::Error),
+    #[error("has more than {0} nodes")]
+    TooManyNodes(u64),
+    #[error("has a depth of more than {0}")]
+    TooDeep(u64),
+    #[error("has the duplicate key \"{}\"", shown(.0))]
+    DuplicateKey(String),
+    #[error("has the number {0:.40}, which is non-finite as a double")]
+    Overflow(String),
+    #[error("does not fit its schema: {:.300}", shown(.0))]
+    Schema(String),
+    #[error("would take {length} bytes when formatted, and the most is {most}")]
+    TooLargeFormatted { length: u64, most: u64 },
+    #[error("has another value than the input")]
+    OtherValue,
+    #[error("is not formatted as it must be")]
+    Misformatted,
+}
+
 /// An object's members, repeats included.
 struct Members;
 
@@ -41,77 +76,75 @@ struct Reader<'a> {
 }
 
 impl Document {
-    /// Reads at most `most` bytes. The error follows the document's name in a sentence.
-    pub(crate) fn parse(bytes: &[u8], most: u64, limits: &Limits) -> Result<Self, String> {
+    /// Reads at most `most` bytes.
+    pub(crate) fn parse(bytes: &[u8], most: u64, limits: &Limits) -> Result<Self, Flaw> {
         if bytes.len() as u64 > most {
-            return Err(format!("is larger than {most} bytes"));
+            return Err(Flaw::TooLarge(most));
         }
-        let text = str::from_utf8(bytes)
-            .map_err(|error| format!("is not UTF-8, from byte {}", error.valid_up_to()))?;
+        let text = str::from_utf8(bytes).map_err(Flaw::NotUtf8)?;
         if text.starts_with('\u{feff}') {
-            return Err("starts with a byte order mark, which JSON does not have".into());
+            return Err(Flaw::ByteOrderMark);
         }
         if text.trim().is_empty() {
-            return Err("is empty".into());
+            return Err(Flaw::Empty);
         }
-        let whole = serde_json::from_str(text).map_err(|error| {
-            let line = text.split('\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
-            let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
-            match ["NaN", "Infinity"].iter().find(|word| rest.starts_with(**word)) {
-                Some(word) => format!("has the non-finite number {word}, at line {}", error.line()),
-                None => format!("is not JSON: {error}"),
-            }
-        })?;
+        let whole = serde_json::from_str(text).map_err(|error| syntax_flaw(text, error))?;
         Reader { limits, nodes: 0 }.read(whole, 0)
+    }
+}
+
+/// Python writes `NaN` and `Infinity` into JSON, so those get a message of their own.
+fn syntax_flaw(text: &str, error: serde_json::Error) -> Flaw {
+    let line = text.split('\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
+    let rest = line.get(error.column().saturating_sub(1)..).unwrap_or_default();
+    match ["NaN", "Infinity"].into_iter().find(|word| rest.starts_with(word)) {
+        Some(word) => Flaw::NonFinite { word, line: error.line() },
+        None => Flaw::NotJson(error),
     }
 }
 
 impl Reader<'_> {
     /// `depth` is the number of lists and objects around it.
-    fn read(&mut self, raw: &RawValue, depth: u64) -> Result<Document, String> {
-        let text = raw.get();
-        // Its syntax has been checked, and nothing else is left to go wrong.
-        let unpaired = |_| "has a string with half of a surrogate pair".to_owned();
+    fn read(&mut self, raw: &RawValue, depth: u64) -> Result<Document, Flaw> {
         self.nodes += 1;
         if self.nodes > self.limits.nodes {
-            return Err(format!("has more than {} nodes", self.limits.nodes));
+            return Err(Flaw::TooManyNodes(self.limits.nodes));
         }
-        Ok(match text.as_bytes()[0] {
-            b'[' | b'{' if depth == self.limits.depth => {
-                return Err(format!("has a depth of more than {depth}"));
-            }
+        // A raw value's syntax has been checked. All that can still fail to parse is a string
+        // with a lone surrogate.
+        let text = raw.get();
+        match text.as_bytes()[0] {
+            b'[' | b'{' if depth == self.limits.depth => Err(Flaw::TooDeep(depth)),
             b'[' => {
-                let items: Vec<&RawValue> = serde_json::from_str(text).map_err(unpaired)?;
-                Document::List(
-                    items
-                        .iter()
-                        .map(|item| self.read(item, depth + 1))
-                        .collect::<Result<_, _>>()?,
-                )
+                let items: Vec<&RawValue> =
+                    serde_json::from_str(text).map_err(Flaw::LoneSurrogate)?;
+                let mut list = Vec::new();
+                for item in items {
+                    list.push(self.read(item, depth + 1)?);
+                }
+                Ok(Document::List(list))
             }
             b'{' => {
-                let mut object = BTreeMap::new();
-                for (key, value) in serde_json::Deserializer::from_str(text)
+                let members = serde_json::Deserializer::from_str(text)
                     .deserialize_map(Members)
-                    .map_err(unpaired)?
-                {
+                    .map_err(Flaw::LoneSurrogate)?;
+                let mut object = BTreeMap::new();
+                for (key, value) in members {
                     if object.contains_key(&key) {
-                        return Err(format!("has the duplicate key \"{}\"", shown(&key)));
+                        return Err(Flaw::DuplicateKey(key));
                     }
                     object.insert(key, self.read(value, depth + 1)?);
                 }
-                Document::Object(object)
+                Ok(Document::Object(object))
             }
-            b'"' => Document::Text(serde_json::from_str(text).map_err(unpaired)?),
+            b'"' => serde_json::from_str(text).map(Document::Text).map_err(Flaw::LoneSurrogate),
             b'-' | b'0'..=b'9' if text.contains(['.', 'e', 'E']) => match text.parse::<f64>() {
-                Ok(number) if number.is_finite() => Document::Float(number.to_bits()),
-                _ => {
-                    return Err(format!(
-                        "has the number {text:.40}, which is non-finite as a double"
-                    ));
-                }
+                Ok(number) if number.is_finite() => Ok(Document::Float(number.to_bits())),
+                _ => Err(Flaw::Overflow(text.into())),
             },
-            _ => Document::Word(if text == "-0" { "0" } else { text }.into()),
-        })
+            // Python reads the integer `-0` as 0.
+            _ if text == "-0" => Ok(Document::Word("0".into())),
+            _ => Ok(Document::Word(text.into())),
+        }
     }
 }

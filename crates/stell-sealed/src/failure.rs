@@ -2,6 +2,8 @@
 
 use stell_base::Error;
 
+use crate::error::SealedError;
+
 /// The kinds of [`Failure`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -29,25 +31,27 @@ pub struct Failure {
 pub type Outcome<T> = Result<T, Failure>;
 
 impl Failure {
-    pub(crate) fn invalid(error: Error) -> Self {
-        Self { why: Why::Invalid, error }
+    /// The request or its input is malformed.
+    pub fn invalid(error: impl Into<Error>) -> Self {
+        Self { why: Why::Invalid, error: error.into() }
     }
 
-    pub(crate) fn refused(message: String, hint: impl Into<String>) -> Self {
-        Self { why: Why::Refused, error: Error::new(message).with_hint(hint) }
+    pub(crate) fn refused(error: impl Into<Error>) -> Self {
+        Self { why: Why::Refused, error: error.into() }
+    }
+
+    pub(crate) fn failed(error: impl Into<Error>) -> Self {
+        Self { why: Why::Failed, error: error.into() }
     }
 
     pub(crate) fn busy() -> Self {
-        Self {
-            why: Why::Busy,
-            error: Error::new("busy: another stell is using the tool store").with_hint("try again"),
-        }
+        Self { why: Why::Busy, error: SealedError::Busy.into() }
     }
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { why: Why::Failed, error }
+        Self::failed(error)
     }
 }
 
@@ -56,9 +60,7 @@ impl From<rusqlite::Error> for Failure {
         use rusqlite::ErrorCode::{DatabaseBusy, DatabaseLocked};
         match error.sqlite_error_code() {
             Some(DatabaseBusy | DatabaseLocked) => Self::busy(),
-            _ => Error::new(format!("cannot use the tool store: {error}"))
-                .with_hint("it is tools/tools.db in stell's state folder; check that it is whole, and that its disk has room")
-                .into(),
+            _ => Self::failed(SealedError::Database(error)),
         }
     }
 }

@@ -25,20 +25,24 @@ fn write(document: &Document, margin: &str, out: &mut String) {
     out.push(open);
     let inner = format!("{margin}  ");
     for (at, (label, value)) in members.iter().enumerate() {
-        out.extend([if at > 0 { "," } else { "" }, &inner, label]);
+        if at > 0 {
+            out.push(',');
+        }
+        out.push_str(&inner);
+        out.push_str(label);
         write(value, &inner, out);
     }
-    out.push_str(if members.is_empty() { "" } else { margin });
+    if !members.is_empty() {
+        out.push_str(margin);
+    }
     out.push(close);
 }
 
 /// As Python's `repr`. The digits are serde_json's, which breaks a tie between two shortest forms
 /// as Python does, to the even one. `{:e}` does not.
 fn float(number: f64) -> String {
-    let (sign, text) = (
-        if number.is_sign_negative() { "-" } else { "" },
-        serde_json::Value::from(number.abs()).to_string(),
-    );
+    let sign = if number.is_sign_negative() { "-" } else { "" };
+    let text = serde_json::Value::from(number.abs()).to_string();
     let (mantissa, exponent) = text.split_once('e').unwrap_or((&text, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let all = format!("{whole}{fraction}");
@@ -47,6 +51,7 @@ fn float(number: f64) -> String {
     // The power of ten of the first digit.
     let power =
         exponent.parse::<i32>().unwrap_or_default() + whole.len() as i32 - leading as i32 - 1;
+    // Python writes out the numbers from 0.0001 up to 1e16, and gives the others an exponent.
     match power {
         _ if digits.is_empty() => format!("{sign}0.0"),
         -4..0 => format!("{sign}0.{}{digits}", "0".repeat((-1 - power) as usize)),
@@ -55,11 +60,10 @@ fn float(number: f64) -> String {
             let (whole, fraction) = padded.split_at(power as usize + 1);
             format!("{sign}{whole}.{fraction}")
         }
-        _ => format!(
-            "{sign}{}{}{}e{power:+03}",
-            &digits[..1],
-            if digits.len() > 1 { "." } else { "" },
-            &digits[1..]
-        ),
+        _ => {
+            let (first, rest) = digits.split_at(1);
+            let point = if rest.is_empty() { "" } else { "." };
+            format!("{sign}{first}{point}{rest}e{power:+03}")
+        }
     }
 }

@@ -8,13 +8,15 @@ use stell_base::Error;
 use stell_base::state::now_ms;
 use stell_base::text::shown;
 
-use crate::{Digests, Failure, Outcome, Store};
+use crate::error::SealedError;
+use crate::{Cleanup, Digests, Failure, JobState, Outcome, Store, Why};
 
 /// One attempt at one request.
 #[derive(Debug, Clone, Serialize)]
 pub struct Job {
     /// Its id.
     pub id: String,
+    /// The digest of all that makes two requests the same.
     #[serde(skip)]
     pub(crate) request: String,
     /// The user.
@@ -27,6 +29,7 @@ pub struct Job {
     pub version: u32,
     /// What was approved.
     pub digests: Digests,
+    /// The package's epoch when the job was admitted.
     #[serde(skip)]
     pub(crate) epoch: i64,
     /// The SHA-256 of the input.
@@ -37,8 +40,8 @@ pub struct Job {
     pub deadline_ms: i64,
     /// Its process, unless it was blocked.
     pub process: Option<String>,
-    /// `running`, `succeeded`, `failed`, `blocked`, `cancelled` or `unknown`.
-    pub state: String,
+    /// Whether it has ended, and how.
+    pub state: JobState,
     /// Why it did not succeed.
     pub reason: Option<String>,
     /// The result that was adopted.
@@ -49,8 +52,8 @@ pub struct Job {
     pub stderr: String,
     /// Whether it was ended by a recovery.
     pub recovered: bool,
-    /// `pending`, `done`, or why its scratch files could not be removed.
-    pub cleanup: String,
+    /// Whether its scratch files have been removed.
+    pub cleanup: Cleanup,
 }
 
 impl Job {
@@ -79,8 +82,13 @@ impl Job {
     }
 
     /// Itself, ended in `state` for `reason`.
-    pub(crate) fn ended(self, state: &str, reason: impl ToString) -> Self {
-        Self { state: state.into(), reason: Some(reason.to_string()), output: None, ..self }
+    pub(crate) fn ended(self, state: JobState, reason: impl ToString) -> Self {
+        Self { state, reason: Some(reason.to_string()), output: None, ..self }
+    }
+
+    /// Itself, ended with `output`.
+    pub(crate) fn succeeded(self, output: String) -> Self {
+        Self { state: JobState::Succeeded, output: Some(output), ..self }
     }
 }
 
@@ -102,12 +110,13 @@ impl Store {
         let filter = "project = ?1 AND owner = ?2 AND (instr(id, ?3) = 1 OR rowid = \
             (SELECT max(rowid) FROM jobs WHERE ?3 = 'last' AND project = ?1 AND owner = ?2))";
         let mut found = self.select(filter, params![shown(project), self.host.uid, wanted])?;
-        let cause = match found.len() {
-            1 => return Ok(found.remove(0)),
-            0 => format!("you have no job {} in this project", shown(wanted)),
-            many => format!("{many} jobs start with `{}`", shown(wanted)),
-        };
-        Err(Failure::invalid(Error::new(cause).with_hint("`stell tool jobs` lists them")))
+        match found.len() {
+            1 => Ok(found.remove(0)),
+            0 => Err(Failure::invalid(SealedError::NoSuchJob(wanted.into()))),
+            count => {
+                Err(Failure::invalid(SealedError::AmbiguousJob { prefix: wanted.into(), count }))
+            }
+        }
     }
 
     pub(crate) fn insert(&self, job: &Job) -> Outcome<()> {
@@ -124,32 +133,47 @@ impl Store {
     }
 
     /// Why no result of `job` may be adopted now, if so.
-    pub(crate) fn lapse(&self, job: &Job) -> Outcome<Option<String>> {
-        Ok(match self.runnable(&job.name) {
-            Err(Failure { why: crate::Why::Refused | crate::Why::Invalid, error }) => {
-                Some(error.to_string())
-            }
+    pub(crate) fn lapse(&self, job: &Job) -> Outcome<Option<Error>> {
+        let package = match self.runnable(&job.name) {
+            Ok(package) => package,
+            Err(Failure { why: Why::Refused | Why::Invalid, error }) => return Ok(Some(error)),
             Err(failure) => return Err(failure),
-            Ok(record)
-                if (record.epoch, &record.digests, record.owner)
-                    != (job.epoch, &job.digests, Some(job.owner)) =>
-            {
-                Some("the authority that it was admitted under has changed".into())
-            }
-            Ok(_) => (!(job.admitted_ms..=job.deadline_ms).contains(&(now_ms() as i64)))
-                .then(|| "its deadline has passed".into()),
-        })
+        };
+        if package.epoch != job.epoch
+            || package.digests != job.digests
+            || package.owner != Some(job.owner)
+        {
+            return Ok(Some(SealedError::AuthorityChanged.into()));
+        }
+        // A clock that was set back to before the admission counts as late too.
+        if !(job.admitted_ms..=job.deadline_ms).contains(&(now_ms() as i64)) {
+            return Ok(Some(SealedError::PastDeadline.into()));
+        }
+        Ok(None)
     }
 
     /// Stores how `job` ended, unless it has ended already, and returns it as it then stands. This
-    /// is the one place where an output is adopted. If it is too late for that, the state is `otherwise`.
-    pub(crate) fn conclude(&self, job: &Job, otherwise: &str) -> Outcome<Job> {
+    /// is the one place where an output is adopted. If it is too late for that, the state is `if_late`.
+    pub(crate) fn conclude(&self, job: &Job, if_late: JobState) -> Outcome<Job> {
         self.write(|| {
-            let lapse = if job.output.is_some() { self.lapse(job)? } else { None };
-            let job = lapse.map_or(job.clone(), |cause| job.clone().ended(otherwise, format!("its result came too late: {cause}")));
+            let mut job = job.clone();
+            if job.output.is_some()
+                && let Some(cause) = self.lapse(&job)?
+            {
+                job = job.ended(if_late, format!("its result came too late: {cause}"));
+            }
             self.db.execute(
-                "UPDATE jobs SET state = ?, reason = ?, output = ?, stdout = ?, stderr = ?, recovered = ? WHERE id = ? AND state = 'running'",
-                params![job.state, job.reason, job.output, job.stdout, job.stderr, job.recovered, job.id],
+                "UPDATE jobs SET state = ?, reason = ?, output = ?, stdout = ?, stderr = ?, \
+                 recovered = ? WHERE id = ? AND state = 'running'",
+                params![
+                    job.state,
+                    job.reason,
+                    job.output,
+                    job.stdout,
+                    job.stderr,
+                    job.recovered,
+                    job.id
+                ],
             )?;
             Ok(self.select("id = ?", [&job.id])?.pop().unwrap_or(job))
         })
@@ -164,20 +188,25 @@ impl Store {
     pub(crate) fn clean_up(&self, job: Job) -> Job {
         let cleanup = match std::fs::remove_dir_all(self.scratch(&job.id)) {
             Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
-                format!("failed: {error}")
+                Cleanup::Failed(error.to_string())
             }
-            _ => "done".into(),
+            _ => Cleanup::Done,
         };
-        // If a power cut loses this, a recovery does it again.
-        let durably = |level| self.db.pragma_update(None, "synchronous", level);
-        let stored = durably("NORMAL").is_ok()
-            && self
-                .write(|| {
-                    Ok(self
-                        .db
-                        .execute("UPDATE jobs SET cleanup = ? WHERE id = ?", [&cleanup, &job.id])?)
-                })
-                .is_ok();
-        if durably("FULL").is_ok() && stored { Job { cleanup, ..job } } else { job }
+        match self.store_cleanup(&job, &cleanup) {
+            Ok(()) => Job { cleanup, ..job },
+            Err(_) => job,
+        }
+    }
+
+    /// This write is not synced: if a power cut loses it, a recovery cleans up again.
+    fn store_cleanup(&self, job: &Job, cleanup: &Cleanup) -> Outcome<()> {
+        self.db.pragma_update(None, "synchronous", "NORMAL")?;
+        let stored = self.write(|| {
+            self.db
+                .execute("UPDATE jobs SET cleanup = ? WHERE id = ?", params![cleanup, job.id])?;
+            Ok(())
+        });
+        self.db.pragma_update(None, "synchronous", "FULL")?;
+        stored
     }
 }

@@ -9,13 +9,17 @@ use stell_base::text::{canonical, sha256, shown};
 use stell_base::{Context, Error, Result};
 use stell_sandbox::sealed::{End, Ended, Parked, STREAM_BYTES, Seal};
 
+use crate::error::SealedError;
 use crate::tree::{check_ancestors, read_unfollowed};
-use crate::{Failure, Job, Limits, Outcome, Record, Store, Why, runtime};
+use crate::{
+    Cleanup, Failure, Job, JobState, Limits, Outcome, ReviewedPackage, Store, Why, runtime,
+};
 
 pub(crate) const INPUT: &str = "input";
 pub(crate) const OUTPUT: &str = "output";
 /// An empty file, made once the package has exited with 0.
 pub(crate) const EXITED: &str = "exited";
+const SIGKILL: i32 = 9;
 
 /// A request to run a package.
 pub struct Request<'a> {
@@ -31,6 +35,13 @@ pub struct Request<'a> {
     pub label: &'a str,
 }
 
+enum Admission {
+    /// The job is stored.
+    New,
+    /// Another stell has just stored this job for the same request.
+    Repeats(Box<Job>),
+}
+
 /// A job's scratch folder, which is locked for as long as the job has a supervisor.
 pub(crate) struct Scratch {
     pub folder: PathBuf,
@@ -40,16 +51,14 @@ pub(crate) struct Scratch {
 impl Scratch {
     /// `None` if it is missing, or another process has it.
     pub(crate) fn take(folder: PathBuf) -> Option<Self> {
-        File::open(&folder)
-            .ok()
-            .filter(|file| file.try_lock().is_ok())
-            .map(|_lock| Self { folder, _lock })
+        let lock = File::open(&folder).ok()?;
+        lock.try_lock().ok()?;
+        Some(Self { folder, _lock: lock })
     }
 
     fn create(folder: PathBuf, input: &[u8]) -> Result<Self> {
         make_private(&folder)?;
-        let scratch =
-            Self::take(folder).ok_or_else(|| Error::new("cannot lock the job's folder"))?;
+        let scratch = Self::take(folder).ok_or(SealedError::ScratchTaken)?;
         for (name, content) in [(INPUT, input), (OUTPUT, b"")] {
             let path = scratch.folder.join(name);
             fs::write(&path, content).on("write", &path).inspect_err(|_| scratch.discard())?;
@@ -71,71 +80,91 @@ impl Store {
         request: &Request,
         admitted: impl FnOnce(&Job) -> Result<()>,
     ) -> Outcome<Job> {
-        let record = self.runnable(request.package)?;
-        record.spec.check_input(request.input).map_err(|cause| {
-            Failure::invalid(Error::new(cause).with_hint(format!(
-                "`stell tool list --json` shows the schema and limits of {}",
-                record.spec.name
-            )))
-        })?;
-        let (job, deadline) = self.draft(request, &record);
+        let reviewed = self.runnable(request.package)?;
+        if let Err(unfit) = reviewed.spec.check_input(request.input) {
+            let name = &reviewed.spec.name;
+            let hint = format!("`stell tool list --json` shows the schema and limits of {name}");
+            return Err(Failure::invalid(Error::from(unfit).with_hint(hint)));
+        }
+        let (job, deadline) = self.draft(request, &reviewed);
         if let Some(same) = self.same_as(&job)? {
             return Ok(same);
         }
         let scratch = Scratch::create(self.scratch(&job.id), request.input)?;
-        let (job, parked) = match self.preflight(&record, &scratch) {
+        let (job, parked) = match self.preflight(&reviewed, &scratch) {
             Ok(parked) => (Job { process: Some(parked.identity.0.clone()), ..job }, Some(parked)),
-            Err(error) => (job.ended("blocked", error), None),
+            Err(error) => (job.ended(JobState::Blocked, error), None),
         };
-        let admit = || match self.same_as(&job)? {
-            Some(same) => Ok(Some(same)),
-            None if self.runnable(request.package)?.epoch != job.epoch => Err(Failure::busy()),
-            None => self.insert(&job).map(|()| None),
+        let admission = match admitted(&job) {
+            Ok(()) => self.admit(request, &job),
+            Err(error) => Err(error.into()),
         };
-        let same = admitted(&job).map_err(Failure::from).and_then(|()| self.write(admit));
-        if !matches!(same, Ok(None)) {
-            scratch.discard();
-        }
-        match (same?, parked) {
-            (Some(same), _) => Ok(same),
-            (None, None) => Ok(self.clean_up(job)),
-            (None, Some(parked)) => {
-                let job = self.judge(job, &record, &scratch, parked.run(deadline));
-                self.adopt(&job, deadline).map(|job| self.clean_up(job))
+        match admission {
+            Ok(Admission::New) => {}
+            Ok(Admission::Repeats(same)) => {
+                scratch.discard();
+                return Ok(*same);
+            }
+            Err(failure) => {
+                scratch.discard();
+                return Err(failure);
             }
         }
+        let Some(parked) = parked else {
+            // It is blocked, and has ended already.
+            return Ok(self.clean_up(job));
+        };
+        let job = self.judge(job, &reviewed, &scratch, parked.run(deadline));
+        let job = self.adopt(&job, deadline)?;
+        Ok(self.clean_up(job))
+    }
+
+    /// Stores `job`. The preflight held no lock, so what was checked before it is checked again.
+    fn admit(&self, request: &Request, job: &Job) -> Outcome<Admission> {
+        self.write(|| {
+            if let Some(same) = self.same_as(job)? {
+                return Ok(Admission::Repeats(Box::new(same)));
+            }
+            if self.runnable(request.package)?.epoch != job.epoch {
+                return Err(Failure::busy());
+            }
+            self.insert(job)?;
+            Ok(Admission::New)
+        })
     }
 
     /// The job that `request` would be, and its deadline on a clock that cannot be set.
-    fn draft(&self, request: &Request, record: &Record) -> (Job, Instant) {
-        let (project, input_digest) = (shown(request.project), sha256(request.input));
-        let (admitted_ms, wall_ms) = (now_ms() as i64, record.spec.limits.wall_ms);
+    fn draft(&self, request: &Request, reviewed: &ReviewedPackage) -> (Job, Instant) {
+        let project = shown(request.project);
+        let input_digest = sha256(request.input);
+        let admitted_ms = now_ms() as i64;
+        let wall_ms = reviewed.spec.limits.wall_ms;
         let job = Job {
             id: request.id.into(),
             request: sha256(canonical(&(
                 self.host.uid,
                 &project,
-                &record.digests,
+                &reviewed.digests,
                 &input_digest,
                 request.label,
             ))),
             owner: self.host.uid,
             project,
-            name: record.spec.name.clone(),
-            version: record.spec.version,
-            digests: record.digests.clone(),
-            epoch: record.epoch,
+            name: reviewed.spec.name.clone(),
+            version: reviewed.spec.version,
+            digests: reviewed.digests.clone(),
+            epoch: reviewed.epoch,
             input_digest,
             admitted_ms,
             deadline_ms: admitted_ms + wall_ms as i64,
             process: None,
-            state: "running".into(),
+            state: JobState::Running,
             reason: None,
             output: None,
             stdout: String::new(),
             stderr: String::new(),
             recovered: false,
-            cleanup: "pending".into(),
+            cleanup: Cleanup::Pending,
         };
         (job, Instant::now() + Duration::from_millis(wall_ms))
     }
@@ -147,8 +176,9 @@ impl Store {
     }
 
     /// Builds the job's sandbox, and checks all that it rests on. No code of the package has run when this returns.
-    fn preflight(&self, record: &Record, scratch: &Scratch) -> Result<Parked> {
-        let ([package, runtime], limits) = (self.trees(&record.digests), record.spec.limits);
+    fn preflight(&self, reviewed: &ReviewedPackage, scratch: &Scratch) -> Result<Parked> {
+        let [package, runtime] = self.trees(&reviewed.digests);
+        let limits = reviewed.spec.limits;
         check_ancestors(&scratch.folder)?;
         let building = Seal {
             runtime: &runtime.folder,
@@ -161,14 +191,15 @@ impl Store {
             file_size: limits.output_bytes.min(Limits::MOST.output_bytes),
         }
         .start()?;
-        self.verify(&record.digests)?;
+        // The new process builds its sandbox while this one digests the files.
+        self.verify(&reviewed.digests)?;
         building.park()
     }
 
-    /// Why no job of `record` can run on this host, if so.
-    pub fn obstacle(&self, record: &Record, id: &str) -> Option<Error> {
+    /// Why no job of `reviewed` can run on this host, if so.
+    pub fn obstacle(&self, reviewed: &ReviewedPackage, id: &str) -> Option<Error> {
         let trial = |scratch: Scratch| {
-            let parked = self.preflight(record, &scratch).map(drop);
+            let parked = self.preflight(reviewed, &scratch).map(drop);
             scratch.discard();
             parked
         };
@@ -179,67 +210,60 @@ impl Store {
     fn judge(
         &self,
         job: Job,
-        record: &Record,
+        reviewed: &ReviewedPackage,
         scratch: &Scratch,
         Ended { end, streams }: Ended,
     ) -> Job {
         let [stdout, stderr] = streams.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         let job = Job { stdout, stderr, ..job };
-        let output = match end {
+        let cause = match end {
             End::Exited(0) => {
-                // Without it a recovery adopts less, and no more.
+                // If this fails, a recovery only has one reason less to adopt the output.
                 let _ = File::create(scratch.folder.join(EXITED));
-                self.verified_output(&job, record, scratch)
+                return match self.verified_output(&job, reviewed, scratch) {
+                    Ok(output) => job.succeeded(output),
+                    Err(error) => job.ended(JobState::Failed, error),
+                };
             }
+            // Python has no exit code for this, only its traceback.
             End::Exited(_) if job.stderr.contains("\nModuleNotFoundError") => {
-                Err("the package lacks a module; name that in an import statement, and review the package again".into())
+                SealedError::MissingModule
             }
-            End::Exited(code) => Err(format!("the package exited with {code}")),
-            End::ForeignCall => {
-                Err("the kernel killed the package for a 32-bit or x32 call".into())
+            End::Exited(code) => SealedError::Exited(code),
+            End::ForeignCall => SealedError::ForeignCall,
+            End::Signalled(SIGKILL) => {
+                SealedError::Killed { cpu_seconds: reviewed.spec.limits.cpu_seconds }
             }
-            End::Signalled(9) => Err(format!(
-                "the package was killed, as the kernel does after {} s of CPU",
-                record.spec.limits.cpu_seconds
-            )),
-            End::Signalled(signal) => Err(format!("the package died of signal {signal}")),
-            End::Late => Err("the package was killed at its deadline".into()),
-            End::Flooded(stream) => Err(format!(
-                "the package was killed for more than {STREAM_BYTES} bytes on {stream}"
-            )),
+            End::Signalled(signal) => SealedError::Signalled(signal),
+            End::Late => SealedError::KilledAtDeadline,
+            End::Flooded(stream) => SealedError::Flooded { stream, most: STREAM_BYTES },
         };
-        match output {
-            Ok(output) => Job { state: "succeeded".into(), output: Some(output), ..job },
-            Err(reason) => job.ended("failed", reason),
-        }
+        job.ended(JobState::Failed, cause)
     }
 
     /// The output of a process that is gone, if it passes every check.
     pub(crate) fn verified_output(
         &self,
         job: &Job,
-        record: &Record,
+        reviewed: &ReviewedPackage,
         scratch: &Scratch,
-    ) -> Result<String, String> {
-        let read = |name, most| {
-            read_unfollowed(&scratch.folder.join(name), most).map_err(|error| error.to_string())
-        };
-        let (input, output) = (
-            read(INPUT, record.spec.limits.input_bytes)?,
-            read(OUTPUT, record.spec.limits.output_bytes)?,
-        );
+    ) -> Result<String> {
+        let limits = reviewed.spec.limits;
+        let input = read_unfollowed(&scratch.folder.join(INPUT), limits.input_bytes)?;
+        let output = read_unfollowed(&scratch.folder.join(OUTPUT), limits.output_bytes)?;
         if sha256(&input) != job.input_digest {
-            return Err("the input has changed since it was admitted".into());
+            return Err(SealedError::InputChanged.into());
         }
-        record.spec.check_output(&input, &output)?;
-        self.verify(&job.digests).map_err(|error| error.to_string())?;
-        String::from_utf8(output).map_err(|error| error.to_string())
+        reviewed.spec.check_output(&input, &output)?;
+        self.verify(&job.digests)?;
+        // The check has found it to be UTF-8, so nothing is lost.
+        Ok(String::from_utf8_lossy(&output).into_owned())
     }
 
     /// A result is worth waiting for the lock until its deadline.
     fn adopt(&self, job: &Job, deadline: Instant) -> Outcome<Job> {
         loop {
-            match self.conclude(job, "failed") {
+            match self.conclude(job, JobState::Failed) {
                 Err(Failure { why: Why::Busy, .. }) if Instant::now() < deadline => {}
                 Err(Failure { why, error }) => {
                     let hint = format!(

@@ -10,18 +10,21 @@
 #![forbid(unsafe_code)]
 
 mod document;
+mod error;
 mod failure;
 mod format;
 mod job;
 mod launch;
 mod lifecycle;
+mod limits;
 mod package;
 #[cfg(test)]
 mod properties;
-mod record;
 mod recover;
+mod reviewed;
 mod runtime;
 mod spec;
+mod state;
 mod store;
 mod tree;
 
@@ -29,8 +32,10 @@ pub use failure::{Failure, Outcome, Why};
 pub use job::Job;
 pub use launch::Request;
 pub use lifecycle::Change;
+pub use limits::Limits;
 pub use package::Package;
-pub use record::{Digests, Record};
-pub use spec::{Limits, Spec};
+pub use reviewed::{Digests, ReviewedPackage};
+pub use spec::Spec;
+pub use state::{Cleanup, JobState, PackageState};
 pub use store::Store;
 pub use tree::Files;

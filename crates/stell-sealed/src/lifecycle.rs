@@ -7,12 +7,12 @@
 use std::path::{Path, PathBuf};
 
 use rusqlite::params;
-use stell_base::Error;
-use stell_base::text::{sha256, shown};
+use stell_base::text::sha256;
 
+use crate::error::SealedError;
 use crate::runtime::{self, profile_digest};
 use crate::tree::manifest_of;
-use crate::{Digests, Failure, Outcome, Package, Record, Store};
+use crate::{Digests, Failure, Outcome, Package, PackageState, ReviewedPackage, Store};
 
 /// A step in a package's life, after its review.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,26 +31,38 @@ pub enum Change {
     Remove,
 }
 
+/// What a [`Change`] does to a package in some state.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Effect {
+    Moves,
+    AlreadyDone,
+    Refused,
+}
+
 impl Change {
-    /// The state that it leads to, and those in which there is nothing for it to do.
-    fn states(self) -> &'static [&'static str] {
+    /// The state that it leads to.
+    fn target(self) -> PackageState {
         match self {
-            Self::Approve => &["approved", "active", "paused"],
-            Self::Activate => &["active"],
-            Self::Pause => &["paused"],
-            Self::Quarantine => &["quarantined"],
-            Self::Revoke => &["revoked"],
-            Self::Remove => &["removed"],
+            Self::Approve => PackageState::Approved,
+            Self::Activate => PackageState::Active,
+            Self::Pause => PackageState::Paused,
+            Self::Quarantine => PackageState::Quarantined,
+            Self::Revoke => PackageState::Revoked,
+            Self::Remove => PackageState::Removed,
         }
     }
 
-    fn can_follow(self, state: &str) -> bool {
-        match self {
-            Self::Approve => state == "reviewed",
-            Self::Activate => ["approved", "paused"].contains(&state),
-            Self::Pause => ["approved", "active"].contains(&state),
-            Self::Quarantine => !["revoked", "removed"].contains(&state),
-            Self::Revoke | Self::Remove => true,
+    fn effect_on(self, state: PackageState) -> Effect {
+        use PackageState::{Active, Approved, Paused, Removed, Reviewed, Revoked};
+        match (self, state) {
+            _ if state == self.target() => Effect::AlreadyDone,
+            (Self::Approve, Active | Paused) => Effect::AlreadyDone,
+            (Self::Approve, Reviewed)
+            | (Self::Activate, Approved | Paused)
+            | (Self::Pause, Approved | Active) => Effect::Moves,
+            (Self::Approve | Self::Activate | Self::Pause, _) => Effect::Refused,
+            (Self::Quarantine, Revoked | Removed) => Effect::Refused,
+            (Self::Quarantine | Self::Revoke | Self::Remove, _) => Effect::Moves,
         }
     }
 
@@ -62,104 +74,92 @@ impl Change {
 
 impl Store {
     /// Every package, by name.
-    pub fn packages(&self) -> Outcome<Vec<Record>> {
+    pub fn packages(&self) -> Outcome<Vec<ReviewedPackage>> {
         let mut query = self.db.prepare("SELECT * FROM packages ORDER BY name")?;
-        Ok(query.query_map([], Record::from_row)?.collect::<Result<_, _>>()?)
+        Ok(query.query_map([], ReviewedPackage::from_row)?.collect::<Result<_, _>>()?)
     }
 
-    fn find(&self, name: &str) -> Outcome<Option<Record>> {
+    fn find(&self, name: &str) -> Outcome<Option<ReviewedPackage>> {
         let mut query = self.db.prepare("SELECT * FROM packages WHERE name = ?")?;
-        Ok(query.query_map([name], Record::from_row)?.next().transpose()?)
+        Ok(query.query_map([name], ReviewedPackage::from_row)?.next().transpose()?)
     }
 
     /// The package that `wanted` names, as `NAME`, `NAME@VERSION` or `NAME@DIGEST`.
-    pub fn package(&self, wanted: &str) -> Outcome<Record> {
-        let (name, version) =
-            wanted.split_once('@').map_or((wanted, None), |(name, version)| (name, Some(version)));
-        let record = self.find(name)?.ok_or_else(|| {
-            let message = format!("no package named {} has been reviewed", shown(name));
-            match Package::bundled(name) {
-                Some(_) => {
-                    Failure::refused(message, format!("start with `stell tool review {name}`"))
-                }
-                None => Failure::invalid(Error::new(message).with_hint(
-                    "`stell tool list` shows them, and `stell tool review DIR` adds one",
-                )),
-            }
-        })?;
-        match version.filter(|version| !record.is(version)) {
-            None => Ok(record),
-            Some(version) => Err(Failure::refused(
-                format!(
-                    "version {} of {name} is not the one that was last reviewed, which is {} ({:.12})",
-                    shown(version),
-                    record.spec.version,
-                    record.digests.package
-                ),
-                "name that version, or review the other",
-            )),
+    pub fn package(&self, wanted: &str) -> Outcome<ReviewedPackage> {
+        let (name, version) = match wanted.split_once('@') {
+            Some((name, version)) => (name, Some(version)),
+            None => (wanted, None),
+        };
+        let Some(reviewed) = self.find(name)? else {
+            let is_bundled = Package::bundled(name).is_some();
+            let cause = SealedError::NotReviewed { name: name.into(), is_bundled };
+            return Err(if is_bundled { Failure::refused(cause) } else { Failure::invalid(cause) });
+        };
+        if let Some(version) = version
+            && !reviewed.has_version(version)
+        {
+            return Err(Failure::refused(SealedError::OtherVersion {
+                name: name.into(),
+                wanted: version.into(),
+                version: reviewed.spec.version,
+                digest: reviewed.digests.package,
+            }));
         }
+        Ok(reviewed)
     }
 
     /// The folder of the reviewed copy, its manifest, and the runtime's folder and manifest.
-    pub fn contents(&self, record: &Record) -> [(PathBuf, String); 2] {
-        self.trees(&record.digests).map(|tree| (tree.folder.clone(), tree.manifest()))
+    pub fn contents(&self, reviewed: &ReviewedPackage) -> [(PathBuf, String); 2] {
+        self.trees(&reviewed.digests).map(|tree| (tree.folder.clone(), tree.manifest()))
     }
 
     /// The package as it was stored at its review.
-    pub fn reviewed_copy(&self, record: &Record) -> Outcome<Package> {
-        let [copy, _] = self.trees(&record.digests);
+    pub fn reviewed_copy(&self, reviewed: &ReviewedPackage) -> Outcome<Package> {
+        let [copy, _] = self.trees(&reviewed.digests);
         copy.verify().map_err(|error| {
-            Failure::refused(error.to_string(), "review the package's own folder again")
+            Failure::refused(error.with_hint("review the package's own folder again"))
         })?;
         Ok(Package::load(&copy.folder)?)
     }
 
     fn refuse_revoked(&self, name: &str, digest: &str) -> Outcome<()> {
-        match self.db.prepare("SELECT 1 FROM revoked WHERE package = ?")?.exists([digest])? {
-            false => Ok(()),
-            true => Err(Failure::refused(
-                format!("this digest of {name} is revoked"),
-                "a revoked digest cannot come back; only another version of the package can",
-            )),
+        if self.db.prepare("SELECT 1 FROM revoked WHERE package = ?")?.exists([digest])? {
+            return Err(Failure::refused(SealedError::RevokedDigest(name.into())));
         }
+        Ok(())
     }
 
-    /// Fails unless `record`'s approval is this user's, and for the profile that this stell has.
-    fn check_binding(&self, record: &Record) -> Outcome<()> {
-        let (name, again) = (&record.spec.name, "review and approve it again");
-        self.refuse_revoked(name, &record.digests.package)?;
-        match record.owner.filter(|owner| *owner != self.host.uid) {
-            Some(owner) => Err(Failure::refused(
-                format!(
-                    "the package {name} was approved by user {owner}, and you are user {}",
-                    self.host.uid
-                ),
-                again,
-            )),
-            None if record.digests.profile != profile_digest() => Err(Failure::refused(
-                format!(
-                    "the package {name} was reviewed under another profile than this stell has"
-                ),
-                again,
-            )),
-            None => Ok(()),
+    /// Fails unless `reviewed`'s approval is this user's, and for the profile that this stell has.
+    fn check_binding(&self, reviewed: &ReviewedPackage) -> Outcome<()> {
+        let name = reviewed.spec.name.clone();
+        self.refuse_revoked(&name, &reviewed.digests.package)?;
+        let user = self.host.uid;
+        if let Some(owner) = reviewed.owner
+            && owner != user
+        {
+            return Err(Failure::refused(SealedError::OtherApprover { name, owner, user }));
         }
+        if reviewed.digests.profile != profile_digest() {
+            return Err(Failure::refused(SealedError::OtherProfile(name)));
+        }
+        Ok(())
     }
 
     /// [`Store::package`], if this user may run it now.
-    pub(crate) fn runnable(&self, wanted: &str) -> Outcome<Record> {
-        let record = self.package(wanted)?;
-        if record.state != "active" {
-            return Err(record.refusal());
+    pub(crate) fn runnable(&self, wanted: &str) -> Outcome<ReviewedPackage> {
+        let reviewed = self.package(wanted)?;
+        if reviewed.state != PackageState::Active {
+            return Err(reviewed.refusal());
         }
-        self.check_binding(&record).map(|()| record)
+        self.check_binding(&reviewed)?;
+        Ok(reviewed)
     }
 
     /// Stores `package` with a runtime for it. Says whether that changed what is on record: if it
     /// did, any approval is gone. `project` is where no interpreter is taken from.
-    pub fn review(&self, package: &Package, project: &Path) -> Outcome<(Record, bool)> {
-        let (name, own) = (&package.spec.name, sha256(manifest_of(&package.files)));
+    pub fn review(&self, package: &Package, project: &Path) -> Outcome<(ReviewedPackage, bool)> {
+        let name = &package.spec.name;
+        let own = sha256(manifest_of(&package.files));
         self.refuse_revoked(name, &own)?;
         let runtime = runtime::build(package, &self.host, project).map_err(Failure::invalid)?;
         let digests = Digests {
@@ -168,25 +168,23 @@ impl Store {
             profile: profile_digest(),
         };
         let _files = self.lock_files()?;
-        self.trees(&digests)
-            .iter()
-            .zip([&package.files, &runtime])
-            .try_for_each(|(tree, files)| tree.store(files))?;
+        let [copy_tree, runtime_tree] = self.trees(&digests);
+        copy_tree.store(&package.files)?;
+        runtime_tree.store(&runtime)?;
         let (old, changed) = self.write(|| {
             self.refuse_revoked(name, &digests.package)?;
             let old = self.find(name)?;
-            let stands = |old: &Record| {
+            // Reviewing the same thing again keeps its approval.
+            let stands = |old: &ReviewedPackage| {
                 old.digests == digests
-                    && !["quarantined", "removed"].contains(&&*old.state)
+                    && !matches!(old.state, PackageState::Quarantined | PackageState::Removed)
                     && self.check_binding(old).is_ok()
             };
             if old.as_ref().is_some_and(stands) {
                 return Ok((None, false));
             }
-            let (spec, epoch) = (
-                serde_json::json!(package.spec).to_string(),
-                old.as_ref().map_or(0, |old| old.epoch + 1),
-            );
+            let spec = serde_json::json!(package.spec).to_string();
+            let epoch = old.as_ref().map_or(0, |old| old.epoch + 1);
             self.db.execute(
                 "INSERT INTO replaced SELECT * FROM packages WHERE name = ? AND package != ?",
                 [name, &digests.package],
@@ -197,43 +195,43 @@ impl Store {
             )?;
             Ok((old, true))
         })?;
-        old.iter().try_for_each(|old| self.release(&old.digests))?;
+        if let Some(old) = old {
+            self.release(&old.digests)?;
+        }
         Ok((self.package(name)?, changed))
     }
 
-    /// Whether `change` has anything to do to `record`. Fails if it cannot be made.
-    pub fn would_change(&self, record: &Record, change: Change) -> Outcome<bool> {
-        let is_done = change.states().contains(&&*record.state);
-        if !is_done && !change.can_follow(&record.state) {
-            return Err(record.refusal());
+    /// Whether `change` has anything to do to `reviewed`. Fails if it cannot be made.
+    pub fn would_change(&self, reviewed: &ReviewedPackage, change: Change) -> Outcome<bool> {
+        let effect = change.effect_on(reviewed.state);
+        if effect == Effect::Refused {
+            return Err(reviewed.refusal());
         }
         if change.grants() {
-            self.check_binding(record)?;
+            self.check_binding(reviewed)?;
         }
-        Ok(!is_done)
+        Ok(effect == Effect::Moves)
     }
 
     /// Makes `change` to the package that was `seen`. Only what takes authority away goes ahead if
     /// the package has changed since.
-    pub fn change(&self, seen: &Record, change: Change) -> Outcome<Record> {
+    pub fn change(&self, seen: &ReviewedPackage, change: Change) -> Outcome<ReviewedPackage> {
         let name = &seen.spec.name;
         if change.grants() {
-            self.verify(&seen.digests)
-                .map_err(|error| Failure::refused(error.to_string(), "if that is about a folder, close it to others; otherwise review the package again"))?;
+            let hint =
+                "if that is about a folder, close it to others; otherwise review the package again";
+            self.verify(&seen.digests).map_err(|error| Failure::refused(error.with_hint(hint)))?;
         }
-        let record = self.write(|| {
+        let reviewed = self.write(|| {
             let now = self.package(name)?;
             if change.grants() && now.epoch != seen.epoch {
-                return Err(Failure::refused(
-                    format!("the package {name} has changed meanwhile"),
-                    "look at it again with `stell tool review`",
-                ));
+                return Err(Failure::refused(SealedError::ChangedMeanwhile(name.clone())));
             }
             if self.would_change(&now, change)? {
                 let owner = if change == Change::Approve { Some(self.host.uid) } else { now.owner };
                 let update =
                     "UPDATE packages SET state = ?, owner = ?, epoch = epoch + 1 WHERE name = ?";
-                self.db.execute(update, params![change.states()[0], owner, name])?;
+                self.db.execute(update, params![change.target(), owner, name])?;
             }
             if change == Change::Revoke {
                 self.db
@@ -243,28 +241,28 @@ impl Store {
         })?;
         if change == Change::Remove {
             let _files = self.lock_files()?;
-            self.release(&record.digests)?;
+            self.release(&reviewed.digests)?;
         }
-        Ok(record)
+        Ok(reviewed)
     }
 
     /// Revokes the packages that `NAME@VERSION` or `NAME@DIGEST` named before a later review replaced them.
-    pub fn revoke_replaced(&self, wanted: &str) -> Outcome<Vec<Record>> {
+    pub fn revoke_replaced(&self, wanted: &str) -> Outcome<Vec<ReviewedPackage>> {
         let Some((name, version)) = wanted.split_once('@') else { return Ok(Vec::new()) };
         self.write(|| {
             let mut query =
                 self.db.prepare("SELECT * FROM replaced WHERE name = ? GROUP BY package")?;
-            let mut records: Vec<Record> =
-                query.query_map([name], Record::from_row)?.collect::<Result<_, _>>()?;
-            records.retain(|record| record.is(version));
-            for record in &mut records {
+            let mut packages: Vec<ReviewedPackage> =
+                query.query_map([name], ReviewedPackage::from_row)?.collect::<Result<_, _>>()?;
+            packages.retain(|reviewed| reviewed.has_version(version));
+            for reviewed in &mut packages {
                 self.db.execute(
                     "INSERT OR IGNORE INTO revoked VALUES (?)",
-                    [&record.digests.package],
+                    [&reviewed.digests.package],
                 )?;
-                record.state = "revoked".into();
+                reviewed.state = PackageState::Revoked;
             }
-            Ok(records)
+            Ok(packages)
         })
     }
 
@@ -279,5 +277,30 @@ impl Store {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_change_moves_only_the_states_that_it_can_follow() {
+        // The columns are `PackageState::NAMES`. `>` moves, `=` is done already, and `x` is refused.
+        for (change, row) in [
+            (Change::Approve, ">===xxx"),
+            (Change::Activate, "x>=>xxx"),
+            (Change::Pause, "x>>=xxx"),
+            (Change::Quarantine, ">>>>=xx"),
+            (Change::Revoke, ">>>>>=>"),
+            (Change::Remove, ">>>>>>="),
+        ] {
+            let sign = |state: &&str| match change.effect_on(state.parse().unwrap()) {
+                Effect::Moves => '>',
+                Effect::AlreadyDone => '=',
+                Effect::Refused => 'x',
+            };
+            assert_eq!(PackageState::NAMES.iter().map(sign).collect::<String>(), row, "{change:?}");
+        }
     }
 }

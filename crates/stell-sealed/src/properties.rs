@@ -17,15 +17,17 @@ fn text() -> impl Strategy<Value = String> {
     let edges = prop::sample::select(vec![
         '\0', '\x1f', '\x7f', '"', '\\', '/', '\u{2028}', '\u{e000}', '\u{ffff}', '😀', 'a',
     ]);
-    let spelled =
-        (prop_oneof![any::<char>(), edges], any::<bool>()).prop_map(|(c, escaped)| match escaped {
-            true => {
-                c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04X}")).collect()
-            }
-            false => serde_json::to_string(&c)
-                .map(|quoted| quoted[1..quoted.len() - 1].to_owned())
-                .unwrap(),
-        });
+    let spelled = (prop_oneof![any::<char>(), edges], any::<bool>()).prop_map(|(c, escaped)| {
+        if escaped {
+            return c
+                .encode_utf16(&mut [0; 2])
+                .iter()
+                .map(|unit| format!("\\u{unit:04X}"))
+                .collect();
+        }
+        let quoted = serde_json::to_string(&c).unwrap();
+        quoted[1..quoted.len() - 1].to_owned()
+    });
     prop::collection::vec(spelled, 0..4)
         .prop_map(|parts: Vec<String>| format!("\"{}\"", parts.concat()))
 }
@@ -68,9 +70,10 @@ fn document() -> impl Strategy<Value = String> {
 
 #[test]
 fn the_validator_accepts_exactly_what_the_package_writes() {
-    let (package, scratch) =
-        (Package::bundled("json-format").unwrap(), tempfile::tempdir().unwrap());
-    let (strategy, mut seeded) = (document(), TestRunner::deterministic());
+    let package = Package::bundled("json-format").unwrap();
+    let scratch = tempfile::tempdir().unwrap();
+    let strategy = document();
+    let mut seeded = TestRunner::deterministic();
     let random = (0..CASES).map(|_| strategy.new_tree(&mut seeded).unwrap().current());
     let inputs: Vec<String> = random.chain(["9".repeat(32 << 10)]).collect();
     for (at, input) in inputs.iter().enumerate() {
@@ -90,7 +93,12 @@ fn the_validator_accepts_exactly_what_the_package_writes() {
             .spec
             .check_input(input)
             .and_then(|()| package.spec.check_output(input, &output));
-        assert_eq!(verdict, Ok(()), "{}\n{}", inputs[at], String::from_utf8_lossy(&output));
+        assert!(
+            verdict.is_ok(),
+            "{verdict:?}\n{}\n{}",
+            inputs[at],
+            String::from_utf8_lossy(&output)
+        );
         let mut changed = output.clone();
         changed[at % output.len()] ^= 1 << (at % 7);
         assert!(package.spec.check_output(input, &changed).is_err(), "{}", inputs[at]);

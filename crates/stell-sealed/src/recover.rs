@@ -4,15 +4,17 @@ use std::path::Path;
 use std::time::Duration;
 
 use rusqlite::params;
+use stell_base::Result;
 use stell_base::text::shown;
 use stell_sandbox::sealed::Identity;
 
+use crate::error::SealedError;
 use crate::launch::{EXITED, Scratch};
 use crate::spec::JSON_FORMAT;
-use crate::{Failure, Job, Outcome, Store};
+use crate::{Failure, Job, JobState, Outcome, Store};
 
 /// Longer than it takes from making a scratch folder to locking it.
-const SETTLED: Duration = Duration::from_secs(1);
+const TIME_TO_LOCK: Duration = Duration::from_secs(1);
 
 impl Job {
     /// Kills its process, and says whether there is proof that it is gone.
@@ -30,15 +32,17 @@ impl Store {
 
     /// Stops a running job. No result of it is adopted afterwards.
     pub fn cancel(&self, job: Job) -> Outcome<Job> {
-        let was_running = job.state == "running";
-        let job = self.conclude(&job.ended("cancelled", "it was cancelled"), "cancelled")?;
-        if !was_running || job.state != "cancelled" {
-            return Err(Failure::refused(
-                format!("job {} has already ended, as {}", job.id, job.state),
-                "there is nothing to stop",
-            ));
+        let was_running = job.state == JobState::Running;
+        let job = job.ended(JobState::Cancelled, "it was cancelled");
+        let job = self.conclude(&job, JobState::Cancelled)?;
+        if !was_running || job.state != JobState::Cancelled {
+            return Err(Failure::refused(SealedError::AlreadyEnded {
+                id: job.id,
+                state: job.state,
+            }));
         }
         job.stop();
+        // A job that still has its stell is cleaned up by that one.
         Ok(if self.is_supervised(&job) { job } else { self.clean_up(job) })
     }
 
@@ -52,57 +56,60 @@ impl Store {
             if scratch.is_none() && self.is_supervised(&job) {
                 continue;
             }
-            if job.state != "running" {
+            if job.state != JobState::Running {
                 self.clean_up(job);
                 continue;
             }
             let job = Job { recovered: true, ..job };
             let job = match self.salvage(&job, scratch.as_ref())? {
-                Ok(output) => Job { state: "succeeded".into(), output: Some(output), ..job },
-                Err(cause) => job.ended("unknown", format!("its stell died, and {cause}")),
+                Ok(output) => job.succeeded(output),
+                Err(cause) => job.ended(JobState::Unknown, format!("its stell died, and {cause}")),
             };
-            ended.extend(
-                Some(self.clean_up(self.conclude(&job, "unknown")?)).filter(|job| job.recovered),
-            );
+            let job = self.clean_up(self.conclude(&job, JobState::Unknown)?);
+            // Someone may have cancelled it meanwhile, and then that end stands.
+            if job.recovered {
+                ended.push(job);
+            }
         }
-        self.sweep().map(|()| ended)
+        self.sweep()?;
+        Ok(ended)
     }
 
     /// The output that a job without a supervisor has left, or why it cannot be taken.
-    fn salvage(&self, job: &Job, scratch: Option<&Scratch>) -> Outcome<Result<String, String>> {
-        let cause = match (job.stop(), self.lapse(job)?, scratch) {
-            (false, ..) => "there is no proof that its process is gone".into(),
-            (_, Some(cause), _) => cause,
-            (.., None) => "its files are gone".into(),
-            // Only the bundled package's output shows by itself that it is complete.
-            (.., Some(scratch))
-                if job.name != JSON_FORMAT && !scratch.folder.join(EXITED).exists() =>
-            {
-                "the package had not finished".into()
-            }
-            (.., Some(scratch)) => {
-                return Ok(self.verified_output(job, &self.package(&job.name)?, scratch));
-            }
+    fn salvage(&self, job: &Job, scratch: Option<&Scratch>) -> Outcome<Result<String>> {
+        if !job.stop() {
+            return Ok(Err(SealedError::MayBeAlive.into()));
+        }
+        if let Some(cause) = self.lapse(job)? {
+            return Ok(Err(cause));
+        }
+        let Some(scratch) = scratch else {
+            return Ok(Err(SealedError::ScratchGone.into()));
         };
-        Ok(Err(cause))
+        // Only the bundled package's output shows by itself that it is complete.
+        if job.name != JSON_FORMAT && !scratch.folder.join(EXITED).exists() {
+            return Ok(Err(SealedError::Unfinished.into()));
+        }
+        Ok(self.verified_output(job, &self.package(&job.name)?, scratch))
     }
 
     /// Removes the scratch folders of requests that died before they had a job.
     fn sweep(&self) -> Outcome<()> {
         let folders = std::fs::read_dir(self.folder.join("jobs")).into_iter().flatten().flatten();
-        let is_old = |it: &std::fs::DirEntry| {
-            it.metadata()
-                .and_then(|it| it.modified())
-                .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > SETTLED))
+        let is_old = |folder: &std::fs::DirEntry| {
+            let modified = folder.metadata().and_then(|it| it.modified());
+            modified.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > TIME_TO_LOCK))
         };
+        // The folders are locked before the jobs are listed, so none can get a job in between.
         let unowned: Vec<Scratch> =
             folders.filter(is_old).filter_map(|it| Scratch::take(it.path())).collect();
         let needed: Vec<_> =
             self.select("state = 'running'", [])?.iter().map(|job| self.scratch(&job.id)).collect();
-        unowned
-            .iter()
-            .filter(|scratch| !needed.contains(&scratch.folder))
-            .for_each(Scratch::discard);
+        for scratch in unowned {
+            if !needed.contains(&scratch.folder) {
+                scratch.discard();
+            }
+        }
         Ok(())
     }
 }

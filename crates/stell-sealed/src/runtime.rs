@@ -4,10 +4,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use stell_base::text::{sha256, shown};
-use stell_base::{Context, Error, Host, Result};
+use stell_base::text::sha256;
+use stell_base::{Context, Host, Result};
 use stell_sandbox::sealed::{self, PACKAGE, RUNTIME};
 
+use crate::error::SealedError;
 use crate::package::MAIN;
 use crate::{Files, Limits, Package};
 
@@ -45,16 +46,15 @@ pub(crate) fn build(package: &Package, host: &Host, project: &Path) -> Result<Fi
         .iter()
         .map(|folder| folder.join("python3"))
         .find(|path| path.is_file())
-        .ok_or_else(|| {
-            Error::new("there is no python3 on PATH, outside the project")
-                .with_hint("install CPython 3.10 or later")
-        })?;
+        .ok_or(SealedError::NoPython)?;
+    // `python3` may be the shim of a version manager, which needs its own variables.
+    let manager_variables = host.env.iter().filter(|(name, _)| {
+        ["PYENV_", "ASDF_", "MISE_"].iter().any(|it| name.to_string_lossy().starts_with(it))
+    });
     let mut child = Command::new(&python)
         .args(["-I", "-S", "-B", "-X", "utf8", "-c", include_str!("survey.py")])
         .env_clear()
-        .envs(host.env.iter().filter(|(name, _)| {
-            ["PYENV_", "ASDF_", "MISE_"].iter().any(|it| name.to_string_lossy().starts_with(it))
-        }))
+        .envs(manager_variables)
         .env("HOME", &host.home.real)
         .env("PATH", std::env::join_paths(folders).unwrap_or_default())
         .current_dir("/")
@@ -66,26 +66,33 @@ pub(crate) fn build(package: &Package, host: &Host, project: &Path) -> Result<Fi
     let sources = package.files.iter().filter(|(name, _)| name.ends_with(".py"));
     let sources: Vec<u8> =
         sources.flat_map(|(name, text)| [name.as_bytes(), b"\0", text, b"\0"].concat()).collect();
-    // If it stops reading, it has failed and says why.
-    let _ = child.stdin.take().map(|mut input| input.write_all(&sources));
+    if let Some(mut input) = child.stdin.take() {
+        // If it stops reading, it has failed and says why.
+        let _ = input.write_all(&sources);
+    }
     let done = child.wait_with_output().on("run", &python)?;
-    unpack(&done.stdout).filter(|files| done.status.success() && !files.is_empty()).ok_or_else(|| {
-        let said = String::from_utf8_lossy(&done.stderr);
-        Error::new(format!("cannot build the runtime: {}", shown(said.lines().last().unwrap_or("python3 said nothing"))))
-            .with_hint("a package needs only the standard library of the first python3 on PATH, which must be CPython 3.10 or later")
-    })
+    match unpack(&done.stdout) {
+        Some(files) if done.status.success() && !files.is_empty() => Ok(files),
+        _ => {
+            let said = String::from_utf8_lossy(&done.stderr);
+            let last_line = said.lines().last().unwrap_or("python3 said nothing");
+            Err(SealedError::Runtime(last_line.into()).into())
+        }
+    }
 }
 
+/// Reads what `survey.py` prints: for each file a line `SIZE NAME`, and then its content.
 fn unpack(mut rest: &[u8]) -> Option<Files> {
     let mut files = Files::new();
     while !rest.is_empty() {
-        let (line, after) = rest.split_at(rest.iter().position(|byte| *byte == b'\n')? + 1);
+        let (line, after_line) = rest.split_at(rest.iter().position(|byte| *byte == b'\n')? + 1);
         let (size, name) = str::from_utf8(line).ok()?.trim_end().split_once(' ')?;
-        let content;
-        (content, rest) = after.split_at_checked(size.parse().ok()?)?;
-        name.split('/')
-            .all(|part| !["", ".", ".."].contains(&part))
-            .then(|| files.insert(name.into(), content.into()))?;
+        let (content, after_content) = after_line.split_at_checked(size.parse().ok()?)?;
+        if name.split('/').any(|part| ["", ".", ".."].contains(&part)) {
+            return None;
+        }
+        files.insert(name.into(), content.into());
+        rest = after_content;
     }
     Some(files)
 }

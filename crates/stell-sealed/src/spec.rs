@@ -7,9 +7,10 @@ use serde_json::Value;
 use stell_base::text::shown;
 use stell_base::units::{parse_duration, parse_size};
 use stell_base::yaml::{self, or_empty, reject};
-use stell_base::{Error, Result};
+use stell_base::{Cause, Error, Result};
 
-use crate::document::Document;
+use crate::Limits;
+use crate::document::{Document, Flaw};
 use crate::format::formatted;
 
 pub(crate) const SPEC_FILE: &str = "tool.yaml";
@@ -33,40 +34,18 @@ pub struct Spec {
     pub limits: Limits,
 }
 
-/// The bounds of a job.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Limits {
-    /// Of the input file.
-    pub input_bytes: u64,
-    /// Of the output file.
-    pub output_bytes: u64,
-    /// Lists and objects within each other, in either.
-    pub depth: u64,
-    /// Values, in either.
-    pub nodes: u64,
-    /// Processor time.
-    pub cpu_seconds: u64,
-    /// Address space.
-    pub memory_bytes: u64,
-    /// From admission to adoption.
-    pub wall_ms: u64,
+/// An input that is not admitted, or an output that is not adopted.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unfit {
+    #[error("the input {0}")]
+    Input(#[source] Flaw),
+    #[error("the output {0}")]
+    Output(#[source] Flaw),
 }
 
-impl Limits {
-    /// Those of a package that names none.
-    pub const USUAL: Self = Self { input_bytes: 32 << 10, depth: 32, nodes: 4096, ..Self::MOST };
-    /// The most that a package may name.
-    pub const MOST: Self = Self {
-        input_bytes: 1 << 20,
-        output_bytes: 64 << 10,
-        depth: 64,
-        nodes: 100_000,
-        cpu_seconds: 2,
-        memory_bytes: 128 << 20,
-        wall_ms: 10_000,
-    };
-}
+impl Cause for Unfit {}
 
+/// `tool.yaml` as it is written.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
@@ -79,12 +58,12 @@ struct File {
     input_schema: Value,
     output_schema: Value,
     #[serde(default, deserialize_with = "or_empty")]
-    limits: Written,
+    limits: WrittenLimits,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Written {
+struct WrittenLimits {
     #[serde(deserialize_with = "size")]
     input: Option<u64>,
     #[serde(deserialize_with = "size")]
@@ -133,18 +112,20 @@ fn time<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error
     parse_duration(&String::deserialize(from)?).map(Some).map_err(reject)
 }
 
-impl Written {
+impl WrittenLimits {
     fn resolve(&self) -> Result<Limits> {
         if self.cpu.is_some_and(|time| time.subsec_nanos() != 0) {
             return Err(Error::new(format!("{SPEC_FILE}: limits.cpu is not whole seconds"))
                 .with_hint("write 1s or 2s"));
         }
         let pick = |key: &str, unit: &str, written: Option<u64>, field: fn(&Limits) -> u64| {
-            let (value, most) = (written.unwrap_or(field(&Limits::USUAL)), field(&Limits::MOST));
-            (1..=most).contains(&value).then_some(value).ok_or_else(|| {
-                Error::new(format!("{SPEC_FILE}: limits.{key} must be from 1 to {most}{unit}"))
-                    .with_hint("no package gets more than the sealed profile has")
-            })
+            let value = written.unwrap_or(field(&Limits::USUAL));
+            let most = field(&Limits::MOST);
+            if (1..=most).contains(&value) {
+                return Ok(value);
+            }
+            Err(Error::new(format!("{SPEC_FILE}: limits.{key} must be from 1 to {most}{unit}"))
+                .with_hint("no package gets more than the sealed profile has"))
         };
         Ok(Limits {
             input_bytes: pick("input", " bytes", self.input, |it| it.input_bytes)?,
@@ -192,50 +173,54 @@ impl Spec {
         })
     }
 
-    /// Why `input` is not admitted.
-    pub(crate) fn check_input(&self, input: &[u8]) -> Result<(), String> {
-        let check = || {
-            let document = Document::parse(input, self.limits.input_bytes, &self.limits)?;
-            fits(input, &self.input_schema)?;
-            match (self.name == JSON_FORMAT).then(|| formatted(&document).len() as u64) {
-                Some(length) if length > self.limits.output_bytes => Err(format!(
-                    "would take {length} bytes when formatted, and the most is {}",
-                    self.limits.output_bytes
-                )),
-                _ => Ok(()),
-            }
-        };
-        check().map_err(|cause: String| format!("the input {cause}"))
+    /// Fails if `input` is not to be admitted.
+    pub(crate) fn check_input(&self, input: &[u8]) -> Result<(), Unfit> {
+        self.find_input_flaw(input).map_err(Unfit::Input)
     }
 
-    /// Why `output` is not adopted as the result for `input`.
-    pub fn check_output(&self, input: &[u8], output: &[u8]) -> Result<(), String> {
-        let check = || {
-            let document = Document::parse(output, self.limits.output_bytes, &self.limits)?;
-            fits(output, &self.output_schema)?;
-            match (self.name == JSON_FORMAT)
-                .then(|| Document::parse(input, self.limits.input_bytes, &self.limits))
-                .transpose()?
-            {
-                Some(given) if given != document => Err("has another value than the input".into()),
-                Some(given) if formatted(&given).as_bytes() != output => {
-                    Err("is not formatted as it must be".into())
-                }
-                _ => Ok(()),
+    /// Fails if `output` is not to be adopted as the result for `input`.
+    pub(crate) fn check_output(&self, input: &[u8], output: &[u8]) -> Result<(), Unfit> {
+        self.find_output_flaw(input, output).map_err(Unfit::Output)
+    }
+
+    fn find_input_flaw(&self, input: &[u8]) -> Result<(), Flaw> {
+        let document = Document::parse(input, self.limits.input_bytes, &self.limits)?;
+        check_schema(input, &self.input_schema)?;
+        if self.name == JSON_FORMAT {
+            // Its output is known beforehand, so a job that must fail is not started.
+            let length = formatted(&document).len() as u64;
+            if length > self.limits.output_bytes {
+                return Err(Flaw::TooLargeFormatted { length, most: self.limits.output_bytes });
             }
-        };
-        check().map_err(|cause: String| format!("the output {cause}"))
+        }
+        Ok(())
+    }
+
+    fn find_output_flaw(&self, input: &[u8], output: &[u8]) -> Result<(), Flaw> {
+        let document = Document::parse(output, self.limits.output_bytes, &self.limits)?;
+        check_schema(output, &self.output_schema)?;
+        if self.name == JSON_FORMAT {
+            let given = Document::parse(input, self.limits.input_bytes, &self.limits)?;
+            if given != document {
+                return Err(Flaw::OtherValue);
+            }
+            if formatted(&given).as_bytes() != output {
+                return Err(Flaw::Misformatted);
+            }
+        }
+        Ok(())
     }
 }
 
-fn fits(document: &[u8], schema: &Value) -> Result<(), String> {
+fn check_schema(document: &[u8], schema: &Value) -> Result<(), Flaw> {
     if schema.as_object().is_some_and(|rules| rules.is_empty()) {
         return Ok(());
     }
-    let unfit = |cause: String| format!("does not fit its schema: {:.300}", shown(cause));
-    let value = serde_json::from_slice(document).map_err(|error| unfit(error.to_string()))?;
-    let validator = jsonschema::validator_for(schema).map_err(|error| unfit(error.to_string()))?;
+    let value =
+        serde_json::from_slice(document).map_err(|error| Flaw::Schema(error.to_string()))?;
+    let validator =
+        jsonschema::validator_for(schema).map_err(|error| Flaw::Schema(error.to_string()))?;
     validator.validate(&value).map_err(|error| {
-        unfit(format!("at #{}, {}", error.instance_path(), error.masked_with("the value")))
+        Flaw::Schema(format!("at #{}, {}", error.instance_path(), error.masked_with("the value")))
     })
 }

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
-use stell_base::text::shown;
-use stell_base::{Context, Error, Host, state};
+use stell_base::{Context, Host, state};
 
+use crate::error::SealedError;
 use crate::tree::Tree;
 use crate::{Digests, Failure, Outcome};
 
@@ -39,7 +39,8 @@ impl Store {
 
     /// Opens it, or makes it. An unknown version is refused.
     pub fn open(host: &Host) -> Outcome<Self> {
-        let (folder, path) = (folder_of(host), folder_of(host).join("tools.db"));
+        let folder = folder_of(host);
+        let path = folder.join("tools.db");
         if !path.exists() {
             state::create(host, &folder)?;
             open_private(path.clone())?;
@@ -53,6 +54,7 @@ impl Store {
             || store.db.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0));
         if version()? == 0 {
             let _lock = store.lock("lock")?;
+            // Another stell may have made the tables while this one waited for the lock.
             if version()? == 0 {
                 store.db.pragma_update(None, "journal_mode", "WAL")?;
                 store.db.execute_batch(concat!(
@@ -64,9 +66,7 @@ impl Store {
         }
         match version()? {
             1 => Ok(store),
-            other => Err(Error::new(format!("{} has the unknown version {other}", shown(&path)))
-                .with_hint("a later stell wrote it; use that one")
-                .into()),
+            version => Err(Failure::failed(SealedError::UnknownVersion { path, version })),
         }
     }
 
@@ -76,7 +76,8 @@ impl Store {
     }
 
     fn lock(&self, name: &str) -> Outcome<File> {
-        let (file, start) = (open_private(self.folder.join(name))?, Instant::now());
+        let file = open_private(self.folder.join(name))?;
+        let start = Instant::now();
         loop {
             match file.try_lock() {
                 Ok(()) => return Ok(file),
@@ -112,6 +113,8 @@ impl Store {
 
     /// Fails unless both are as they were reviewed.
     pub(crate) fn verify(&self, digests: &Digests) -> stell_base::Result<()> {
-        self.trees(digests).iter().try_for_each(Tree::verify)
+        let [package, runtime] = self.trees(digests);
+        package.verify()?;
+        runtime.verify()
     }
 }

@@ -8,10 +8,12 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use rustix::fs::{CWD, Dir, FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags};
 use stell_base::state::{make_private, replace};
 use stell_base::text::{digest_of, sha256, shown};
-use stell_base::{Context, Error, Result};
+use stell_base::{Context, Result};
+
+use crate::error::SealedError;
 
 /// Contents by relative path.
 pub type Files = BTreeMap<String, Vec<u8>>;
@@ -28,10 +30,10 @@ pub(crate) fn read(file: File, most: u64) -> io::Result<Vec<u8>> {
 /// [`read`] of a regular file that is not reached through a link at the end of `path`.
 pub(crate) fn read_unfollowed(path: &Path, most: u64) -> Result<Vec<u8>> {
     let file = File::from(rustix::fs::open(path, UNFOLLOWED, Mode::empty()).on("open", path)?);
-    match file.metadata().on("open", path)?.is_file() {
-        true => read(file, most).on("read", path),
-        false => Err(Error::new(format!("{} is not a regular file", shown(path)))),
+    if !file.metadata().on("open", path)?.is_file() {
+        return Err(SealedError::NotRegular(path.into()).into());
     }
+    read(file, most).on("read", path)
 }
 
 /// Visits each file beneath `top`, following no link. Anything but files and folders is an error.
@@ -51,27 +53,21 @@ pub(crate) fn walk(
                 continue;
             }
             let name = format!("{prefix}{own}");
-            let unfit = |cause: &str| {
-                Error::new(format!("{} {cause}", shown(top.join(&name))))
-                    .with_hint("keep to plain files and folders")
-            };
+            let path = top.join(&name);
+            // The name goes into a manifest as it is, where an escape would make it ambiguous.
             if shown(&name) != name || name.contains(['\\', '\u{fffd}']) || name.len() > 255 {
-                return Err(unfit("has an unusual name"));
+                return Err(SealedError::UnusualName(path).into());
             }
-            let kind = rustix::fs::statat(
-                &folder,
-                entry.file_name(),
-                rustix::fs::AtFlags::SYMLINK_NOFOLLOW,
-            )
-            .on("open", &top.join(&name))?;
+            let kind = rustix::fs::statat(&folder, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW)
+                .on("open", &path)?;
             let open = || {
                 rustix::fs::openat(&folder, entry.file_name(), UNFOLLOWED, Mode::empty())
-                    .on("open", &top.join(&name))
+                    .on("open", &path)
             };
             match FileType::from_raw_mode(kind.st_mode) {
                 FileType::Directory => todo.push((format!("{name}/"), open()?)),
                 FileType::RegularFile => visit(name.clone(), open()?.into())?,
-                _ => return Err(unfit("is a link or a special file")),
+                _ => return Err(SealedError::SpecialFile(path).into()),
             }
         }
     }
@@ -112,22 +108,26 @@ impl<'a> Tree<'a> {
             return Ok(());
         }
         let draft = self.folder.with_extension(format!("{}.new", std::process::id()));
-        let written = files.iter().try_for_each(|(name, bytes)| {
-            let path = draft.join(name);
-            make_private(path.parent().unwrap_or(&draft))?;
-            let file = File::options().write(true).create_new(true).mode(0o500).open(&path);
-            file.and_then(|mut file| file.write_all(bytes)).on("write", &path)
-        });
-        let placed = written.and_then(|()| {
-            self.remove()?;
-            replace(&self.manifest_path(), manifest_of(files).as_bytes())?;
-            // Another review may have just put the same there.
-            fs::rename(&draft, &self.folder)
-                .on("create", &self.folder)
-                .or_else(|error| self.verify().or(Err(error)))
-        });
+        let placed = self.place(files, &draft);
         let _ = fs::remove_dir_all(&draft);
         placed
+    }
+
+    /// Writes `files` into `draft`, and renames that to the tree's folder.
+    fn place(&self, files: &Files, draft: &Path) -> Result<()> {
+        for (name, bytes) in files {
+            let path = draft.join(name);
+            make_private(path.parent().unwrap_or(draft))?;
+            let file = File::options().write(true).create_new(true).mode(0o500).open(&path);
+            file.and_then(|mut file| file.write_all(bytes)).on("write", &path)?;
+        }
+        self.remove()?;
+        replace(&self.manifest_path(), manifest_of(files).as_bytes())?;
+        match fs::rename(draft, &self.folder) {
+            // Another review has just put the same there.
+            Err(_) if self.verify().is_ok() => Ok(()),
+            renamed => renamed.on("create", &self.folder),
+        }
     }
 
     pub(crate) fn remove(&self) -> Result<()> {
@@ -143,87 +143,111 @@ impl<'a> Tree<'a> {
         check_ancestors(&self.folder)?;
         let mut files = Vec::new();
         walk(&self.folder, |_| false, &mut |name, file| {
-            let (path, metadata) =
-                (self.folder.join(&name), file.metadata().step("look at a stored file")?);
+            let path = self.folder.join(&name);
+            let metadata = file.metadata().step("look at a stored file")?;
             check_owner(&path, &metadata)?;
-            files.push((metadata.len(), name, path));
+            files.push(StoredFile { size: metadata.len(), name, path });
             Ok(())
         })?;
-        let folders: BTreeSet<&Path> =
-            files.iter().filter_map(|(.., path)| path.parent()).collect();
-        let folders: BTreeSet<&Path> = folders
+        let folders: BTreeSet<&Path> = files
             .iter()
-            .flat_map(|it| it.ancestors().take_while(|up| *up != self.folder))
+            .flat_map(|file| file.path.ancestors().skip(1).take_while(|up| *up != self.folder))
             .collect();
-        folders.iter().try_for_each(|path| {
-            check_owner(path, &path.symlink_metadata().on("look at", path)?)
-        })?;
+        for folder in folders {
+            check_owner(folder, &folder.symlink_metadata().on("look at", folder)?)?;
+        }
 
-        // The interpreter is most of the bytes, so a second thread takes the rest meanwhile.
-        files.sort();
-        let (todo, digests) = (Mutex::new(files), Mutex::new(BTreeMap::new()));
-        let next = || todo.lock().expect("no holder panics").pop();
-        let work = || {
-            while let Some((_, name, path)) = next() {
-                let digest = rustix::fs::open(path, UNFOLLOWED, Mode::empty())
-                    .map_err(io::Error::from)
-                    .and_then(|fd| digest_of(File::from(fd)));
-                digests.lock().expect("no holder panics").insert(name, digest.unwrap_or_default());
-            }
-        };
-        let is_large =
-            todo.lock().expect("no holder panics").last().is_some_and(|(size, ..)| *size > 1 << 20);
-        std::thread::scope(|scope| {
-            let _ = is_large.then(|| std::thread::Builder::new().spawn_scoped(scope, work));
-            work();
-        });
-        let digests = digests.into_inner().expect("no holder panics");
+        let digests = digest_all(files);
         let found = manifest(digests.iter().map(|(name, digest)| (name, digest.clone())));
         if sha256(&found) == self.digest {
             return Ok(());
         }
+        // The stored manifest serves only to name the file that differs.
         let stored = self.manifest();
-        let [found, stored]: [BTreeSet<&str>; 2] =
-            [&found, &stored].map(|text| text.lines().collect());
-        let name =
-            found.symmetric_difference(&stored).next().and_then(|line| line.split_once("  "));
-        let path = self.folder.join(name.map_or("", |(_, name)| name));
-        Err(Error::new(format!("{} does not match the digest that was reviewed", shown(path))))
+        let found: BTreeSet<&str> = found.lines().collect();
+        let stored: BTreeSet<&str> = stored.lines().collect();
+        let differing = found.symmetric_difference(&stored).next();
+        let name = differing.and_then(|line| line.split_once("  ")).map_or("", |(_, name)| name);
+        Err(SealedError::DigestMismatch(self.folder.join(name)).into())
     }
+}
+
+struct StoredFile {
+    size: u64,
+    name: String,
+    path: PathBuf,
+}
+
+/// The digest of each file by its name. That of a file which cannot be read is empty.
+fn digest_all(mut files: Vec<StoredFile>) -> BTreeMap<String, String> {
+    // The interpreter is most of the bytes. It is taken first, and a second thread takes the rest
+    // meanwhile.
+    files.sort_by_key(|file| file.size);
+    let has_large_file = files.last().is_some_and(|file| file.size > 1 << 20);
+    let todo = Mutex::new(files);
+    let digests = Mutex::new(BTreeMap::new());
+    let next = || todo.lock().expect("no holder panics").pop();
+    let work = || {
+        while let Some(StoredFile { name, path, .. }) = next() {
+            let digest = rustix::fs::open(path, UNFOLLOWED, Mode::empty())
+                .map_err(io::Error::from)
+                .and_then(|fd| digest_of(File::from(fd)));
+            digests.lock().expect("no holder panics").insert(name, digest.unwrap_or_default());
+        }
+    };
+    std::thread::scope(|scope| {
+        if has_large_file {
+            // If no thread can be started, this one does it all.
+            let _ = std::thread::Builder::new().spawn_scoped(scope, work);
+        }
+        work();
+    });
+    digests.into_inner().expect("no holder panics")
 }
 
 /// Fails if another user could replace `folder` or anything above it.
 pub(crate) fn check_ancestors(folder: &Path) -> Result<()> {
-    folder
-        .ancestors()
-        .try_for_each(|path| check_owner(path, &path.symlink_metadata().on("look at", path)?))
+    for path in folder.ancestors() {
+        check_owner(path, &path.symlink_metadata().on("look at", path)?)?;
+    }
+    Ok(())
 }
 
 fn check_owner(path: &Path, found: &fs::Metadata) -> Result<()> {
+    const GROUP_WRITE: u32 = 0o020;
+    const OTHER_WRITE: u32 = 0o002;
+    const STICKY: u32 = 0o1000;
     let user = rustix::process::geteuid().as_raw();
+    let owner = found.uid();
+    if found.is_symlink() {
+        return Err(SealedError::Link(path.into()).into());
+    }
+    if owner != user && owner != 0 {
+        return Err(SealedError::ForeignOwner { path: path.into(), owner }.into());
+    }
+    // In a folder such as /tmp, others can add entries but cannot replace this user's.
+    if found.is_dir() && owner == 0 && found.mode() & STICKY != 0 {
+        return Ok(());
+    }
     // Where each user has a group of their own, folders are commonly writable by it.
-    let others =
-        if found.mode() & 0o020 != 0 && found.uid() == user && is_own_group(found.gid(), user) {
-            0o002
-        } else {
-            0o022
-        };
-    let is_sticky = found.is_dir() && found.uid() == 0 && found.mode() & 0o1000 != 0;
-    let cause = match found.uid() {
-        _ if found.is_symlink() => "is a link".into(),
-        owner if owner != user && owner != 0 => format!("belongs to user {owner}"),
-        _ if found.mode() & others != 0 && !is_sticky => "can be written by other users".into(),
-        _ => return Ok(()),
-    };
-    Err(Error::new(format!("{} {cause}", shown(path))))
+    let is_open_to_group =
+        found.mode() & GROUP_WRITE != 0 && !(owner == user && is_own_group(found.gid(), user));
+    if is_open_to_group || found.mode() & OTHER_WRITE != 0 {
+        return Err(SealedError::OpenToOthers(path.into()).into());
+    }
+    Ok(())
 }
 
 /// Whether `group` has the user's own number, and lists no member.
 fn is_own_group(group: u32, user: u32) -> bool {
-    let (table, number) = (fs::read_to_string("/etc/group").unwrap_or_default(), group.to_string());
-    group == user
-        && table
-            .lines()
-            .filter(|line| line.split(':').nth(2) == Some(&number))
-            .all(|line| line.ends_with(':'))
+    if group != user {
+        return false;
+    }
+    // A line is `NAME:PASSWORD:NUMBER:MEMBERS`.
+    let table = fs::read_to_string("/etc/group").unwrap_or_default();
+    let number = group.to_string();
+    table
+        .lines()
+        .filter(|line| line.split(':').nth(2) == Some(&number))
+        .all(|line| line.ends_with(':'))
 }

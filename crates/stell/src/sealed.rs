@@ -4,7 +4,7 @@ use serde_json::json;
 use stell_base::text::sha256;
 use stell_base::{Error, Result};
 use stell_ledger::{Author, Event};
-use stell_sealed::{Change, Failure, Job, Outcome, Package, Record, Request, Store, Why};
+use stell_sealed::{Change, Failure, Job, Outcome, Package, Request, ReviewedPackage, Store, Why};
 
 use crate::evidence::Evidence;
 use crate::project::Project;
@@ -18,12 +18,12 @@ pub(crate) struct Sealed {
     author: Author,
 }
 
-fn changed(Record { spec, digests, state, .. }: Record) -> Event {
+fn changed(ReviewedPackage { spec, digests, state, .. }: ReviewedPackage) -> Event {
     let stell_sealed::Digests { package, runtime, profile } = digests;
     Event::PackageChanged {
         name: spec.name,
         version: spec.version,
-        state,
+        state: state.to_string(),
         package,
         runtime,
         profile,
@@ -33,7 +33,7 @@ fn changed(Record { spec, digests, state, .. }: Record) -> Event {
 fn ended(job: &Job) -> Event {
     Event::JobEnded {
         job: job.id.clone(),
-        state: job.state.clone(),
+        state: job.state.to_string(),
         output: job.output.as_ref().map(sha256),
     }
 }
@@ -80,7 +80,7 @@ impl Sealed {
         result.map(|(value, _)| value)
     }
 
-    pub(crate) fn review(&self, package: &Package) -> Outcome<Record> {
+    pub(crate) fn review(&self, package: &Package) -> Outcome<ReviewedPackage> {
         let name = &package.spec.name;
         if is_reserved(name) {
             let error = Error::new(format!("the name {name} is reserved"))
@@ -93,7 +93,11 @@ impl Sealed {
         })
     }
 
-    pub(crate) fn change(&self, seen: &Record, change: Change) -> Outcome<Record> {
+    pub(crate) fn change(
+        &self,
+        seen: &ReviewedPackage,
+        change: Change,
+    ) -> Outcome<ReviewedPackage> {
         self.recorded(
             &[&format!("{change:?}").to_lowercase(), &seen.spec.name],
             !change.grants(),
@@ -107,7 +111,7 @@ impl Sealed {
         )
     }
 
-    pub(crate) fn revoke_replaced(&self, wanted: &str) -> Outcome<Vec<Record>> {
+    pub(crate) fn revoke_replaced(&self, wanted: &str) -> Outcome<Vec<ReviewedPackage>> {
         self.recorded(&["revoke", wanted], true, || {
             let records = self.store.revoke_replaced(wanted)?;
             Ok((records.clone(), records.into_iter().map(changed).collect()))

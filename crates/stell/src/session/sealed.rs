@@ -1,7 +1,7 @@
 //! Active sealed packages, as tools behind the gate.
 
 use stell_base::Host;
-use stell_sealed::{Outcome, Record, Store};
+use stell_sealed::{Outcome, PackageState, ReviewedPackage, Store};
 use stell_tools::{Action, Parameter, Tier, Tool};
 
 use super::tools::BUILT_IN;
@@ -31,7 +31,7 @@ pub(crate) fn is_reserved(name: &str) -> bool {
 /// A tool for each active package.
 pub(super) fn active(host: &Host) -> Outcome<Vec<Tool>> {
     let records = if Store::exists(host) { Store::open(host)?.packages()? } else { Vec::new() };
-    let tool = |Record { spec, .. }| Tool {
+    let tool = |ReviewedPackage { spec, .. }| Tool {
         description: format!(
             "{} It runs sealed, and changes no file. Input schema: {}. Output schema: {}.",
             spec.description, spec.input_schema, spec.output_schema
@@ -43,7 +43,7 @@ pub(super) fn active(host: &Host) -> Outcome<Vec<Tool>> {
     };
     Ok(records
         .into_iter()
-        .filter(|it| it.state == "active" && !is_reserved(&it.spec.name))
+        .filter(|it| it.state == PackageState::Active && !is_reserved(&it.spec.name))
         .map(tool)
         .collect())
 }

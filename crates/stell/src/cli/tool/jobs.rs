@@ -6,24 +6,19 @@ use std::path::Path;
 use serde_json::json;
 use stell_base::text::shown;
 use stell_base::{Context, Error};
-use stell_sealed::{Job, Limits, Outcome};
+use stell_sealed::{Failure, Job, JobState, Limits, Outcome};
 
-use super::{Tools, invalid};
+use super::Tools;
 use crate::cli::print::{self, Table, time};
 use crate::cli::{FINE, NEGATIVE};
 
 impl Tools {
     pub(super) fn run(&self, name: &str, input: &Path, output: &Path, label: &str) -> Outcome<u8> {
         let to_stdout = output == Path::new("-");
-        check_destination(output, to_stdout, self.json).map_err(invalid)?;
-        let mut bytes = Vec::new();
-        let source: std::io::Result<Box<dyn Read>> = match input == Path::new("-") {
-            true => Ok(Box::new(std::io::stdin())),
-            false => std::fs::File::open(input).map(|file| Box::new(file) as _),
-        };
-        let read = source
-            .and_then(|source| source.take(Limits::MOST.input_bytes + 1).read_to_end(&mut bytes));
-        read.on("read", input).map_err(|error| invalid(error.with_hint("name a JSON file")))?;
+        check_destination(output, to_stdout, self.json).map_err(Failure::invalid)?;
+        let bytes = read_input(input)
+            .on("read", input)
+            .map_err(|error| Failure::invalid(error.with_hint("name a JSON file")))?;
 
         let (job, is_new) = self.sealed.run(name, &bytes, label)?;
         match &job.output {
@@ -47,7 +42,10 @@ impl Tools {
             if job.output.is_none() {
                 print::err(&print::plain(&job.stderr));
             }
-            if !is_new && !["succeeded", "running", "blocked"].contains(&&*job.state) {
+            // A blocked job needs no label: it gives way once its obstacle is gone.
+            let attempt_is_spent =
+                matches!(job.state, JobState::Failed | JobState::Cancelled | JobState::Unknown);
+            if !is_new && attempt_is_spent {
                 print::err("hint: for a new attempt, add --label with any text\n");
             }
         }
@@ -57,11 +55,11 @@ impl Tools {
     fn verdict(&self, job: &Job) -> String {
         match &job.reason {
             Some(reason) => format!("{}: {}", job.state, shown(reason)),
-            None if job.state == "running" && !self.sealed.store.is_supervised(job) => {
+            None if job.state == JobState::Running && !self.sealed.store.is_supervised(job) => {
                 "running, but its stell has died; run `stell tool recover`".into()
             }
             None if job.recovered => format!("{}, as found by a recovery", job.state),
-            None => job.state.clone(),
+            None => job.state.to_string(),
         }
     }
 
@@ -99,19 +97,31 @@ impl Tools {
         );
         table.row("input", format_args!("sha256:{}", job.input_digest));
         table.row("admitted", time(job.admitted_ms as u64));
-        table.row("cleanup", shown(&job.cleanup));
+        table.row("cleanup", shown(job.cleanup.to_string()));
         for (label, text) in [
             ("stdout", &*job.stdout),
             ("stderr", &job.stderr),
             ("output", job.output.as_deref().unwrap_or_default()),
         ] {
-            text.lines()
-                .zip([label].into_iter().chain(std::iter::repeat("")))
-                .for_each(|(line, label)| table.row(label, shown(line)));
+            for (at, line) in text.lines().enumerate() {
+                table.row(if at == 0 { label } else { "" }, shown(line));
+            }
         }
         table.print();
         FINE
     }
+}
+
+/// Up to one byte more than any package takes, so that too long an input is refused and not cut.
+fn read_input(path: &Path) -> std::io::Result<Vec<u8>> {
+    let most = Limits::MOST.input_bytes + 1;
+    let mut bytes = Vec::new();
+    if path == Path::new("-") {
+        std::io::stdin().take(most).read_to_end(&mut bytes)?;
+    } else {
+        std::fs::File::open(path)?.take(most).read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
 }
 
 /// What would keep the result from being delivered is said before there is a job.

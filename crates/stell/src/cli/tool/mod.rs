@@ -4,7 +4,7 @@ mod jobs;
 mod packages;
 
 use serde_json::json;
-use stell_base::Error;
+use stell_ledger::Author;
 use stell_sealed::{Change, Failure, Outcome, Why};
 
 use super::args::ToolAction;
@@ -17,39 +17,50 @@ struct Tools {
     json: bool,
 }
 
-fn invalid(error: Error) -> Failure {
-    Failure { why: Why::Invalid, error }
-}
-
 pub(super) fn tool(shared: &Shared, action: ToolAction) -> u8 {
-    // No policy is read: a package must be stoppable from a project whose policy is wrecked.
-    let open = || Sealed::open((*History::open(shared)?).clone(), <_>::default());
-    open().and_then(|sealed| Tools { sealed, json: shared.json }.perform(action)).unwrap_or_else(|Failure { why, error }| {
-        if shared.json {
-            print::json(&json!({"error": {"kind": why, "message": error.to_string(), "retryable": why == Why::Busy}}));
-        }
-        print::error(&crate::Error::failed(error));
-        if matches!(why, Why::Refused | Why::Busy) { NEGATIVE } else { BAD_INPUT }
-    })
+    let outcome = Tools::open(shared).and_then(|tools| tools.perform(action));
+    let Failure { why, error } = match outcome {
+        Ok(code) => return code,
+        Err(failure) => failure,
+    };
+    if shared.json {
+        let retryable = why == Why::Busy;
+        let report = json!({"kind": why, "message": error.to_string(), "retryable": retryable});
+        print::json(&json!({"error": report}));
+    }
+    print::error(&crate::Error::failed(error));
+    match why {
+        Why::Refused | Why::Busy => NEGATIVE,
+        Why::Invalid | Why::Failed => BAD_INPUT,
+    }
 }
 
 impl Tools {
+    fn open(shared: &Shared) -> Outcome<Self> {
+        // No policy is read: a package must be stoppable from a project whose policy is wrecked.
+        let project = (*History::open(shared)?).clone();
+        Ok(Self { sealed: Sealed::open(project, Author::default())?, json: shared.json })
+    }
+
     fn perform(&self, action: ToolAction) -> Outcome<u8> {
-        let (store, root) = (&self.sealed.store, &self.sealed.project.root);
+        let store = &self.sealed.store;
+        let root = &self.sealed.project.root;
         match action {
             ToolAction::Review { package } => self.review(&package),
-            ToolAction::Approve { which, yes } => self.change(&which.name, Change::Approve, !yes),
-            ToolAction::Activate(which) => self.change(&which.name, Change::Activate, false),
-            ToolAction::Pause(which) => self.change(&which.name, Change::Pause, false),
+            ToolAction::Approve { which, yes: false } => self.ask_and_approve(&which.name),
+            ToolAction::Approve { which, yes: true } => self.change(&which.name, Change::Approve),
+            ToolAction::Activate(which) => self.change(&which.name, Change::Activate),
+            ToolAction::Pause(which) => self.change(&which.name, Change::Pause),
             ToolAction::Revoke(which) if store.package(&which.name).is_ok() => {
-                self.change(&which.name, Change::Revoke, false)
+                self.change(&which.name, Change::Revoke)
             }
+            // It may name a version that a later review has replaced.
             ToolAction::Revoke(which) => match self.sealed.revoke_replaced(&which.name)?.last() {
-                Some(record) => Ok(self.report(record)),
-                None => self.change(&which.name, Change::Revoke, false),
+                Some(package) => Ok(self.report(package)),
+                None => self.change(&which.name, Change::Revoke),
             },
-            ToolAction::Quarantine(which) => self.change(&which.name, Change::Quarantine, false),
-            ToolAction::Remove(which) => self.change(&which.name, Change::Remove, false),
+            ToolAction::Quarantine(which) => self.change(&which.name, Change::Quarantine),
+            ToolAction::Remove(which) => self.change(&which.name, Change::Remove),
             ToolAction::List => self.list(),
             ToolAction::Run { which, input, output, label } => {
                 self.run(&which.name, &input, &output, &label.unwrap_or_default())

@@ -3,96 +3,113 @@
 use std::path::Path;
 
 use serde_json::json;
-use stell_base::Error;
 use stell_base::text::{count, shown};
+use stell_base::{Cause, Error};
 use stell_sandbox::sealed::{DESCRIPTORS, STREAM_BYTES};
-use stell_sealed::{Change, Limits, Outcome, Package, Record};
+use stell_sealed::{Change, Failure, Limits, Outcome, Package, PackageState, ReviewedPackage};
 
-use super::{Tools, invalid};
+use super::Tools;
 use crate::cli::print::{self, Table};
 use crate::cli::{FINE, NEGATIVE};
 use crate::run::new_id;
 
+#[derive(Debug, thiserror::Error)]
+#[error("there is no terminal to confirm this on")]
+struct NoTerminal;
+
+impl Cause for NoTerminal {
+    fn hint(&self) -> Option<String> {
+        Some("if you agree with the review, add --yes".into())
+    }
+}
+
+/// The name and the digest of each file in a manifest.
+fn files_in(manifest: &str) -> impl Iterator<Item = (&str, &str)> {
+    manifest.lines().filter_map(|line| line.split_once("  ")).map(|(digest, name)| (name, digest))
+}
+
 impl Tools {
-    /// A name wins over a folder of the same name, which a command could have made.
     pub(super) fn review(&self, wanted: &Path) -> Outcome<u8> {
-        let (store, host) = (&self.sealed.store, &self.sealed.project.host);
-        let name = wanted.to_str().filter(|name| !name.contains('/')).unwrap_or_default();
-        let known = if name.contains('@') && !wanted.is_dir() {
-            Some(store.package(name)?)
-        } else {
-            store.package(name).ok()
-        };
-        let known = known.filter(|record| record.state != "removed");
-        let name = name.split('@').next().unwrap_or_default();
-        let package = match (Package::bundled(name), known) {
-            (Some(bundled), _) => bundled,
-            (None, Some(record)) => {
-                if wanted.is_dir() {
-                    print::note(format_args!(
-                        "this is the copy that was reviewed before; for the folder, review ./{name}"
-                    ));
-                }
-                store.reviewed_copy(&record)?
-            }
-            (None, None) if wanted.is_dir() => {
-                Package::load(&host.resolve(host.cwd.join(wanted)).real).map_err(invalid)?
-            }
-            (None, None) => {
-                let error =
-                    Error::new(format!("{} is neither a package nor a folder", shown(wanted)));
-                return Err(invalid(
-                    error.with_hint("name json-format, or a folder with tool.yaml and main.py"),
-                ));
-            }
-        };
-        let was_approved = store
-            .package(&package.spec.name)
-            .is_ok_and(|old| ["approved", "active", "paused"].contains(&&*old.state));
-        let record = self.sealed.review(&package)?;
-        if was_approved && record.state == "reviewed" {
+        let store = &self.sealed.store;
+        let package = self.package_to_review(wanted)?;
+        let was_approved =
+            store.package(&package.spec.name).is_ok_and(|old| old.state.has_approval());
+        let reviewed = self.sealed.review(&package)?;
+        let needs_approval = reviewed.state == PackageState::Reviewed;
+        if was_approved && needs_approval {
             print::warning(
                 "its files, Python or the profile differ from what was approved, so it cannot run until it is approved again",
             );
         }
-        let obstacle = store.obstacle(&record, new_id()?.as_str()).map(|error| error.to_string());
+        let obstacle = store.obstacle(&reviewed, new_id()?.as_str()).map(|error| error.to_string());
         if self.json {
-            let ([(copy, files), (runtime, _)], mut report) =
-                (store.contents(&record), json!(record));
-            let files = files
-                .lines()
-                .filter_map(|line| line.split_once("  "))
-                .map(|(digest, name)| (name, digest));
-            report["files"] = files.collect();
+            let [(copy, manifest), (runtime, _)] = store.contents(&reviewed);
+            let mut report = json!(reviewed);
+            report["files"] = files_in(&manifest).collect();
             report["permissions"] =
                 json!({"network": false, "environment": false, "secrets": false});
-            (report["package_path"], report["runtime_path"], report["blocked"]) =
-                (shown(copy).into(), shown(runtime).into(), obstacle.into());
+            report["package_path"] = shown(copy).into();
+            report["runtime_path"] = shown(runtime).into();
+            report["blocked"] = obstacle.into();
             print::json(&report);
             return Ok(FINE);
         }
-        self.describe(&record).print();
-        obstacle.iter().for_each(|cause| {
-            print::warning(format_args!("its jobs will be blocked on this host: {cause}"))
-        });
-        if record.state == "reviewed" {
+        self.describe(&reviewed).print();
+        if let Some(cause) = obstacle {
+            print::warning(format_args!("its jobs will be blocked on this host: {cause}"));
+        }
+        if needs_approval {
             print::note(format_args!(
                 "read the copy, then run `stell tool approve {}@{:.12}`",
-                record.spec.name, record.digests.package
+                reviewed.spec.name, reviewed.digests.package
             ));
         }
         Ok(FINE)
     }
 
-    fn describe(&self, record: &Record) -> Table {
-        let (Record { spec, digests, .. }, mut table) = (record, Table::default());
+    /// A name wins over a folder of the same name, which a command could have made.
+    fn package_to_review(&self, wanted: &Path) -> Outcome<Package> {
+        let store = &self.sealed.store;
+        let name = wanted.to_str().filter(|name| !name.contains('/')).unwrap_or_default();
+        let known = if name.contains('@') && !wanted.is_dir() {
+            // It insists on a version, so any other is an error.
+            Some(store.package(name)?)
+        } else {
+            store.package(name).ok()
+        };
+        let name = name.split('@').next().unwrap_or_default();
+        if let Some(bundled) = Package::bundled(name) {
+            return Ok(bundled);
+        }
+        if let Some(known) = known
+            && known.state != PackageState::Removed
+        {
+            if wanted.is_dir() {
+                print::note(format_args!(
+                    "this is the copy that was reviewed before; for the folder, review ./{name}"
+                ));
+            }
+            return store.reviewed_copy(&known);
+        }
+        if !wanted.is_dir() {
+            let error = Error::new(format!("{} is neither a package nor a folder", shown(wanted)))
+                .with_hint("name json-format, or a folder with tool.yaml and main.py");
+            return Err(Failure::invalid(error));
+        }
+        let host = &self.sealed.project.host;
+        Package::load(&host.resolve(host.cwd.join(wanted)).real).map_err(Failure::invalid)
+    }
+
+    fn describe(&self, reviewed: &ReviewedPackage) -> Table {
+        let ReviewedPackage { spec, digests, .. } = reviewed;
         let Limits { input_bytes, output_bytes, depth, nodes, cpu_seconds, memory_bytes, wall_ms } =
             spec.limits;
-        let [(copy, files), (runtime, manifest)] = self.sealed.store.contents(record);
+        let [(copy, files), (runtime, manifest)] = self.sealed.store.contents(reviewed);
         let python = std::fs::read_to_string(runtime.join("VERSION")).unwrap_or_default();
+        let mut table = Table::default();
         table.row(
             "name",
-            format_args!("{}, version {} ({})", spec.name, spec.version, record.state),
+            format_args!("{}, version {} ({})", spec.name, spec.version, reviewed.state),
         );
         table.row("about", shown(&spec.description));
         table.row(
@@ -112,10 +129,9 @@ impl Tools {
             ),
         );
         table.row("copy", shown(copy));
-        files
-            .lines()
-            .filter_map(|line| line.split_once("  "))
-            .for_each(|(_, name)| table.row("", shown(name)));
+        for (name, _) in files_in(&files) {
+            table.row("", shown(name));
+        }
         table.row("package", format_args!("sha256:{}", digests.package));
         table.row(
             "runtime",
@@ -130,54 +146,54 @@ impl Tools {
         table
     }
 
-    pub(super) fn change(&self, name: &str, change: Change, asks: bool) -> Outcome<u8> {
+    pub(super) fn ask_and_approve(&self, name: &str) -> Outcome<u8> {
         let seen = self.sealed.store.package(name)?;
-        if self.sealed.store.would_change(&seen, change)? && asks {
-            let no_terminal = || {
-                invalid(
-                    Error::new("there is no terminal to confirm this on")
-                        .with_hint("if you agree with the review, add --yes"),
-                )
-            };
-            if !print::confirm(&format!("{}Approve this?", self.describe(&seen).text()))
-                .ok_or_else(no_terminal)?
-            {
+        if self.sealed.store.would_change(&seen, Change::Approve)? {
+            let question = format!("{}Approve this?", self.describe(&seen).text());
+            let agreed = print::confirm(&question).ok_or_else(|| Failure::invalid(NoTerminal))?;
+            if !agreed {
                 print::note("nothing was approved");
                 return Ok(NEGATIVE);
             }
         }
+        Ok(self.report(&self.sealed.change(&seen, Change::Approve)?))
+    }
+
+    pub(super) fn change(&self, name: &str, change: Change) -> Outcome<u8> {
+        let seen = self.sealed.store.package(name)?;
+        // A change that the package's state forbids is refused before its files are digested.
+        self.sealed.store.would_change(&seen, change)?;
         Ok(self.report(&self.sealed.change(&seen, change)?))
     }
 
-    pub(super) fn report(&self, record: &Record) -> u8 {
-        let (name, state) = (&record.spec.name, &record.state);
-        let next = if state == "approved" {
-            format!("; let it run with `stell tool activate {name}`")
-        } else {
-            String::new()
-        };
-        match self.json {
-            true => print::json(&json!(record)),
-            false => {
-                print::out(format!("{name}@{:.12} is {state}{next}\n", record.digests.package))
-            }
+    pub(super) fn report(&self, reviewed: &ReviewedPackage) -> u8 {
+        if self.json {
+            print::json(&json!(reviewed));
+            return FINE;
         }
+        let ReviewedPackage { spec, digests, state, .. } = reviewed;
+        let name = &spec.name;
+        let mut line = format!("{name}@{:.12} is {state}", digests.package);
+        if *state == PackageState::Approved {
+            line += &format!("; let it run with `stell tool activate {name}`");
+        }
+        print::out(line + "\n");
         FINE
     }
 
     pub(super) fn list(&self) -> Outcome<u8> {
-        let records = self.sealed.store.packages()?;
+        let packages = self.sealed.store.packages()?;
         if self.json {
-            print::json(&json!({"packages": records}));
+            print::json(&json!({"packages": packages}));
             return Ok(FINE);
         }
-        for Record { spec, digests, state, .. } in &records {
+        for ReviewedPackage { spec, digests, state, .. } in &packages {
             print::out(format!(
                 "{state:<11}  {:.12}  {}@{}\n",
                 digests.package, spec.name, spec.version
             ));
         }
-        if records.is_empty() {
+        if packages.is_empty() {
             print::note("no package has been reviewed; try `stell tool review json-format`");
         }
         Ok(FINE)

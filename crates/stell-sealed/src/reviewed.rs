@@ -3,7 +3,8 @@
 use rusqlite::Row;
 use serde::Serialize;
 
-use crate::{Failure, Spec};
+use crate::error::SealedError;
+use crate::{Failure, PackageState, Spec};
 
 /// What an approval binds to.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -39,21 +40,22 @@ impl Digests {
 
 /// A package that has been reviewed.
 #[derive(Debug, Clone, Serialize)]
-pub struct Record {
+pub struct ReviewedPackage {
     /// What it says of itself.
     #[serde(flatten)]
     pub spec: Spec,
     /// What was reviewed.
     pub digests: Digests,
     /// Where it is in its life.
-    pub state: String,
+    pub state: PackageState,
     /// The user who approved it.
     pub owner: Option<u32>,
+    /// Grows with each change, so that a job can tell that its authority is the original one.
     #[serde(skip)]
     pub(crate) epoch: i64,
 }
 
-impl Record {
+impl ReviewedPackage {
     pub(crate) fn from_row(row: &Row) -> rusqlite::Result<Self> {
         let spec =
             serde_json::from_str(&row.get::<_, String>("spec")?).map_err(|_| damaged("spec"))?;
@@ -67,23 +69,16 @@ impl Record {
     }
 
     /// Whether `version` is its number, or the start of its package's digest.
-    pub(crate) fn is(&self, version: &str) -> bool {
+    pub(crate) fn has_version(&self, version: &str) -> bool {
         version == self.spec.version.to_string()
             || version.len() >= 8 && self.digests.package.starts_with(version)
     }
 
     /// Says that its state stands in the way.
     pub(crate) fn refusal(&self) -> Failure {
-        let name = &self.spec.name;
-        let hint = match &*self.state {
-            "reviewed" => format!("approve it with `stell tool approve {name}`"),
-            "approved" | "paused" => format!("let it run with `stell tool activate {name}`"),
-            "revoked" => {
-                "a revoked digest cannot come back; only another version of the package can".into()
-            }
-            _ => "start again with `stell tool review`".into(),
-        };
-        let only = if ["reviewed", "approved"].contains(&&*self.state) { "only " } else { "" };
-        Failure::refused(format!("the package {name} is {only}{}", self.state), hint)
+        Failure::refused(SealedError::WrongState {
+            name: self.spec.name.clone(),
+            state: self.state,
+        })
     }
 }
