@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use stell_base::Host;
 use stell_base::paths::{from_bytes, read_bounded};
 
-const MAX_BYTES: u64 = 16 << 20;
+pub const MAX_BYTES: u64 = 16 << 20;
 /// Bounds the work that a web of includes can cause.
 const MAX_FILES: usize = 256;
 /// Git's own limit.
@@ -37,7 +37,9 @@ impl Config {
     /// Reads `files` in turn. `holds` decides each conditional include.
     pub fn load(files: &[PathBuf], host: &Host, holds: Condition) -> Self {
         let mut config = Self::default();
-        files.iter().for_each(|file| config.include(file, host, holds, 0));
+        for file in files {
+            config.include(file, host, holds, 0);
+        }
         config
     }
 
@@ -60,15 +62,18 @@ impl Config {
 
     /// Each value of `section.key`, read as a path. Git uses the last.
     pub fn paths<'a>(&'a self, section: &'a str, key: &'a str) -> impl Iterator<Item = &'a Path> {
-        let wanted = move |entry: &&Entry| {
-            entry.section == section && entry.key == key && entry.subsection.is_none()
-        };
-        let values = self.entries.iter().filter(wanted).filter_map(|entry| entry.value.as_deref());
+        let entries = self.entries.iter().filter(move |entry| entry.is(section, key));
+        let values = entries.filter_map(|entry| entry.value.as_deref());
         values.filter(|value| !value.is_empty()).map(from_bytes)
     }
 }
 
 impl Entry {
+    /// Whether this is `section.key`, in no subsection.
+    pub fn is(&self, section: &str, key: &str) -> bool {
+        self.section == section && self.key == key && self.subsection.is_none()
+    }
+
     /// Appends the entry in a form that git reads back unchanged.
     pub fn write(&self, out: &mut Vec<u8>) {
         fn quoted(out: &mut Vec<u8>, text: &[u8]) {
@@ -99,7 +104,9 @@ impl Entry {
 /// The entries of a file. Git refuses a malformed file, so what is made of one does not matter.
 pub(super) fn parse(text: &[u8]) -> Vec<Entry> {
     let mut input = text.iter().copied().peekable();
-    let (mut entries, mut section, mut subsection) = (Vec::new(), String::new(), None);
+    let mut entries = Vec::new();
+    let mut section = String::new();
+    let mut subsection = None;
     while let Some(&byte) = input.peek() {
         if byte.is_ascii_alphabetic() {
             let key = word(&mut input);
@@ -118,8 +125,10 @@ pub(super) fn parse(text: &[u8]) -> Vec<Entry> {
             b'#' | b';' => drop(input.find(|byte| *byte == b'\n')),
             b'[' => {
                 section = word(&mut input);
-                let opening = input.find(|byte| matches!(byte, b'"' | b']'));
-                subsection = (opening == Some(b'"')).then(|| quoted_name(&mut input));
+                subsection = match input.find(|byte| matches!(byte, b'"' | b']')) {
+                    Some(b'"') => Some(quoted_name(&mut input)),
+                    _ => None,
+                };
             }
             _ => {}
         }
@@ -142,13 +151,17 @@ fn quoted_name(input: &mut impl Iterator<Item = u8>) -> Vec<u8> {
 }
 
 fn value(input: &mut Peekable<impl Iterator<Item = u8>>) -> Vec<u8> {
-    // `kept` is the length without trailing unquoted space.
-    let (mut value, mut kept, mut quoted) = (Vec::new(), 0, false);
+    let mut value = Vec::new();
+    // The length without trailing unquoted space.
+    let mut kept = 0;
+    let mut quoted = false;
     while let Some(byte) = input.next_if(|byte| *byte != b'\n' && (quoted || !b"#;".contains(byte)))
     {
         match byte {
             b' ' | b'\t' | b'\r' if !quoted => {
-                value.extend((!value.is_empty()).then_some(byte));
+                if !value.is_empty() {
+                    value.push(byte);
+                }
                 continue;
             }
             b'"' => quoted = !quoted,
@@ -187,7 +200,9 @@ mod tests {
             [includeIf \"gitdir:~/a\\\"]b/\"]\npath=x#y\n[old.Style]\nk = \"#\\n\\t\\\\\"";
         let mut rewritten = Vec::new();
         let entries = parse(text.as_bytes());
-        entries.iter().for_each(|entry| entry.write(&mut rewritten));
+        for entry in &entries {
+            entry.write(&mut rewritten);
+        }
         assert_eq!(entries.len(), 6);
         assert_eq!(listed_by_git(&rewritten), listed_by_git(text.as_bytes()));
     }

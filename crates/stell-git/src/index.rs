@@ -8,12 +8,18 @@ use sha2::{Digest, Sha256};
 use stell_base::paths::{bytes, read_bounded};
 use stell_base::text::hex;
 
-use super::Repo;
-use super::objects::distance;
+use crate::numbers::take_varint;
+use crate::repo::Repo;
 
 const MAX_BYTES: u64 = 1 << 30;
 /// Times, device, inode, mode, owner and size come before the object id.
 const STAT_BYTES: usize = 40;
+/// In an entry's flags: a second word of flags follows.
+const EXTENDED: u16 = 0x4000;
+/// In that second word.
+const INTENT_TO_ADD: u16 = 0x2000;
+/// The mode of a submodule, whose commit is in another repository.
+const GITLINK: u32 = 0o160_000;
 
 /// One tracked path.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,6 +30,8 @@ pub struct IndexEntry {
     pub id: Vec<u8>,
     /// The file's type and mode, and its merge stage.
     pub mode_and_stage: (u32, u8),
+    /// Whether `git add -N` made the entry, so that nothing is staged yet.
+    pub intent_to_add: bool,
 }
 
 /// The entries of an index that a caller asked for, in path order.
@@ -52,12 +60,20 @@ impl Index {
     /// A digest of what is staged, which stays the same when git merely refreshes the index.
     pub fn digest(&self) -> String {
         let mut hash = Sha256::new();
-        for IndexEntry { path, id, mode_and_stage: (mode, stage) } in &self.0 {
-            [path, &[0, *stage][..], id, &mode.to_be_bytes()]
-                .iter()
-                .for_each(|part| hash.update(part));
+        for IndexEntry { path, id, mode_and_stage: (mode, stage), .. } in &self.0 {
+            hash.update(path);
+            hash.update([0, *stage]);
+            hash.update(id);
+            hash.update(mode.to_be_bytes());
         }
         hex(&hash.finalize())
+    }
+
+    /// The ids, in hex, of the objects that the entries need this repository to have.
+    pub fn object_ids(&self) -> Vec<String> {
+        let has_object =
+            |entry: &&IndexEntry| !entry.intent_to_add && entry.mode_and_stage.0 != GITLINK;
+        self.0.iter().filter(has_object).map(|entry| hex(&entry.id)).collect()
     }
 
     /// The entry of a path.
@@ -83,16 +99,25 @@ type Parsed = (Vec<IndexEntry>, Option<Range<usize>>);
 /// The wanted entries, and where the id of the shared index lies.
 fn parse(data: &[u8], id_len: usize, wanted: &dyn Fn(&[u8]) -> bool) -> Option<Parsed> {
     let number = |at: usize| Some(u32::from_be_bytes(data.get(at..at + 4)?.try_into().ok()?));
+    let word = |at: usize| Some(u16::from_be_bytes(data.get(at..at + 2)?.try_into().ok()?));
     let version =
         number(4).filter(|version| data.starts_with(b"DIRC") && (2..=4).contains(version))?;
-    let (mut at, mut path, mut entries) = (12, Vec::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut path = Vec::new();
+    let mut at = 12;
     for _ in 0..number(8)? {
         let start = at;
         at += STAT_BYTES + id_len;
-        let flags = u16::from_be_bytes(data.get(at..at + 2)?.try_into().ok()?);
-        at += if flags & 0x4000 == 0 { 2 } else { 4 };
+        let flags = word(at)?;
+        at += 2;
+        let mut more_flags = 0;
+        if flags & EXTENDED != 0 {
+            more_flags = word(at)?;
+            at += 2;
+        }
+        // Version 4 stores how much to drop from the path before, and what to add to the rest.
         let mut rest = data.get(at..)?;
-        let dropped = if version == 4 { distance(&mut rest)? as usize } else { path.len() };
+        let dropped = if version == 4 { take_varint(&mut rest)? as usize } else { path.len() };
         at = data.len() - rest.len();
         path.truncate(path.len().checked_sub(dropped)?);
         let name = std::ffi::CStr::from_bytes_until_nul(data.get(at..)?).ok()?.to_bytes();
@@ -101,6 +126,7 @@ fn parse(data: &[u8], id_len: usize, wanted: &dyn Fn(&[u8]) -> bool) -> Option<P
         if version < 4 {
             at = start + (at - start).next_multiple_of(8);
         }
+        // The flags repeat the path's length, which shows whether `id_len` was the right guess.
         if path.len().min(0xfff) != usize::from(flags & 0xfff) {
             return None;
         }
@@ -109,9 +135,11 @@ fn parse(data: &[u8], id_len: usize, wanted: &dyn Fn(&[u8]) -> bool) -> Option<P
                 path: path.clone(),
                 id: data[start + STAT_BYTES..][..id_len].to_vec(),
                 mode_and_stage: (number(start + 24)?, (flags >> 12 & 3) as u8),
+                intent_to_add: more_flags & INTENT_TO_ADD != 0,
             });
         }
     }
+    // Extensions follow, each a name and a length, and then the file's checksum.
     let mut shared = None;
     while at + id_len < data.len() {
         let body = at + 8;
@@ -122,13 +150,23 @@ fn parse(data: &[u8], id_len: usize, wanted: &dyn Fn(&[u8]) -> bool) -> Option<P
         }
         at = body + number(at + 4)? as usize;
     }
-    (at + id_len == data.len()).then_some((entries, shared))
+    if at + id_len == data.len() { Some((entries, shared)) } else { None }
 }
 
-/// Git's offset encoding: seven bits to a byte, each continuation adding one.
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::scratch::Scratch;
+
+    #[test]
+    fn the_objects_that_an_index_needs_leave_out_submodules_and_intents() {
+        let repo = Scratch::init("");
+        repo.sh("echo 1 > a; echo 2 > b; git add a; git add -N b
+            git update-index --add --cacheinfo 160000,$(printf %040d 1),module");
+        let index = Index::read_file(&repo.git_dir.join("index"), &|_| true).unwrap();
+        assert_eq!(index.0.len(), 3);
+        assert_eq!(index.object_ids(), [repo.sh("git rev-parse :a")]);
+    }
 
     #[test]
     fn every_index_format_lists_what_git_staged_and_damage_lists_nothing() {

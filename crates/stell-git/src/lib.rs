@@ -2,17 +2,25 @@
 //! This crate is internal to `stell`, and its interface may change in any release.
 #![forbid(unsafe_code)]
 
+mod branches;
 mod config;
+mod head;
 mod index;
+mod numbers;
 mod objects;
+mod pack;
 mod refs;
 mod repo;
+#[cfg(test)]
+mod scratch;
 mod user;
 mod vet;
 
+pub use branches::{Becomes, Branches, packed_values};
 pub use config::Config;
 pub use index::{Index, IndexEntry};
-pub use refs::{Becomes, Branches, packed_values};
+pub use objects::{Objects, has_object};
+pub use refs::{RefError, RefFile, RefValue, View, read_ref, read_refs, ref_edits, ref_storage};
 pub use repo::Repo;
 pub use user::UserConfig;
 pub use vet::vet;

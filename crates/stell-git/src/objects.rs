@@ -1,206 +1,163 @@
-//! Finds the checked-out commit and its tree. The objects are a command's to forge or damage, so
-//! whatever does not add up counts as missing.
+//! A repository's objects: loose, packed, or borrowed from an alternate. They are a command's to
+//! forge or damage, so whatever does not add up counts as missing.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
-use sha2::Digest;
-use stell_base::os::FileExt;
-use stell_base::paths::{open_regular, read_bounded};
-use stell_base::text::hex;
+use sha1::{Digest, Sha1};
+use stell_base::paths::{from_bytes, open_regular, read_bounded};
+use stell_base::text::{hex, sha256};
 
-use super::Repo;
-use super::refs::value_of;
+use crate::numbers::{id_bytes, is_id};
+use crate::pack::{LARGEST_OBJECT, Object, Pack, inflate, locate};
 
-const LARGEST_COMMIT: usize = 4 << 20;
-const LONGEST_CHAIN: u32 = 100;
-/// The magic number and version of a pack's index, then 256 running counts.
-const INDEX_START: &[u8; 8] = b"\xfftOc\0\0\0\x02";
-const INDEX_IDS: u64 = 8 + 256 * 4;
+/// Bounds the work that a web of alternates can cause.
+const MOST_STORES: usize = 64;
+/// A repository may have more packs than a process has descriptors.
+const MOST_OPEN_INDEXES: usize = 64;
+const LONGEST_TAG_CHAIN: usize = 16;
 
-const COMMIT: u8 = 1;
-const DELTA_BY_OFFSET: u8 = 6;
-const DELTA_BY_ID: u8 = 7;
+/// Whether the repository in `common_dir` has the object `id`. [`Objects`] answers for many.
+pub fn has_object(common_dir: &Path, id: &str) -> bool {
+    Objects::open(common_dir).contains(id)
+}
 
-impl Repo {
-    /// The id of the commit that `HEAD` leads to.
-    pub fn head_commit(&self) -> Option<String> {
-        let head = String::from_utf8(read_bounded(&self.git_dir.join("HEAD"), 4096).ok()?).ok()?;
-        let id = match head.trim().strip_prefix("ref: ") {
-            Some(name) => value_of(&self.common_dir, name)?,
-            None => head.trim().into(),
-        };
-        to_bytes(&id).map(|_| id)
-    }
+/// The objects of one repository. Its packs are listed once, when the first is needed.
+#[derive(Debug)]
+pub struct Objects {
+    /// Its own `objects` folder, and then its alternates.
+    stores: Vec<PathBuf>,
+    indexes: OnceLock<Vec<PackIndex>>,
+}
 
-    /// The id of the commit at the ref with this full `name`.
-    pub fn commit_at(&self, name: &str) -> Option<String> {
-        value_of(&self.common_dir, name).filter(|id| Self::is_id(id))
-    }
+#[derive(Debug)]
+struct PackIndex {
+    path: PathBuf,
+    kept_open: Option<File>,
+}
 
-    /// Whether `text` is an object's id.
-    pub(crate) fn is_id(text: &str) -> bool {
-        to_bytes(text).is_some()
-    }
-
-    /// The id of the tree of `commit`.
-    pub fn tree_of(&self, commit: &str) -> Option<String> {
-        let (id, own) = (to_bytes(commit)?, self.common_dir.join("objects"));
-        let borrowed = || {
-            let list = read_bounded(&own.join("info/alternates"), 1 << 16).ok()?;
-            String::from_utf8(list)
-                .ok()?
-                .lines()
-                .find_map(|other| read_commit(&own.join(other), &id))
-        };
-        let body = read_commit(&own, &id).or_else(borrowed)?;
-        let whole = [format!("commit {}\0", body.len()).as_bytes(), &body].concat();
-        let digest = if id.len() == 20 {
-            hex(&sha1::Sha1::digest(whole))
-        } else {
-            stell_base::text::sha256(whole)
-        };
-        let tree = str::from_utf8(body.strip_prefix(b"tree ")?.get(..commit.len())?).ok()?;
-        (digest == commit && to_bytes(tree).is_some()).then(|| tree.into())
+impl PackIndex {
+    fn with_file<T>(&self, read: impl FnOnce(&File) -> Option<T>) -> Option<T> {
+        match &self.kept_open {
+            Some(file) => read(file),
+            None => read(&open_regular(&self.path).ok()?),
+        }
     }
 }
 
-/// A SHA-1 or SHA-256 id.
-fn to_bytes(id: &str) -> Option<Vec<u8>> {
-    let is_id = matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-    (0..id.len())
-        .step_by(2)
-        .map(|at| u8::from_str_radix(is_id.then(|| &id[at..at + 2])?, 16).ok())
-        .collect::<Option<_>>()
-        .filter(|_| is_id)
-}
-
-fn inflate(bytes: &[u8]) -> Option<Vec<u8>> {
-    miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(bytes, LARGEST_COMMIT).ok()
-}
-
-fn read_commit(objects: &Path, id: &[u8]) -> Option<Vec<u8>> {
-    if let Ok(loose) =
-        read_bounded(&objects.join(hex(&id[..1])).join(hex(&id[1..])), LARGEST_COMMIT as u64)
-    {
-        let whole = inflate(&loose)?;
-        return Some(whole.splitn(2, |byte| *byte == 0).nth(1)?.into());
-    }
-    let files = objects.join("pack").read_dir().ok()?.flatten().map(|entry| entry.path());
-    files.filter(|path| path.extension().is_some_and(|it| it == "idx")).find_map(|path| {
-        let index = open_regular(&path).ok()?;
-        let offset = locate(&index, id)?;
-        Pack { data: open_regular(&path.with_extension("pack")).ok()?, index, width: id.len() }
-            .read(offset, 0)
-    })
-}
-
-fn number<const N: usize>(file: &File, at: u64) -> Option<u64> {
-    let mut bytes = [0; N];
-    file.read_exact_at(&mut bytes, at).ok()?;
-    Some(bytes.iter().fold(0, |sum, byte| sum << 8 | u64::from(*byte)))
-}
-
-/// Where the object `id` starts in the pack of `index`.
-fn locate(index: &File, id: &[u8]) -> Option<u64> {
-    number::<8>(index, 0).filter(|start| start.to_be_bytes() == *INDEX_START)?;
-    let up_to = |first: u8| number::<4>(index, 8 + 4 * u64::from(first));
-    let (width, total, mut found) = (id.len() as u64, up_to(255)?, vec![0; id.len()]);
-    let (mut low, mut high) = (id[0].checked_sub(1).map_or(Some(0), up_to)?, up_to(id[0])?);
-    while low < high {
-        let middle = (low + high) / 2;
-        index.read_exact_at(&mut found, INDEX_IDS + middle * width).ok()?;
-        match found[..].cmp(id) {
-            std::cmp::Ordering::Less => low = middle + 1,
-            std::cmp::Ordering::Greater => high = middle,
-            std::cmp::Ordering::Equal => {
-                // After the ids come their checksums, their offsets, and the offsets that need 8 bytes.
-                let offsets = INDEX_IDS + total * (width + 4);
-                let short = number::<4>(index, offsets + 4 * middle)?;
-                let long = |at: u64| number::<8>(index, offsets + 4 * total + 8 * at);
-                return short.checked_sub(1 << 31).map_or(Some(short), long);
+impl Objects {
+    /// Those of the repository whose shared git folder is `common_dir`.
+    pub fn open(common_dir: &Path) -> Self {
+        let mut stores = vec![common_dir.join("objects")];
+        let mut next = 0;
+        while let Some(store) = stores.get(next).cloned() {
+            next += 1;
+            let list = read_bounded(&store.join("info/alternates"), 1 << 16).unwrap_or_default();
+            for line in list.split(|byte| *byte == b'\n').take(MOST_STORES) {
+                if line.is_empty() || line.starts_with(b"#") {
+                    continue;
+                }
+                let Ok(other) = store.join(from_bytes(line)).canonicalize() else { continue };
+                if stores.len() < MOST_STORES && !stores.contains(&other) {
+                    stores.push(other);
+                }
             }
         }
+        Self { stores, indexes: OnceLock::new() }
     }
-    None
-}
 
-struct Pack {
-    data: File,
-    index: File,
-    width: usize,
-}
+    /// Whether there is an object with this id, in hex. Its content is not checked.
+    pub fn contains(&self, id: &str) -> bool {
+        let Some(id) = id_bytes(id) else { return false };
+        // A power cut can leave a loose object empty.
+        let is_object =
+            |path: PathBuf| path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
+        let lists_it = |index: &PackIndex| index.with_file(|file| locate(file, &id)).is_some();
+        self.indexes().iter().any(lists_it) || self.loose_paths(&id).any(is_object)
+    }
 
-impl Pack {
-    fn read(&self, offset: u64, depth: u32) -> Option<Vec<u8>> {
-        let mut head = [0; 64];
-        self.data.read_at(&mut head, offset).ok().filter(|_| depth < LONGEST_CHAIN)?;
-        let (first, mut rest) = (head[0], &head[1..]);
-        let high = if first & 0x80 == 0 { 0 } else { varint(&mut rest)? };
-        let size =
-            high.checked_mul(16).filter(|size| *size < LARGEST_COMMIT)? + usize::from(first & 15);
-        let base = match first >> 4 & 7 {
-            COMMIT => None,
-            DELTA_BY_OFFSET => Some(offset.checked_sub(distance(&mut rest)?)?),
-            DELTA_BY_ID => Some(locate(&self.index, rest.split_off(..self.width)?)?),
-            _ => return None,
-        };
-        // Deflate adds little to what it cannot compress, and the stream knows its own end.
-        let mut packed = vec![0; size + size / 8 + 128];
-        self.data.read_at(&mut packed, offset + (head.len() - rest.len()) as u64).ok()?;
-        let own = inflate(&packed)?;
-        match base {
-            Some(base) => patch(&self.read(base, depth + 1)?, &own),
-            None => Some(own),
+    /// The id of the tree of `commit`, provided that the commit's content matches its id.
+    pub(crate) fn tree_of(&self, commit: &str) -> Option<String> {
+        let Object::Commit(body) = self.read(commit)? else { return None };
+        let whole = [format!("commit {}\0", body.len()).as_bytes(), &body].concat();
+        let digest = if commit.len() == 40 { hex(&Sha1::digest(whole)) } else { sha256(whole) };
+        if digest != commit {
+            return None;
         }
+        first_id(&body, "tree ", commit.len())
     }
-}
 
-/// Seven bits to a byte, the lowest first.
-fn varint(bytes: &mut &[u8]) -> Option<usize> {
-    let length = bytes.iter().take(5).position(|byte| byte & 0x80 == 0)? + 1;
-    Some(
-        bytes.split_off(..length)?.iter().rfold(0, |sum, byte| sum << 7 | usize::from(byte & 0x7f)),
-    )
-}
-
-/// Seven bits to a byte, the highest first, and each byte but the last counts one more.
-pub(super) fn distance(bytes: &mut &[u8]) -> Option<u64> {
-    let length = bytes.iter().take(8).position(|byte| byte & 0x80 == 0)? + 1;
-    let (first, rest) = bytes.split_off(..length)?.split_first()?;
-    Some(
-        rest.iter()
-            .fold(u64::from(first & 0x7f), |sum, byte| (sum + 1) << 7 | u64::from(byte & 0x7f)),
-    )
-}
-
-/// A delta has the sizes of its base and its result, and then orders to copy or to insert.
-fn patch(base: &[u8], mut delta: &[u8]) -> Option<Vec<u8>> {
-    let (_, size) = (varint(&mut delta)?, varint(&mut delta)?);
-    let mut out = Vec::new();
-    while let Some(&order) =
-        delta.split_off_first().filter(|_| out.len() <= size.min(LARGEST_COMMIT))
-    {
-        if order & 0x80 == 0 {
-            out.extend(delta.split_off(..usize::from(order))?);
-            continue;
+    /// If `id` is an annotated tag, the object that it leads to in the end.
+    pub(crate) fn peel(&self, id: &str) -> Option<String> {
+        let mut peeled: Option<String> = None;
+        for _ in 0..LONGEST_TAG_CHAIN {
+            match self.read(peeled.as_deref().unwrap_or(id)) {
+                Some(Object::Tag(body)) => peeled = Some(first_id(&body, "object ", id.len())?),
+                _ => return peeled,
+            }
         }
-        // Each bit of the order says that one byte of the offset or the length follows.
-        let mut field = |bits: std::ops::Range<u8>| {
-            let present = bits.enumerate().filter(|(_, bit)| order >> bit & 1 == 1);
-            present
-                .map(|(at, _)| Some(usize::from(*delta.split_off_first()?) << (8 * at)))
-                .sum::<Option<usize>>()
-        };
-        let (from, length) = (field(0..4)?, field(4..7)?);
-        out.extend(base.get(from..from + if length == 0 { 1 << 16 } else { length })?);
+        None
     }
-    (out.len() == size).then_some(out)
+
+    fn read(&self, id: &str) -> Option<Object> {
+        let id = id_bytes(id)?;
+        if let Some(loose) = self.loose_paths(&id).find_map(|path| read_loose(&path)) {
+            return Some(loose);
+        }
+        self.indexes().iter().find_map(|entry| {
+            entry.with_file(|index| {
+                let offset = locate(index, &id)?;
+                let data = open_regular(&entry.path.with_extension("pack")).ok()?;
+                Pack { data: &data, index, width: id.len() }.read(offset)
+            })
+        })
+    }
+
+    fn loose_paths(&self, id: &[u8]) -> impl Iterator<Item = PathBuf> {
+        self.stores.iter().map(|store| store.join(hex(&id[..1])).join(hex(&id[1..])))
+    }
+
+    fn indexes(&self) -> &[PackIndex] {
+        self.indexes.get_or_init(|| {
+            let mut indexes = Vec::new();
+            let folders = self.stores.iter().filter_map(|store| store.join("pack").read_dir().ok());
+            for entry in folders.flatten().flatten() {
+                let path = entry.path();
+                let is_index = path.extension().is_some_and(|it| it == "idx");
+                if !is_index || !path.with_extension("pack").is_file() {
+                    continue;
+                }
+                let has_room = indexes.len() < MOST_OPEN_INDEXES;
+                let kept_open = if has_room { open_regular(&path).ok() } else { None };
+                indexes.push(PackIndex { path, kept_open });
+            }
+            indexes
+        })
+    }
+}
+
+/// A loose object is its type, its size, a zero byte and its content, all deflated.
+fn read_loose(path: &Path) -> Option<Object> {
+    let whole = inflate(&read_bounded(path, LARGEST_OBJECT as u64).ok()?)?;
+    let body = whole.splitn(2, |byte| *byte == 0).nth(1)?.to_vec();
+    match whole.split(|byte| *byte == b' ').next()? {
+        b"commit" => Some(Object::Commit(body)),
+        b"tag" => Some(Object::Tag(body)),
+        _ => None,
+    }
+}
+
+/// The id of `digits` hex digits that follows `key` on the first line of a commit or tag.
+fn first_id(body: &[u8], key: &str, digits: usize) -> Option<String> {
+    let id = str::from_utf8(body.strip_prefix(key.as_bytes())?.get(..digits)?).ok()?;
+    if is_id(id) { Some(id.into()) } else { None }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::scratch::Scratch;
 
     #[test]
     fn trees_are_found_as_git_finds_them_loose_packed_and_as_deltas() {
@@ -209,30 +166,39 @@ mod tests {
             ("sha1", "git gc -q --aggressive"),
             ("sha256", "git -c repack.useDeltaBaseOffset=false gc -q --aggressive"),
         ] {
-            let scratch = tempfile::tempdir().unwrap();
-            let script = format!(
-                "git init -q --object-format={format}; for n in $(seq 12); do echo $n > file; git add file
-                git -c user.name=T -c user.email=t@example.com commit -qm \"$(seq 300) $n\"; done; {pack}
-                git log --format='%H %T'; git cat-file --batch-all-objects --batch-check='%(objecttype) %(deltabase)'"
-            );
-            let mut git = std::process::Command::new("sh");
-            let out = git
-                .args(["-ec", &script])
-                .env("GIT_CONFIG_GLOBAL", "/dev/null")
-                .current_dir(&scratch)
-                .output();
-            let out = String::from_utf8(out.unwrap().stdout).unwrap();
-            let (repo, lines) = (
-                Repo::at(scratch.path()).unwrap(),
-                out.lines().map(|line| line.split_once(' ').unwrap()),
-            );
-            let has_delta =
-                lines.clone().any(|(kind, base)| kind == "commit" && base.contains(|c| c != '0'));
-            assert_eq!(has_delta, pack != "true");
-            assert_eq!(repo.head_commit().as_deref(), out.split(' ').next());
-            for (commit, tree) in lines.take(12) {
-                assert_eq!(repo.tree_of(commit).as_deref(), Some(tree), "{format}, {pack}");
+            let repo = Scratch::init(&format!("--object-format={format}"));
+            repo.sh("for n in $(seq 12); do
+                echo $n > file; git add file; git commit -qm \"$(seq 300) $n\"; done");
+            repo.sh(pack);
+            let bases = repo
+                .sh("git cat-file --batch-all-objects --batch-check='%(objecttype) %(deltabase)'");
+            let mut commit_bases = bases.lines().filter_map(|line| line.strip_prefix("commit "));
+            assert_eq!(commit_bases.any(|base| base.contains(|c| c != '0')), pack != "true");
+
+            let objects = Objects::open(&repo.git_dir);
+            for line in repo.sh("git log --format='%H %T'").lines() {
+                let (commit, tree) = line.split_once(' ').unwrap();
+                assert_eq!(objects.tree_of(commit).as_deref(), Some(tree), "{format}, {pack}");
             }
         }
+    }
+
+    #[test]
+    fn objects_are_found_loose_packed_and_through_alternates_until_they_are_pruned() {
+        let repo = Scratch::init("");
+        repo.sh("echo 1 > a; git add a; git commit -qm packed; git gc -q
+            echo 2 > a; git commit -qam loose
+            git clone -q --shared . one; git clone -q --shared one two");
+        let ids = repo.sh("git cat-file --batch-all-objects --batch-check='%(objectname)'");
+        assert_eq!(ids.lines().count(), 6);
+        for git_dir in [repo.git_dir.clone(), repo.top.join("two/.git")] {
+            let objects = Objects::open(&git_dir);
+            assert!(ids.lines().all(|id| objects.contains(id)));
+            assert!(!objects.contains(&"1".repeat(40)) && !objects.contains("../HEAD"));
+        }
+        let tip = repo.sh("git rev-parse HEAD");
+        repo.sh("git reset -q --hard HEAD~; git reflog expire --expire=now --all
+            git gc -q --prune=now");
+        assert!(!has_object(&repo.git_dir, &tip));
     }
 }

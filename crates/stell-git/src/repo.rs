@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use stell_base::Host;
 use stell_base::paths::{from_bytes, read_bounded, resolve};
 
-use super::Config;
+use crate::config::Config;
 
 /// The names in a git folder that decide what git executes.
 const OBEYED: [&str; 4] = ["config", "config.worktree", "commondir", "hooks"];
@@ -28,9 +28,10 @@ impl Repo {
     /// in one run and mend it in the next.
     pub fn at(top: &Path) -> Option<Self> {
         let dot_git = resolve(top, ".git");
-        let git_dir = match dot_git.metadata?.is_dir() {
-            true => dot_git.real,
-            false => pointer(top, ".git", "gitdir: ").unwrap_or(dot_git.real),
+        let git_dir = if dot_git.metadata?.is_dir() {
+            dot_git.real
+        } else {
+            pointer(top, ".git", "gitdir: ").unwrap_or(dot_git.real)
         };
         let common_dir = pointer(&git_dir, "commondir", "").unwrap_or_else(|| git_dir.clone());
         Some(Self { top: top.to_owned(), git_dir, common_dir })
@@ -53,7 +54,7 @@ impl Repo {
             self.git_dir.parent() == Some(&self.common_dir.join("worktrees"))
                 && worktree_of(&self.git_dir).is_some_and(|named| named == self.top)
         };
-        points_back.then_some(&self.common_dir)
+        if points_back { Some(&self.common_dir) } else { None }
     }
 
     /// Every path that makes git run something here, whether it exists or not.
@@ -72,11 +73,13 @@ impl Repo {
             folders_in(&self.common_dir.join("worktrees")).filter(|dir| *dir != self.git_dir)
         {
             // Inside, a worktree elsewhere looks deleted, and git would prune its index and HEAD.
-            match worktree_of(&other).is_some_and(|top| top.starts_with(project)) {
-                true => dirs.push(other),
-                false => paths.push(other),
+            if worktree_of(&other).is_some_and(|top| top.starts_with(project)) {
+                dirs.push(other);
+            } else {
+                paths.push(other);
             }
         }
+        // So far the folders are this repository's own. Those of its submodules follow.
         let own = dirs.len();
         for at in 0..own {
             modules(&dirs[at].join("modules"), 0, &mut dirs);
@@ -85,8 +88,12 @@ impl Repo {
             paths.extend(OBEYED.map(|name| dir.join(name)));
             let files = ["config", "config.worktree"].map(|name| dir.join(name));
             let config = Config::load(&files, host, &|_, _| true);
-            let top = config.paths("core", "worktree").last().map(|top| dir.join(top));
-            let top = top.as_ref().or((at < own).then_some(&self.top)).unwrap_or(dir);
+            // A relative `core.hooksPath` starts at the work tree.
+            let top = match config.paths("core", "worktree").last() {
+                Some(named) => dir.join(named),
+                None if at < own => self.top.clone(),
+                None => dir.clone(),
+            };
             paths.extend(
                 config.paths("core", "hookspath").map(|hooks| top.join(host.expand(hooks))),
             );
@@ -116,7 +123,10 @@ fn folders_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 /// Adds the git folders of submodules, whose names may hold slashes.
 fn modules(folder: &Path, depth: usize, dirs: &mut Vec<PathBuf>) {
-    for dir in folders_in(folder).filter(|_| depth < MAX_MODULE_DEPTH) {
+    if depth >= MAX_MODULE_DEPTH {
+        return;
+    }
+    for dir in folders_in(folder) {
         if dir.join("config").is_file() {
             modules(&dir.join("modules"), depth + 1, dirs);
             dirs.push(dir);

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use globset::GlobBuilder;
 use stell_base::Host;
-use stell_base::paths::{bytes, from_bytes, read_bounded};
+use stell_base::paths::{bytes, from_bytes};
 
-use super::config::Entry;
-use super::{Config, Repo};
+use crate::config::{Config, Entry};
+use crate::repo::Repo;
 
 /// The global config as it applies to one repository.
 pub struct UserConfig {
@@ -27,6 +27,7 @@ impl UserConfig {
             Some(file) => vec![file.to_owned()],
             None => vec![folder.join("config"), host.expand("~/.gitconfig")],
         };
+        // Most configs have no conditional include, and are read only once.
         let conditional = std::cell::Cell::new(false);
         let holds = |condition: &[u8], file: &Path| {
             conditional.set(true);
@@ -83,8 +84,11 @@ impl UserConfig {
                     .write(&mut out);
             }
         }
-        let kept = self.applied.entries.iter().filter(|entry| !is_secret(entry));
-        kept.for_each(|entry| entry.write(&mut out));
+        for entry in &self.applied.entries {
+            if !is_secret(entry) {
+                entry.write(&mut out);
+            }
+        }
         out
     }
 }
@@ -125,10 +129,7 @@ fn meets(repo: &Repo, condition: &str, file: &Path, host: &Host) -> Option<bool>
             };
             matches(&pattern, &repo.git_dir)
         }
-        "onbranch" => {
-            let head = read_bounded(&repo.git_dir.join("HEAD"), 4096).ok()?;
-            matches(pattern, from_bytes(head.strip_prefix(b"ref: refs/heads/")?.trim_ascii_end()))
-        }
+        "onbranch" => matches(pattern, Path::new(&repo.branch()?)),
         "hasconfig" => {
             let pattern = pattern.strip_prefix("remote.*.url:")?;
             let config = Config::load(&[repo.common_dir.join("config")], host, &|_, _| false);

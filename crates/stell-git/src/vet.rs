@@ -5,7 +5,8 @@ use std::path::Path;
 use stell_base::paths::{read_bounded, resolve};
 use stell_base::text::shown;
 
-use super::config::parse;
+use crate::config::{Entry, parse};
+use crate::repo::Repo;
 
 /// What `git init`, `clone`, `worktree add` and `submodule add` write, and identity. None of it
 /// names a program.
@@ -18,39 +19,47 @@ const HARMLESS: &str = "core.repositoryformatversion core.filemode core.bare cor
 
 /// What is dangerous about the new or changed file at `path`, if it is one of git's.
 pub fn vet(path: &Path) -> Option<String> {
-    let (folder, name) = (path.parent()?, path.file_name()?.to_str()?);
+    let folder = path.parent()?;
+    let name = path.file_name()?.to_str()?;
     let is_git_dir = |folder: &Path| folder.ends_with(".git") || folder.join("HEAD").exists();
     let content = || read_bounded(path, 16 << 20).unwrap_or_default();
     match name {
         "config" | "config.worktree" if is_git_dir(folder) => {
-            let entries = parse(&content());
-            let risky = entries.iter().filter_map(|entry| {
-                let key = format!("{}.{}", entry.section, entry.key);
-                let helper = entry.key == "url"
-                    && entry.value.as_ref().is_some_and(|url| url.starts_with(b"ext::"));
-                (helper || !HARMLESS.split_whitespace().any(|harmless| harmless == key))
-                    .then_some(key)
-            });
-            risky
-                .reduce(|a, b| format!("{a}, {b}"))
-                .map(|keys| format!("a git config that sets {}", shown(keys)))
+            let keys: Vec<String> = parse(&content()).iter().filter_map(risky_key).collect();
+            if keys.is_empty() {
+                return None;
+            }
+            Some(format!("a git config that sets {}", shown(keys.join(", "))))
         }
         "commondir" if is_git_dir(folder) => {
-            let usual =
-                content().trim_ascii_end() == b"../.." && folder.parent()?.ends_with("worktrees");
-            (!usual).then(|| "a file that redirects git to another config".into())
+            // This is what `git worktree add` writes.
+            if content().trim_ascii_end() == b"../.." && folder.parent()?.ends_with("worktrees") {
+                return None;
+            }
+            Some("a file that redirects git to another config".into())
         }
         ".git" => {
-            let target = super::Repo::at(folder)?.git_dir;
-            let usual = target.iter().any(|name| name == "worktrees" || name == "modules");
-            (!usual).then(|| format!("a link to the git folder {}", shown(target)))
+            let target = Repo::at(folder)?.git_dir;
+            if target.iter().any(|name| name == "worktrees" || name == "modules") {
+                return None;
+            }
+            Some(format!("a link to the git folder {}", shown(target)))
         }
         "hooks" if is_git_dir(folder) => {
             Some(format!("a link to the hooks in {}", shown(resolve(folder, name).real)))
         }
-        _ => (folder.ends_with("hooks")
-            && is_git_dir(folder.parent()?)
-            && !name.ends_with(".sample"))
-        .then(|| "a git hook".into()),
+        _ if name.ends_with(".sample") => None,
+        _ if folder.ends_with("hooks") && is_git_dir(folder.parent()?) => Some("a git hook".into()),
+        _ => None,
     }
+}
+
+/// The name of `entry`, unless it is known to be harmless.
+fn risky_key(entry: &Entry) -> Option<String> {
+    let key = format!("{}.{}", entry.section, entry.key);
+    // An `ext::` URL is a command line.
+    let runs_helper =
+        entry.key == "url" && entry.value.as_ref().is_some_and(|url| url.starts_with(b"ext::"));
+    let is_listed = HARMLESS.split_whitespace().any(|harmless| harmless == key);
+    if is_listed && !runs_helper { None } else { Some(key) }
 }

@@ -1,0 +1,102 @@
+//! Refs by name and value, whichever way git stores them: as files, or in a stack of reftables.
+
+mod error;
+mod files;
+mod format;
+mod reftable;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod value;
+mod view;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use error::RefError;
+pub use format::Format;
+pub use reftable::Stack;
+pub use storage::{RefFile, ref_storage};
+pub use value::RefValue;
+pub use view::{View, as_it_is};
+
+use crate::objects::Objects;
+use value::{Updates, is_ref_name};
+
+/// Every ref that is stored in this one git folder. A linked worktree's has only its own.
+///
+/// Loose refs are looked for in the real `refs` folder, and at the paths in `also`, which need exist
+/// only in the `view`. A name that git would refuse, or that is not UTF-8, is left out. A file that
+/// is damaged is an error, whose inner error is a [`RefError`].
+pub fn read_refs(
+    git_dir: &Path,
+    view: View,
+    also: &[PathBuf],
+) -> io::Result<BTreeMap<String, RefValue>> {
+    Ok(match Format::of(git_dir, view)? {
+        Format::Files => files::read_all(git_dir, view, also)?,
+        Format::Reftable(hash) => Stack::new(git_dir, hash, view).read_all()?,
+    })
+}
+
+/// The ref with this full `name` in this one git folder.
+pub fn read_ref(git_dir: &Path, view: View, name: &str) -> io::Result<Option<RefValue>> {
+    if !is_ref_name(name) {
+        return Err(RefError::BadName(name.into()).into());
+    }
+    Ok(match Format::of(git_dir, view)? {
+        Format::Files => files::find(git_dir, view, name)?,
+        Format::Reftable(hash) => Stack::new(git_dir, hash, view).find(name)?,
+    })
+}
+
+/// The files to write, or to remove (`None`), that give these refs these values, or delete them
+/// (`None`), and leave every other ref as it is. Nothing is written.
+///
+/// The edits are to be made in order. A file may need its folders made first. A removal may name
+/// a folder, empty by then, that stands where a loose ref must go.
+pub fn ref_edits(
+    git_dir: &Path,
+    updates: &[(String, Option<RefValue>)],
+) -> io::Result<Vec<(PathBuf, Option<Vec<u8>>)>> {
+    let now = read_refs(git_dir, &as_it_is, &[])?;
+    let mut wanted: Updates = updates.iter().map(|(name, to)| (&**name, to.as_ref())).collect();
+    wanted.retain(|name, value| now.get(*name) != *value);
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
+    check_updates(&now, &wanted)?;
+    Ok(match Format::of(git_dir, &as_it_is)? {
+        Format::Files => files::edits(git_dir, &wanted)?,
+        Format::Reftable(hash) => {
+            let objects = Objects::open(&format::common_dir(git_dir, &as_it_is)?);
+            Stack::new(git_dir, hash, &as_it_is).edits(&wanted, &objects)?
+        }
+    })
+}
+
+/// Refuses what git would: a bad name or value, and both `a` and `a/b` at once.
+fn check_updates(now: &BTreeMap<String, RefValue>, updates: &Updates) -> Result<(), RefError> {
+    let mut after: BTreeSet<&str> = now.keys().map(String::as_str).collect();
+    for (&name, value) in updates {
+        if !is_ref_name(name) {
+            return Err(RefError::BadName(name.into()));
+        }
+        match value {
+            Some(value) if !value.is_valid() => return Err(RefError::BadValue(value.to_string())),
+            Some(_) => after.insert(name),
+            None => after.remove(name),
+        };
+    }
+    for (&name, _) in updates.iter().filter(|(_, value)| value.is_some()) {
+        let mut prefixes = name.match_indices('/').map(|(at, _)| &name[..at]);
+        let above = prefixes.find(|prefix| after.contains(prefix));
+        let folder = format!("{name}/");
+        let beneath = after.range(&*folder..).next().filter(|next| next.starts_with(&folder));
+        if let Some(other) = above.or(beneath.copied()) {
+            return Err(RefError::Clash { name: name.into(), other: other.into() });
+        }
+    }
+    Ok(())
+}
