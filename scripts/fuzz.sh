@@ -17,6 +17,13 @@ head -n 5 $samples/journal-v1.jsonl > "$work/corpus/journal/cut-short"
 find $samples/evidence-v1/ledger -type f -exec cp {} "$work/corpus/ledger" \;
 printf '[core]\n\thooksPath = "a\\nb" ; c\n[includeIf "gitdir:x"]\npath = y\n' > "$work/corpus/git_files/config"
 GIT_INDEX_FILE=$work/corpus/git_files/index git add README.md
+repo=$(mktemp -d -p "$work")
+git init -q --ref-format=reftable "$repo"
+git -C "$repo" -c user.name=F -c user.email=f@example.com commit -qm seed --allow-empty
+seq -f 'create refs/heads/%g HEAD' 40 | git -C "$repo" -c reftable.blockSize=256 update-ref --stdin
+cp "$repo"/.git/reftable/*.ref "$work/corpus/git_files"
+rm -rf "$repo"
+printf '# pack-refs with: peeled\n%040d refs/heads/main\n^%040d\n' 1 2 > "$work/corpus/git_files/packed-refs"
 
 for target in $([ $# -gt 1 ] && echo "${@:2}" || cargo fuzz list --fuzz-dir .fuzz); do
     TMPDIR=$work cargo fuzz run --fuzz-dir .fuzz --target-dir "$work" --sanitizer none --codegen-units 16 "$target" \

@@ -169,7 +169,7 @@ impl Plan {
     fn branch_stored_at(&self, path: &Path) -> Option<&str> {
         let first = self.branches.names.first()?;
         let in_git = path.strip_prefix(&self.branches.common_dir).ok()?;
-        if in_git == Path::new("packed-refs") {
+        if in_git == Path::new("packed-refs") || in_git.starts_with("reftable") {
             return Some(first);
         }
         if !in_git.starts_with("refs") {

@@ -91,12 +91,6 @@ impl Compiler<'_> {
                     "run without --no-watch and --exec, and outside other sandboxes",
                 );
             }
-            Some(repo) if repo.common_dir.join("reftable").exists() => {
-                return refuse(
-                    "the repository keeps its refs in a reftable",
-                    "run `git refs migrate --ref-format=files`",
-                );
-            }
             Some(repo) => {
                 self.plan.branches = Branches { common_dir: repo.common_dir.clone(), names }
             }

@@ -1,13 +1,14 @@
 //! The commits that steps make, and how they are taken back. Git only ever runs in a sandbox.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use stell_base::text::shown;
 use stell_base::{Context, Error, Result, state};
-use stell_changes::{Kind, Stage};
-use stell_git::Repo;
+use stell_changes::{Change, Kind, Stage};
+use stell_git::{RefFile, Repo, View, read_refs, ref_storage};
 use stell_ledger::Event;
 use stell_plan::Backend;
 use stell_policy::{Flags, Policy};
@@ -100,11 +101,9 @@ impl Progress {
     /// Notes the commit that applying `stage` would make.
     pub(super) fn foresee(&mut self, stage: &Stage) -> Result<()> {
         let Some(repo) = &self.repo else { return Ok(()) };
-        let becomes = |path: &Path| match stage.change(path) {
-            Some(change) => (change.after.kind == Kind::File).then(|| stage.source(path)),
-            None => Some(path.into()),
+        let Some((branch, id)) = repo.head_if(|path| once_applied(stage, path)) else {
+            return Ok(());
         };
-        let Some((branch, id)) = repo.head_if(becomes) else { return Ok(()) };
         let parent = repo.commit_at(&branch).or_else(|| repo.head_commit());
         if Some(&id) != parent.as_ref() {
             self.record.commits.push(Commit { branch, id, parent });
@@ -112,6 +111,42 @@ impl Progress {
         }
         Ok(())
     }
+}
+
+/// Where the content is that `path` would have once `stage` is applied, if it would be a file.
+fn once_applied(stage: &Stage, path: &Path) -> Option<PathBuf> {
+    match stage.change(path) {
+        Some(change) if change.after.kind == Kind::File => Some(stage.source(path)),
+        Some(_) => None,
+        None => Some(path.into()),
+    }
+}
+
+/// The refs that these `changes` to git's files would move within reftables, whose file names do
+/// not tell. Each is given as the path that it would have as a loose ref.
+pub(super) fn changed_in_reftables(stage: &Stage, changes: &[&Change]) -> Result<Vec<PathBuf>> {
+    let mut git_dirs = BTreeSet::new();
+    for top in &stage.header.git_dirs {
+        for change in changes {
+            if let Some((git_dir, RefFile::Table)) = ref_storage(&top.0, &change.path) {
+                git_dirs.insert(git_dir);
+            }
+        }
+    }
+    let mut changed = Vec::new();
+    for git_dir in git_dirs {
+        let read = |view: View| read_refs(git_dir, view, &[]).on("read the refs in", git_dir);
+        let before = read(&|path| Some(path.into()))?;
+        let after = read(&|path| once_applied(stage, path))?;
+        for name in before.keys().chain(after.keys()) {
+            // The others, such as `AUTO_MERGE`, are git's notes to itself.
+            let matters = name == "HEAD" || name.starts_with("refs/");
+            if matters && before.get(name) != after.get(name) {
+                changed.push(git_dir.join(name));
+            }
+        }
+    }
+    Ok(changed)
 }
 
 impl Session {

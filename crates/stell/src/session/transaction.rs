@@ -334,12 +334,13 @@ impl Session {
                         ["refs", "packed-refs", "HEAD"].iter().any(|it| name.starts_with(it))
                     })
                 };
-                if let Some(other) =
-                    git.iter().find(|it| is_ref(&it.path) && !own.starts_with(&it.path))
-                {
+                let mut refs: Vec<PathBuf> =
+                    git.iter().map(|it| it.path.clone()).filter(|path| is_ref(path)).collect();
+                refs.extend(super::commits::changed_in_reftables(stage, &git)?);
+                if let Some(other) = refs.iter().find(|path| !own.starts_with(path)) {
                     return Err(Stop::Failed(format!(
                         "a hook changed {}, which takes `action: commit` (T2)",
-                        name_in(root, &other.path)
+                        name_in(root, other)
                     )));
                 }
             }

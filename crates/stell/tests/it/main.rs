@@ -21,6 +21,7 @@ mod lifetime;
 mod policy;
 mod properties;
 mod prove;
+mod reftable;
 #[cfg(target_arch = "x86_64")]
 mod sealed;
 mod seatbelt;
