@@ -9,18 +9,21 @@ use stell_ledger::{Author, Event, Files, Keys, Ledger, Predicate, Prompt};
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [_, state, project, count] = <[String; 4]>::try_from(Vec::from_iter(std::env::args()))
         .map_err(|_| "usage: fill STATE PROJECT_STATE COUNT")?;
-    let (ledger, keys, author) =
-        (Ledger::new(Path::new(&project)), Keys::new(Path::new(&state)), Author::default());
+    let ledger = Ledger::new(Path::new(&project));
+    let keys = Keys::new(Path::new(&state));
+    let author = Author::default();
     let keys = [keys.get(Some(&author))?, keys.get(None)?];
     let model = ledger.receipted().next().ok_or("run stell there once first")?;
     let events: Vec<Event> = serde_json::from_value(ledger.events(&model).into())?;
     for n in 0..count.parse::<u64>()? {
         let id: RunId = format!("{n:012x}").parse()?;
-        let (mut log, mut digest) = (ledger.begin(&id, &keys[1])?, String::new());
+        let mut log = ledger.begin(&id, &keys[1])?;
+        let mut digest = String::new();
         for mut event in events.iter().cloned() {
             match &mut event {
                 Event::Started { run, manifest, .. } => {
-                    (*run, digest) = (id.clone(), manifest.clone())
+                    *run = id.clone();
+                    digest = manifest.clone();
                 }
                 Event::Ended { receipt, .. } => {
                     let prompt = Prompt { source: "command".into(), digest: digest.clone() };

@@ -1,6 +1,7 @@
-//! Adds a run to the ledger, in a time that does not depend on the ledger's length.
+//! Writes a run's log and receipt, and adds it to the ledger, in a time that does not depend
+//! on the ledger's length.
 //!
-//! A crash may come between any two of these steps, and the next append finishes or forgets them:
+//! A crash may come between any two steps of an append, and the next one finishes or forgets them:
 //!
 //! 1. The run's log gets its last event.
 //! 2. The head is signed with the new entry's digest as `next`.
@@ -9,219 +10,250 @@
 //! 5. The log moves from `open/` to `events/`.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Write};
-use std::path::Path;
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
 
-use stell_base::os::{FileExt, MetadataExt};
-use stell_base::text::shown;
-use stell_base::{Context, Error, Result, RunId};
+use sha2::{Digest, Sha256};
+use stell_base::os::MetadataExt;
+use stell_base::text::hex;
+use stell_base::{Context, Result, RunId};
 
-use crate::head::Signed;
-use crate::ledger::{appendable, in_folder};
-use crate::log::Summary;
-use crate::schema::{SCHEMA, Verdict, ensure};
-use crate::verify::has_digest;
-use crate::{Entry, Event, EventLog, Head, Key, Ledger};
-
-/// More than a torn line and the whole one before it.
-const TAIL: u64 = 8 << 10;
-
-/// The locked ledger.
-struct Appender<'a> {
-    ledger: &'a Ledger,
-    key: &'a Key,
-    file: File,
-    /// The bytes of its whole lines.
-    length: u64,
-    head: Head,
-}
-
-/// The last whole line of `file`, and where it ends. Whatever follows is torn.
-pub(crate) fn last_line(file: &File) -> io::Result<(Vec<u8>, u64)> {
-    let size = file.metadata()?.len();
-    let from = size.saturating_sub(TAIL);
-    let mut tail = vec![0; (size - from) as usize];
-    file.read_exact_at(&mut tail, from)?;
-    let Some(end) = memchr::memrchr(b'\n', &tail) else {
-        // So much without a line's end is no torn entry, but damage.
-        return Ok(if from == 0 { (Vec::new(), 0) } else { (tail, size) });
-    };
-    let start = memchr::memrchr(b'\n', &tail[..end]).map_or(0, |at| at + 1);
-    Ok((tail[start..end].into(), from + end as u64 + 1))
-}
+use crate::head::SignedHead;
+use crate::ledger::{Access, appendable, in_folder, is_empty};
+use crate::log::{Start, Summary};
+use crate::recovery::End;
+use crate::schema::SCHEMA;
+use crate::{Entry, Event, EventLog, Files, Key, Ledger, LedgerError, Predicate, dsse};
 
 impl Ledger {
+    /// Starts the event log of a run. `key` is the environment's.
+    pub fn begin(&self, run: &RunId, key: &Key) -> Result<EventLog> {
+        if is_empty(&self.head_path()) {
+            self.sign_first_head(key)?;
+        }
+        let path = self.open_path(run);
+        loop {
+            let file = in_folder(&path, || appendable().create_new(true).open(&path))
+                .on("create", &path)?;
+            file.lock().on("lock", &path)?;
+            // Until it is locked, another run may take it for a dead one's and remove it.
+            if file.metadata().on("read", &path)?.nlink() > 0 {
+                return Ok(EventLog::new(path, file));
+            }
+        }
+    }
+
+    /// Signs the head of an empty ledger before any run leaves a trace, so that no trace is ever
+    /// there without a head.
+    fn sign_first_head(&self, key: &Key) -> Result<()> {
+        let path = self.entries_path();
+        let file =
+            in_folder(&path, || appendable().create(true).open(&path)).on("create", &path)?;
+        self.lock(&file, Access::Write)?;
+        let head = self.head_path();
+        if !is_empty(&head) || !is_empty(&path) || self.has_runs() {
+            return Ok(());
+        }
+        SignedHead::default().store(&head, key)?;
+        // Later heads overwrite this one within one sector. So after this one sync for the whole
+        // project, a power cut leaves an older head at worst, and never an empty one.
+        File::options().write(true).open(&head).and_then(|file| file.sync_all()).on("write", &head)
+    }
+
+    /// Signs and stores a run's receipt with the author's key and the environment's, and returns
+    /// the digest of its file. It counts once the run's events have that digest.
+    pub fn store_receipt(
+        &self,
+        predicate: Predicate,
+        files: Files,
+        keys: [&Key; 2],
+    ) -> Result<String> {
+        let run = predicate.run.clone();
+        let author = predicate.author.name.clone();
+        // What an undo puts back is not the work of whoever undid it.
+        let makes_claims = files.has_subjects() && predicate.undoes.is_none();
+        let path = self.receipt_path(&run);
+        let file =
+            in_folder(&path, || appendable().create_new(true).open(&path)).on("create", &path)?;
+        let mut out = Digesting { inner: BufWriter::new(file), hash: Sha256::new() };
+        let written = dsse::write_signed(files.into_statement(predicate), keys, &mut out);
+        if let Err(error) = written.and_then(|()| out.flush()) {
+            let _ = fs::remove_file(&path);
+            return Err(error).on("write", &path);
+        }
+        if makes_claims {
+            self.note_claims(&author, &run)?;
+        }
+        Ok(hex(&out.hash.finalize()))
+    }
+
     /// Gives the run of `log` its entry, after those of any runs that have died. If it has one
     /// with the same manifest, nothing changes. `key` is the environment's.
     pub fn append(&self, log: &mut EventLog, key: &Key) -> Result<()> {
         if log.summary.index.is_some() {
             return Ok(());
         }
-        let appended = Appender::open(self, key).and_then(|mut ledger| {
-            ledger.add_the_dead(log.summary.started.as_ref().map(|(run, ..)| run));
-            ledger.add(log)
+        let appended = Appender::open(self, key).and_then(|mut appender| {
+            appender.add_dead_runs(log.summary.start.as_ref().map(|start| &start.run));
+            appender.add(log)
         });
-        if let Some(error) = appended.as_ref().err().filter(|_| log.summary.index.is_none()) {
+        if let Err(error) = &appended
+            && log.summary.index.is_none()
+        {
             // What kept the entry from being written may keep this from it too.
             let _ = log.append(&[Event::LedgerRefused { reason: error.to_string() }]);
         }
         appended
     }
+}
 
-    /// Signs the head of an empty ledger before any run leaves a trace, so that no trace is ever
-    /// there without a head.
-    pub(crate) fn found(&self, key: &Key) -> Result<()> {
-        let path = self.entries_path();
-        let file =
-            in_folder(&path, || appendable().create(true).open(&path)).on("create", &path)?;
-        self.lock(&file, false)?;
-        let is_empty = |path: &Path| !path.metadata().is_ok_and(|it| it.len() > 0);
-        match is_empty(&self.head_path()) && is_empty(&path) && !self.has_runs() {
-            true => Signed::default().store(&self.head_path(), key),
-            false => Ok(()),
-        }
-    }
-
-    fn has_runs(&self) -> bool {
-        ["events", "open", "receipts"].iter().any(|part| self.runs_in(part).next().is_some())
-    }
-
-    /// The log in `open/` of `run`, locked, if its stell has died.
-    pub(crate) fn dead_log(&self, run: &RunId) -> Option<File> {
-        let file = appendable().open(self.open_path(run)).ok()?;
-        // A log may be discarded before it is let go.
-        let is_dead = file.try_lock().is_ok() && file.metadata().is_ok_and(|it| it.nlink() > 0);
-        is_dead.then_some(file)
-    }
-
-    /// Nothing has vouched for a dead run's log, but its receipt must vouch for itself.
-    pub(crate) fn check_dead(&self, run: &RunId, events: &Summary, key: Option<&Key>) -> Verdict {
-        ensure(
-            events.started.as_ref().is_none_or(|(own, ..)| own == run),
-            "its events are another run's",
-        )?;
-        let Some(digest) = &events.receipt else { return Ok(()) };
-        has_digest(&self.receipt_path(run), digest, "receipt")?;
-        self.signed_receipt(run, key, SCHEMA).map(drop)
-    }
-
-    /// The signed head. With no entry and no trace of one, there need be none.
-    pub(crate) fn signed_head(
-        &self,
-        length: u64,
-        key: Option<&Key>,
-        floor: u32,
-    ) -> Verdict<Signed> {
-        let signed = Signed::load(&self.head_path(), key, floor)
-            .map_err(|cause| format!("the head: {cause}"))?;
-        let is_new = || length == 0 && !self.has_runs();
-        signed
-            .or_else(|| is_new().then(Signed::default))
-            .ok_or_else(|| "the signed head is missing".into())
-    }
+/// The locked ledger.
+struct Appender<'a> {
+    ledger: &'a Ledger,
+    key: &'a Key,
+    file: File,
+    end: End,
 }
 
 impl<'a> Appender<'a> {
     fn open(ledger: &'a Ledger, key: &'a Key) -> Result<Self> {
         let path = ledger.entries_path();
         let file = appendable().create(true).open(&path).on("open", &path)?;
-        ledger.lock(&file, false)?;
-        let (line, length) = last_line(&file).on("read", &path)?;
-        // Going on from a damaged end would put a new signature on the damage.
-        let sound = ledger.signed_head(length, Some(key), SCHEMA).and_then(|signed| {
-            let last = (length > 0).then(|| Entry::parse(&line, SCHEMA)).transpose();
-            let last = last.map_err(|cause| format!("the last entry: {cause}"))?;
-            let head = last.as_ref().map_or_else(Head::default, Entry::head);
-            ensure(signed.allows(&head), "its end is not the one that was signed").map(|()| head)
-        });
-        let head = sound.map_err(|cause| {
-            Error::new(format!("the ledger cannot be added to: {cause}")).with_hint(format!(
-                "`stell verify` finds the damage; restore {}, or move it away to start a new ledger",
-                shown(&ledger.folder)
-            ))
-        })?;
-        if file.metadata().is_ok_and(|it| it.len() > length) {
-            file.set_len(length).on("mend", &path)?;
-        }
-        Ok(Self { ledger, key, file, length, head })
+        ledger.lock(&file, Access::Write)?;
+        let end = ledger.find_end(&file, key)?;
+        Ok(Self { ledger, key, file, end })
     }
 
-    fn add_the_dead(&mut self, own: Option<&RunId>) {
+    fn add_dead_runs(&mut self, own: Option<&RunId>) {
         for run in self.ledger.runs_in("open").filter(|run| Some(run) != own) {
-            // A log that cannot be added stays where it is, and verification reports it.
-            let _ = self.ledger.dead_log(&run).map(|file| self.add_dead(&run, file));
+            if let Some(file) = self.ledger.lock_dead_log(&run) {
+                // A log that cannot be added stays where it is, and verification reports it.
+                let _ = self.add_dead_run(&run, file);
+            }
         }
     }
 
-    fn add_dead(&mut self, run: &RunId, file: File) -> Result<()> {
-        let (mut log, has_last_event) = EventLog::resume(self.ledger.open_path(run), file)?;
-        if has_last_event && self.has_entry(run)? {
-            return self.settle(run);
+    fn add_dead_run(&mut self, run: &RunId, file: File) -> Result<()> {
+        let path = self.ledger.open_path(run);
+        let dead = match self.ledger.read_dead_log(run, &file, Some(self.key), SCHEMA) {
+            Ok(dead) => dead,
+            Err(source) => return Err(LedgerError::Unreadable { path, source }.into()),
+        };
+        if dead.was_being_entered && self.has_entry(run)? {
+            return self.move_to_events(run);
         }
-        if log.summary.started.is_none() {
+        let mut log = EventLog::new(path, file);
+        if dead.events.start.is_none() {
             // It died before its first line was whole, or has yet to lock the log and will make another.
             log.discard();
             return Ok(());
         }
-        self.ledger.check_dead(run, &log.summary, Some(self.key)).map_err(Error::new)?;
-        log.go_back_to(log.summary.clone())?;
+        if self.ledger.cites_cut_file(&dead.events) {
+            return Ok(());
+        }
+        log.go_back_to(dead.events)?;
+        if dead.lost_receipt {
+            let _ = fs::remove_file(self.ledger.receipt_path(run));
+        }
         self.add(&mut log)
     }
 
     /// This reads the whole ledger, but only after a crash in the middle of an append.
     fn has_entry(&self, run: &RunId) -> Result<bool> {
-        let (path, field) = (self.ledger.entries_path(), format!("\"run\":\"{run}\""));
-        let mut lines = BufReader::new(File::open(&path).on("read", &path)?).split(b'\n');
-        let found = lines.find(|line| {
-            line.as_ref().map_or(true, |it| memchr::memmem::find(it, field.as_bytes()).is_some())
-        });
-        Ok(found.transpose().on("read", &path)?.is_some())
+        let path = self.ledger.entries_path();
+        let field = format!("\"run\":\"{run}\"");
+        for line in BufReader::new(File::open(&path).on("read", &path)?).split(b'\n') {
+            if memchr::memmem::find(&line.on("read", &path)?, field.as_bytes()).is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
+    /// Whether this same run has its entry already. Fails if another with its id has one.
+    fn is_repeat(&self, start: &Start) -> Result<bool> {
+        let path = self.ledger.events_path(&start.run);
+        let Ok(file) = File::open(&path) else { return Ok(false) };
+        let mut first = Summary::default();
+        if let Err(source) = first.read_line(&mut BufReader::new(file), SCHEMA) {
+            return Err(LedgerError::Unreadable { path, source }.into());
+        }
+        match first.start {
+            Some(entered) if entered.manifest == start.manifest => Ok(true),
+            _ => Err(LedgerError::OtherManifest(start.run.clone()).into()),
+        }
+    }
+
+    /// Takes the steps at the top of this file.
     fn add(&mut self, log: &mut EventLog) -> Result<()> {
-        let unstarted = || Error::new("a run cannot be in the ledger without its start");
-        let (run, _, manifest) = log.summary.started.clone().ok_or_else(unstarted)?;
-        if let Ok(settled) = File::open(self.ledger.events_path(&run)) {
-            let mut first = Summary::default();
-            first.read_line(&mut BufReader::new(settled), SCHEMA).map_err(Error::new)?;
-            if first.started.is_none_or(|(.., recorded)| recorded != manifest) {
-                return Err(Error::new(format!(
-                    "run {run} is in the ledger under another manifest"
-                )));
-            }
+        let start = log.summary.start.clone().ok_or(LedgerError::Unstarted)?;
+        if self.is_repeat(&start)? {
             log.discard();
             return Ok(());
         }
+
         let before = log.summary.clone();
-        let aborted = before.status.is_none().then_some(Event::Aborted);
-        let last: Vec<Event> =
-            aborted.into_iter().chain([Event::Appended { index: self.head.count }]).collect();
-        log.append(&last)?;
-        let mut entry = Entry::of(log.summary.clone(), &self.head.hash).ok_or_else(unstarted)?;
-        let (line, path) = (entry.seal(), self.ledger.entries_path());
-        let announced = Signed { head: self.head.clone(), next: Some(entry.hash.clone()) };
-        let written = announced
-            .store(&self.ledger.head_path(), self.key)
-            .and_then(|()| self.file.write_all(&line).on("write", &path));
-        if let Err(error) = written {
-            self.file.set_len(self.length).on("mend", &path)?;
-            return log.go_back_to(before).and(Err(error));
+        let mut last_events = Vec::new();
+        if before.status.is_none() {
+            last_events.push(Event::Aborted);
         }
-        (self.head, self.length) = (entry.head(), self.length + line.len() as u64);
-        let signed = Signed { head: self.head.clone(), next: None }
-            .store(&self.ledger.head_path(), self.key);
-        self.settle(&run).and(signed)
+        if let Some(damage) = &self.end.damage {
+            last_events.push(Event::LedgerResumed { reason: damage.to_string() });
+        }
+        last_events.push(Event::Appended { index: self.end.head.count });
+        log.append(&last_events)?;
+
+        let entry =
+            Entry::of(log.summary.clone(), &self.end.head.hash).ok_or(LedgerError::Unstarted)?;
+        if let Err(error) = self.write_entry(&entry) {
+            self.file.set_len(self.end.length).on("mend", &self.ledger.entries_path())?;
+            log.go_back_to(before)?;
+            return Err(error);
+        }
+
+        // The entry stands from here on, so the log moves even if the head cannot be written.
+        let signed = self.sign_head(None);
+        self.move_to_events(&start.run)?;
+        signed
     }
 
-    fn settle(&self, run: &RunId) -> Result<()> {
-        let (from, to) = (self.ledger.open_path(run), self.ledger.events_path(run));
+    fn write_entry(&mut self, entry: &Entry) -> Result<()> {
+        // A damaged end must never be signed without the entry that tells of the damage. A crash
+        // just after the announcement would leave it so.
+        if self.end.damage.is_none() {
+            self.sign_head(Some(entry.hash.clone()))?;
+        }
+        let line = entry.line();
+        self.file.write_all(&line).on("write", &self.ledger.entries_path())?;
+        self.end =
+            End { head: entry.head(), length: self.end.length + line.len() as u64, damage: None };
+        Ok(())
+    }
+
+    fn sign_head(&self, next: Option<String>) -> Result<()> {
+        SignedHead { head: self.end.head.clone(), next }.store(&self.ledger.head_path(), self.key)
+    }
+
+    fn move_to_events(&self, run: &RunId) -> Result<()> {
+        let from = self.ledger.open_path(run);
+        let to = self.ledger.events_path(run);
         in_folder(&to, || fs::rename(&from, &to)).on("move", &from)
     }
 }
 
-impl Entry {
-    /// The head of a chain that ends with it.
-    pub(crate) fn head(&self) -> Head {
-        Head { count: self.index.saturating_add(1), hash: self.hash.clone() }
+/// A writer that digests what passes through it.
+struct Digesting<W> {
+    inner: W,
+    hash: Sha256,
+}
+
+impl<W: Write> Write for Digesting<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let length = self.inner.write(bytes)?;
+        self.hash.update(&bytes[..length]);
+        Ok(length)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
     }
 }

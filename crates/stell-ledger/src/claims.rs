@@ -3,21 +3,23 @@
 //! `claims/AUTHOR.jsonl` lists that author's runs that wrote a file. A run reads only the lists of
 //! other authors, and only once it is about to change something, so one author alone pays nothing.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fs;
-use std::io::{BufReader, Seek, SeekFrom, Write};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, ErrorKind, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use stell_base::os::FileExt;
 use stell_base::paths::open_regular;
-use stell_base::text::{canonical, shown};
+use stell_base::text::canonical;
 use stell_base::{Context, Error, Result, RunId};
 
+use crate::flaw::{Flaw, has_hole};
 use crate::ledger::{appendable, in_folder};
 use crate::log::read_line;
 use crate::schema::{self, SCHEMA};
-use crate::{Author, Ledger, Receipt, Written};
+use crate::{Author, Entry, Ledger, LedgerError, Receipt, Written};
 
 const FORMAT: &str = "stell-claims";
 
@@ -26,6 +28,13 @@ struct Line {
     format: String,
     schema: u32,
     run: RunId,
+}
+
+/// The line for `run`, with its end.
+fn line_for(run: RunId) -> Vec<u8> {
+    let mut line = canonical(&Line { format: FORMAT.into(), schema: SCHEMA, run });
+    line.push(b'\n');
+    line
 }
 
 /// A run that wrote a file.
@@ -60,25 +69,73 @@ impl Ledger {
         self.folder.join(format!("claims/{author}.jsonl"))
     }
 
+    /// Adds `run` to the list of `author`.
     pub(crate) fn note_claims(&self, author: &str, run: &RunId) -> Result<()> {
-        let (path, line) = (
-            self.claims_path(author),
-            Line { format: FORMAT.into(), schema: SCHEMA, run: run.clone() },
-        );
+        let path = self.claims_path(author);
+        let mut list = match appendable().open(&path) {
+            Ok(list) => {
+                self.mend_claims(author, &list)?;
+                list
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                in_folder(&path, || appendable().create(true).open(&path)).on("write", &path)?
+            }
+            Err(error) => return Err(error).on("write", &path),
+        };
         // The first line end parts it from whatever a crash has left.
-        let text = [b"\n", &canonical(&line)[..], b"\n"].concat();
-        in_folder(&path, || appendable().create(true).open(&path)?.write_all(&text))
-            .on("write", &path)
+        list.write_all(&[b"\n".into(), line_for(run.clone())].concat()).on("write", &path)
+    }
+
+    /// If `list`, that of `author`, is empty or stops within a line, adds the runs that the ledger
+    /// has and the list has lost. Only that takes a time which grows with the ledger.
+    fn mend_claims(&self, author: &str, mut list: &File) -> Result<()> {
+        let path = self.claims_path(author);
+        if ends_with_a_line(list).on("read", &path)? {
+            return Ok(());
+        }
+        let mut listed = HashSet::new();
+        self.read_claims(author, 0, |run| {
+            listed.insert(run.to_string());
+            Ok(())
+        })?;
+        let entries_path = self.entries_path();
+        let entries = open_regular(&entries_path).on("read", &entries_path)?;
+        let mut text = b"\n".to_vec();
+        for line in BufReader::new(entries).split(b'\n') {
+            // Whatever is damaged claims nothing, and verification reports it.
+            let Ok(entry) = Entry::parse(&line.on("read", &entries_path)?, SCHEMA) else {
+                continue;
+            };
+            if entry.author != author || listed.contains(entry.run.as_str()) {
+                continue;
+            }
+            if let Ok(Receipt { statement, .. }) =
+                Receipt::read(&self.receipt_path(&entry.run), SCHEMA)
+                && !statement.subject.is_empty()
+                && statement.predicate.undoes.is_none()
+            {
+                text.extend(line_for(entry.run));
+            }
+        }
+        list.write_all(&text).on("write", &path)
+    }
+
+    /// Fails if any list has a line that this stell cannot read.
+    pub(crate) fn check_claims(&self) -> Result<()> {
+        for author in self.claimants() {
+            self.read_claims(&author, 0, |_| Ok(()))?;
+        }
+        Ok(())
     }
 
     /// The authors who have a list.
-    pub(crate) fn claimants(&self) -> impl Iterator<Item = String> + use<> {
+    fn claimants(&self) -> impl Iterator<Item = String> + use<> {
         let lists = fs::read_dir(self.folder.join("claims")).into_iter().flatten().flatten();
         lists.filter_map(|list| Some(list.file_name().to_str()?.strip_suffix(".jsonl")?.to_owned()))
     }
 
     /// Calls `each` with the runs in the list of `author` from `offset` on, and returns where it ends.
-    pub(crate) fn read_claims(
+    fn read_claims(
         &self,
         author: &str,
         mut offset: u64,
@@ -87,14 +144,14 @@ impl Ledger {
         let path = self.claims_path(author);
         let Ok(mut file) = open_regular(&path) else { return Ok(offset) };
         file.seek(SeekFrom::Start(offset)).on("read", &path)?;
-        let (mut lines, mut text) = (BufReader::new(file), Vec::new());
+        let mut lines = BufReader::new(file);
+        let mut text = Vec::new();
         while read_line(&mut lines, &mut text).on("read", &path)? {
-            if text.ends_with(b"}") {
-                each(
-                    schema::parse::<Line>(&text, FORMAT, SCHEMA)
-                        .map_err(|cause| unreadable(&path, &cause))?
-                        .run,
-                )?;
+            // Any other line is blank, or is what a crash has left of one.
+            if text.ends_with(b"}") && !has_hole(&text) {
+                let line: Line =
+                    schema::parse(&text, FORMAT, SCHEMA).map_err(|flaw| unreadable(&path, flaw))?;
+                each(line.run)?;
             }
             offset += text.len() as u64 + 1;
         }
@@ -117,7 +174,9 @@ impl Claims {
     pub fn refresh(&mut self) -> Result<bool> {
         let length = Some(self.ledger.entries_path().metadata().map_or(0, |it| it.len()));
         if length != self.read_at {
-            self.others().iter().try_for_each(|author| self.read_list(author))?;
+            for author in self.others() {
+                self.read_list(&author)?;
+            }
             self.read_at = length;
         }
         Ok(!self.by_author.is_empty())
@@ -151,11 +210,20 @@ impl Claims {
     }
 
     fn read_list(&mut self, author: &str) -> Result<()> {
-        let (ledger, work) = (&self.ledger, self.by_author.entry(author.into()).or_default());
+        let ledger = &self.ledger;
+        if let Ok(list) = appendable().open(ledger.claims_path(author)) {
+            // If it cannot be mended, as on a full disk, what is left of it still counts.
+            let _ = ledger.mend_claims(author, &list);
+        }
+        let work = self.by_author.entry(author.into()).or_default();
         work.offset = ledger.read_claims(author, work.offset, |run| {
             let path = ledger.receipt_path(&run);
-            let statement =
-                Receipt::read(&path, SCHEMA).map_err(|cause| unreadable(&path, &cause))?.statement;
+            let statement = match Receipt::read(&path, SCHEMA) {
+                Ok(receipt) => receipt.statement,
+                // A receipt that a power cut took claims nothing, as if its run had been killed.
+                Err(flaw) if flaw.is_lost_write() => return Ok(()),
+                Err(flaw) => return Err(unreadable(&path, flaw)),
+            };
             let claim = Arc::new(Claim {
                 author: author.into(),
                 run,
@@ -172,6 +240,13 @@ impl Claims {
     }
 }
 
-fn unreadable(path: &Path, cause: &str) -> Error {
-    Error::new(format!("cannot read {}: {cause}", shown(path)))
+fn ends_with_a_line(file: &File) -> io::Result<bool> {
+    let Some(last) = file.metadata()?.len().checked_sub(1) else { return Ok(false) };
+    let mut byte = [0];
+    file.read_exact_at(&mut byte, last)?;
+    Ok(byte == *b"\n")
+}
+
+fn unreadable(path: &Path, source: Flaw) -> Error {
+    LedgerError::Unreadable { path: path.into(), source }.into()
 }

@@ -6,9 +6,8 @@ use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
-use stell_base::text::shown;
 
-use crate::schema::{Verdict, malformed};
+use crate::flaw::{Checked, Flaw};
 use crate::{Key, PublicKey};
 
 const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
@@ -19,7 +18,11 @@ fn preamble(length: usize) -> Vec<u8> {
 }
 
 /// Writes the envelope of `payload` as canonical JSON, without a second copy of it in memory.
-pub(crate) fn seal(mut payload: Vec<u8>, keys: [&Key; 2], to: &mut impl Write) -> io::Result<()> {
+pub(crate) fn write_signed(
+    mut payload: Vec<u8>,
+    keys: [&Key; 2],
+    to: &mut impl Write,
+) -> io::Result<()> {
     let preamble = preamble(payload.len());
     let start = preamble.len();
     payload.splice(..0, preamble);
@@ -27,6 +30,7 @@ pub(crate) fn seal(mut payload: Vec<u8>, keys: [&Key; 2], to: &mut impl Write) -
         format!(r#"{{"keyid":"{}","sig":"{}"}}"#, key.public().id(), key.sign(&payload))
     });
     to.write_all(br#"{"payload":""#)?;
+    // Each part is a multiple of three bytes long, so only the last is padded.
     for part in payload[start..].chunks(3 << 12) {
         to.write_all(BASE64_STANDARD.encode(part).as_bytes())?;
     }
@@ -41,7 +45,7 @@ pub(crate) struct Envelope {
 }
 
 impl Envelope {
-    pub(crate) fn parse(json: &[u8]) -> Verdict<Self> {
+    pub(crate) fn parse(json: &[u8]) -> Checked<Self> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Fields {
@@ -53,20 +57,18 @@ impl Envelope {
         struct Signature {
             sig: String,
         }
+        // A Windows shell may have put a byte order mark in front.
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         let Fields { payload, payload_type, signatures } =
-            serde_json::from_slice(json).map_err(malformed)?;
+            serde_json::from_slice(json).map_err(|error| Flaw::of_json(json, error))?;
         if payload_type != PAYLOAD_TYPE {
-            return Err(format!(
-                "its payload type `{}` is unknown to this stell",
-                shown(payload_type)
-            ));
+            return Err(Flaw::Unknown { field: "payload type", found: payload_type });
         }
         let mut signed = decode(&payload)?;
         let preamble = preamble(signed.len());
         let payload_start = preamble.len();
         signed.splice(..0, preamble);
-        let signatures = signatures.iter().map(|it| decode(&it.sig)).collect::<Verdict<_>>()?;
+        let signatures = signatures.iter().map(|it| decode(&it.sig)).collect::<Checked<_>>()?;
         Ok(Self { signed, payload_start, signatures })
     }
 
@@ -80,11 +82,11 @@ impl Envelope {
 }
 
 /// DSSE allows both alphabets.
-fn decode(text: &str) -> Verdict<Vec<u8>> {
+fn decode(text: &str) -> Checked<Vec<u8>> {
     const URL_SAFE: GeneralPurpose = GeneralPurpose::new(
         &base64::alphabet::URL_SAFE,
         GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
     );
     let decoded = BASE64_STANDARD.decode(text).or_else(|_| URL_SAFE.decode(text));
-    decoded.map_err(|_| "it is malformed: a field is not Base64".into())
+    decoded.map_err(Flaw::NotBase64)
 }

@@ -5,24 +5,12 @@ use stell_base::RunId;
 use stell_base::text::{canonical, sha256};
 use stell_plan::Guarantees;
 
-use crate::log::Summary;
-use crate::schema::{self, SCHEMA, Verdict, ensure, required};
+use crate::Head;
+use crate::flaw::{Checked, Flaw};
+use crate::log::{Status, Summary};
+use crate::schema::{self, SCHEMA, required};
 
 const FORMAT: &str = "stell-ledger";
-
-/// How a run ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    /// stell saw it end, and wrote its receipt.
-    Finished,
-    /// stell was killed.
-    Aborted,
-    /// The command was not admitted.
-    Refused,
-    /// stell became the command, so only the start is known.
-    Detached,
-}
 
 /// What the ledger says of one run.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,18 +43,17 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// The entry for a whole event log, without its own digest. `None` if the log is not whole.
-    pub(crate) fn of(events: Summary, prev: &str) -> Option<Self> {
-        let (run, author, manifest) = events.started?;
+    fn without_hash(events: Summary, prev: &str) -> Option<Self> {
+        let start = events.start?;
         Some(Self {
             format: FORMAT.into(),
             schema: SCHEMA,
             index: events.index?,
             prev: prev.into(),
-            run,
-            author,
+            run: start.run,
+            author: start.author,
             status: events.status?,
-            manifest,
+            manifest: start.manifest,
             guarantees: events.guarantees,
             unenforced_sandbox: events.unenforced_sandbox,
             events_count: events.count,
@@ -77,23 +64,41 @@ impl Entry {
         })
     }
 
-    /// Gives it its digest, and returns its line.
-    pub(crate) fn seal(&mut self) -> Vec<u8> {
-        self.hash = sha256(canonical(self));
-        [canonical(self), b"\n".into()].concat()
+    /// The entry for a whole event log, after the entry whose digest is `prev`. `None` if the log
+    /// is not whole.
+    pub(crate) fn of(events: Summary, prev: &str) -> Option<Self> {
+        let mut entry = Self::without_hash(events, prev)?;
+        entry.hash = sha256(canonical(&entry));
+        Some(entry)
     }
 
-    pub(crate) fn with_hash_of(self, other: &Self) -> Self {
-        Self { hash: other.hash.clone(), ..self }
+    /// Whether it says what `events` do.
+    pub(crate) fn agrees_with(&self, events: Summary) -> bool {
+        Self::without_hash(events, &self.prev)
+            .is_some_and(|implied| Self { hash: self.hash.clone(), ..implied } == *self)
+    }
+
+    /// Its line in the ledger.
+    pub(crate) fn line(&self) -> Vec<u8> {
+        let mut line = canonical(self);
+        line.push(b'\n');
+        line
+    }
+
+    /// The head of a chain that ends with it.
+    pub(crate) fn head(&self) -> Head {
+        Head { count: self.index.saturating_add(1), hash: self.hash.clone() }
     }
 
     /// Reads a line, and checks its digest.
-    pub(crate) fn parse(line: &[u8], floor: u32) -> Verdict<Self> {
+    pub(crate) fn parse(line: &[u8], floor: u32) -> Checked<Self> {
         let entry: Self = schema::parse(line, FORMAT, floor)?;
         // Taking a field out of canonical JSON leaves canonical JSON.
         let field = format!(",\"hash\":\"{}\"", entry.hash);
-        let at = memchr::memmem::find(line, field.as_bytes());
-        let rest = at.map(|at| sha256([&line[..at], &line[at + field.len()..]].concat()));
-        ensure(rest.as_ref() == Some(&entry.hash), "it has been edited").map(|()| entry)
+        let at = memchr::memmem::find(line, field.as_bytes()).ok_or(Flaw::Edited)?;
+        if sha256([&line[..at], &line[at + field.len()..]].concat()) != entry.hash {
+            return Err(Flaw::Edited);
+        }
+        Ok(entry)
     }
 }

@@ -265,6 +265,13 @@ pub enum Event {
         /// Why.
         reason: String,
     },
+    /// The ledger's end was not the signed one, as a power cut can leave it, and could not be
+    /// rebuilt. The run's entry follows it all the same, and verification reports that for good.
+    #[serde(rename = "ledger.resumed")]
+    LedgerResumed {
+        /// What was wrong.
+        reason: String,
+    },
     /// The last event of every run that has an entry.
     #[serde(rename = "ledger.appended")]
     Appended {

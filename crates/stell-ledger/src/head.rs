@@ -12,7 +12,8 @@ use stell_base::text::{canonical, shown};
 use stell_base::{Context, Error, Result};
 
 use crate::Key;
-use crate::schema::{self, GENESIS, SCHEMA, Verdict, ensure, is_digest, required};
+use crate::flaw::{Checked, Flaw};
+use crate::schema::{self, GENESIS, SCHEMA, is_digest, required};
 
 const FORMAT: &str = "stell-head";
 /// It is padded to this, so that one write replaces it whole, at a fraction of a rename's cost.
@@ -27,9 +28,10 @@ pub struct Head {
     pub hash: String,
 }
 
+/// `head.json`. The signature is over all the other fields.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Record {
+struct HeadFile {
     format: String,
     schema: u32,
     count: u64,
@@ -42,40 +44,41 @@ struct Record {
 
 /// The head on disk.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Signed {
+pub(crate) struct SignedHead {
     pub head: Head,
     /// The digest of an entry that was about to be appended. The ledger may have it or not.
     pub next: Option<String>,
 }
 
-impl Signed {
+impl SignedHead {
     /// `None` if there is no head.
-    pub(crate) fn load(path: &Path, key: Option<&Key>, floor: u32) -> Verdict<Option<Self>> {
+    pub(crate) fn load(path: &Path, key: Option<&Key>, floor: u32) -> Checked<Option<Self>> {
         let text = match stell_base::paths::read_bounded(path, 1 << 16) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             Ok(text) if text.is_empty() => return Ok(None),
-            other => other.map_err(|error| error.to_string())?,
+            other => other?,
         };
-        let mut record: Record = schema::parse(&text, FORMAT, floor)?;
-        let signature = std::mem::take(&mut record.signature);
+        let mut stored: HeadFile = schema::parse(&text, FORMAT, floor)?;
+        let signature = std::mem::take(&mut stored.signature);
         // A signature is the same each time it is made, and making one is the cheaper way.
-        let expected = key.ok_or("the environment's key is missing")?.sign(&canonical(&record));
-        ensure(signature == expected, "its signature is not the environment's")?;
-        Ok(Some(Self { head: Head { count: record.count, hash: record.hash }, next: record.next }))
+        let expected = key.ok_or(Flaw::KeyMissing)?.sign(&canonical(&stored));
+        if signature != expected {
+            return Err(Flaw::ForeignSignature);
+        }
+        Ok(Some(Self { head: Head { count: stored.count, hash: stored.hash }, next: stored.next }))
     }
 
     pub(crate) fn store(self, path: &Path, key: &Key) -> Result<()> {
-        let (Head { count, hash }, next) = (self.head, self.next);
-        let mut record = Record {
+        let mut stored = HeadFile {
             format: FORMAT.into(),
             schema: SCHEMA,
-            count,
-            hash,
-            next,
+            count: self.head.count,
+            hash: self.head.hash,
+            next: self.next,
             signature: String::new(),
         };
-        record.signature = key.sign(&canonical(&record));
-        let mut text = canonical(&record);
+        stored.signature = key.sign(&canonical(&stored));
+        let mut text = canonical(&stored);
         text.resize(LENGTH - 1, b' ');
         text.push(b'\n');
         let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path);
@@ -84,8 +87,9 @@ impl Signed {
 
     /// Whether a chain may end at `end`.
     pub(crate) fn allows(&self, end: &Head) -> bool {
-        *end == self.head
-            || end.count == self.head.count + 1 && Some(&end.hash) == self.next.as_ref()
+        let is_announced =
+            end.count == self.head.count + 1 && Some(&end.hash) == self.next.as_ref();
+        *end == self.head || is_announced
     }
 }
 

@@ -1,22 +1,28 @@
 //! Ed25519 keys, in the PEM forms of RFC 8410 that OpenSSL reads.
 
 use std::fmt;
-use std::io::ErrorKind;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
-use stell_base::paths::read_bounded;
+use stell_base::paths::{identity, read_bounded};
 use stell_base::text::{hex, sha256, shown};
 use stell_base::{Context, Error, Result, state};
+
+use crate::LedgerError;
+use crate::flaw::has_hole;
 
 /// The label of a PEM block, and the DER that comes before the key's 32 bytes.
 type Form = (&'static str, &'static [u8]);
 const PRIVATE: Form =
     ("PRIVATE KEY", b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20");
 const PUBLIC: Form = ("PUBLIC KEY", b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00");
+
+const LARGEST_FILE: u64 = 1 << 16;
 
 /// Who a run is by. The name is safe as a file name and in a terminal.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -67,10 +73,10 @@ impl Keys {
     }
 
     fn path(&self, author: Option<&Author>, ending: &str) -> PathBuf {
-        self.0.join(
-            author
-                .map_or(format!("environment.{ending}"), |it| format!("authors/{}.{ending}", it.0)),
-        )
+        match author {
+            Some(Author(name)) => self.0.join(format!("authors/{name}.{ending}")),
+            None => self.0.join(format!("environment.{ending}")),
+        }
     }
 
     /// The file with the public key of `author`, or with none of the environment.
@@ -81,16 +87,45 @@ impl Keys {
     /// The key of `author`, or with none of the environment, if it has been made.
     pub fn find(&self, author: Option<&Author>) -> Result<Option<Key>> {
         let path = self.path(author, "key");
-        let text = match read_bounded(&path, 1 << 16) {
+        let text = match read_bounded(&path, LARGEST_FILE) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             other => other.on("read", &path)?,
         };
-        let seed = from_pem(PRIVATE, &String::from_utf8_lossy(&text)).ok_or_else(|| {
-            Error::new(format!("{} is not an Ed25519 key", shown(&path))).with_hint(
-                "restore it from a backup; a new key would not verify what the old one signed",
-            )
-        })?;
-        Ok(Some(Key(SigningKey::from_bytes(&seed))))
+        match from_pem(PRIVATE, &String::from_utf8_lossy(&text)) {
+            Some(seed) => Ok(Some(Key(SigningKey::from_bytes(&seed)))),
+            None if self.is_unfinished(author, &text) => Ok(None),
+            None => Err(LedgerError::NotAKey(path).into()),
+        }
+    }
+
+    /// Whether `text`, from a key's file, is what a power cut has left of a key that was still being
+    /// made. The public half is written after the key is synced and before it signs anything, so a
+    /// key without one can be replaced at no loss.
+    fn is_unfinished(&self, author: Option<&Author>, text: &[u8]) -> bool {
+        let sample = to_pem(PRIVATE, &[0; 32]);
+        let first_line = sample.lines().next().unwrap_or_default().as_bytes();
+        let starts_as_a_key = text.starts_with(first_line) || first_line.starts_with(text);
+        let is_cut_short = has_hole(text) || starts_as_a_key && text.len() < sample.len();
+        let public = read_bounded(&self.public_path(author), LARGEST_FILE).unwrap_or_default();
+        is_cut_short && from_pem(PUBLIC, &String::from_utf8_lossy(&public)).is_none()
+    }
+
+    /// Other runs may be doing the same, and one may have made the new key already.
+    fn remove_if_unfinished(&self, author: Option<&Author>, path: &Path) -> io::Result<()> {
+        let file = match File::open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            other => other?,
+        };
+        file.lock()?;
+        let mut text = Vec::new();
+        (&file).take(LARGEST_FILE).read_to_end(&mut text)?;
+        let is_key = from_pem(PRIVATE, &String::from_utf8_lossy(&text)).is_some();
+        let locked = identity(&file.metadata()?);
+        let is_in_place = path.metadata().is_ok_and(|now| identity(&now) == locked);
+        if is_in_place && !is_key && self.is_unfinished(author, &text) {
+            fs::remove_file(path)?;
+        }
+        Ok(())
     }
 
     /// [`Keys::find`], making the key on its first use.
@@ -98,24 +133,39 @@ impl Keys {
         if let Some(key) = self.find(author)? {
             return Ok(key);
         }
-        let (path, seed) = (self.path(author, "key"), state::random().step("draw a key")?);
+        let path = self.path(author, "key");
+        let seed = state::random().step("draw a key")?;
         state::make_private(path.parent().unwrap_or(&self.0))?;
+        self.remove_if_unfinished(author, &path).on("replace", &path)?;
         state::create_once(&path, to_pem(PRIVATE, &seed).as_bytes())?;
-        std::fs::File::options()
+        self.sync(&path)?;
+        // Another run may have got there first, and then its key stands.
+        let key = self.find(author)?.ok_or(LedgerError::KeyGone(path))?;
+        self.publish(author, &key)?;
+        self.sync(&self.public_path(author))?;
+        Ok(key)
+    }
+
+    /// Brings a new file to the disk, with the folders that lead to it from the state folder.
+    fn sync(&self, path: &Path) -> Result<()> {
+        File::options()
             .write(true)
-            .open(&path)
+            .open(path)
             .and_then(|file| file.sync_all())
-            .on("write", &path)?;
-        // Another run may have got there first.
-        let key =
-            self.find(author)?.ok_or_else(|| Error::new(format!("{} has gone", shown(&path))))?;
-        self.publish(author, &key).map(|()| key)
+            .on("write", path)?;
+        let state = self.0.parent().unwrap_or(&self.0);
+        for folder in path.ancestors().skip(1).take_while(|folder| folder.starts_with(state)) {
+            // Not every system can sync a folder.
+            let _ = File::open(folder).and_then(|folder| folder.sync_all());
+        }
+        Ok(())
     }
 
     /// Writes the public half of `key` beside it, unless it is there.
     pub fn publish(&self, author: Option<&Author>, key: &Key) -> Result<()> {
-        let (path, pem) = (self.public_path(author), to_pem(PUBLIC, key.public().0.as_bytes()));
-        match std::fs::read(&path) {
+        let path = self.public_path(author);
+        let pem = to_pem(PUBLIC, key.public().0.as_bytes());
+        match fs::read(&path) {
             Ok(old) if old == pem.as_bytes() => Ok(()),
             _ => state::replace(&path, pem.as_bytes()),
         }
@@ -137,11 +187,6 @@ impl Key {
 impl PublicKey {
     /// Reads a PEM block, or 64 hexadecimal digits.
     pub fn parse(text: &str) -> Option<Self> {
-        let from_hex = |text: &str| {
-            let byte =
-                |at: usize| u8::from_str_radix(&text[2 * at..2 * at + 2], 16).unwrap_or_default();
-            crate::schema::is_digest(text).then(|| std::array::from_fn(byte))
-        };
         let bytes = from_hex(text.trim()).or_else(|| from_pem(PUBLIC, text))?;
         VerifyingKey::from_bytes(&bytes).ok().map(Self)
     }
@@ -160,6 +205,17 @@ impl fmt::Display for PublicKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&hex(self.0.as_bytes()))
     }
+}
+
+fn from_hex(text: &str) -> Option<[u8; 32]> {
+    if !crate::schema::is_digest(text) {
+        return None;
+    }
+    let mut bytes = [0; 32];
+    for (at, byte) in bytes.iter_mut().enumerate() {
+        *byte = u8::from_str_radix(&text[2 * at..2 * at + 2], 16).ok()?;
+    }
+    Some(bytes)
 }
 
 fn to_pem((label, prefix): Form, key: &[u8; 32]) -> String {

@@ -1,25 +1,35 @@
-//! Where a project's evidence lies, and how each piece is first written.
+//! Where a project's evidence lies, and how each piece is found.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, BufReader, BufWriter, ErrorKind, Write};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
-use stell_base::os::{MetadataExt, OpenOptionsExt};
-use stell_base::paths::open_regular;
+use stell_base::os::{FileExt, OpenOptionsExt};
+use stell_base::paths::{open_regular, read_bounded};
 use stell_base::state::{make_private, replace};
-use stell_base::text::{canonical, hex, sha256, shown};
-use stell_base::{Context, Error, Result, RunId};
+use stell_base::text::{canonical, digest_of, sha256};
+use stell_base::{Context, Result, RunId};
 
+use crate::flaw::{Checked, Flaw, has_hole};
+use crate::head::SignedHead;
 use crate::log::read_line;
 use crate::schema::SCHEMA;
-use crate::{EventLog, Files, Key, Predicate, dsse};
+use crate::{Key, LedgerError, Receipt};
 
+/// More than a torn line and the whole one before it.
+const TAIL: u64 = 8 << 10;
 /// An append holds the lock for well under a millisecond.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// How the ledger's lock is held.
+#[derive(Clone, Copy)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
 
 /// One project's evidence.
 #[derive(Debug, Clone)]
@@ -46,6 +56,7 @@ impl Ledger {
         self.folder.join(format!("open/{run}.jsonl"))
     }
 
+    /// The events of a run that has its entry.
     pub(crate) fn events_path(&self, run: &RunId) -> PathBuf {
         self.folder.join(format!("events/{run}.jsonl"))
     }
@@ -62,7 +73,7 @@ impl Ledger {
     /// The runs that have a file in the folder `part`.
     pub(crate) fn runs_in(&self, part: &str) -> impl Iterator<Item = RunId> + use<> {
         let files = fs::read_dir(self.folder.join(part)).into_iter().flatten().flatten();
-        files.filter_map(|file| file.file_name().to_str()?.split_once('.')?.0.parse().ok())
+        files.filter_map(|file| run_of(&file))
     }
 
     /// The runs that have a receipt.
@@ -70,37 +81,68 @@ impl Ledger {
         self.runs_in("receipts")
     }
 
-    /// A run's events. They may move while this looks.
-    pub(crate) fn open_events(&self, run: &RunId) -> io::Result<File> {
-        let settled = || open_regular(&self.events_path(run));
-        settled().or_else(|_| open_regular(&self.open_path(run))).or_else(|_| settled())
+    /// Whether any run has left a trace. An empty file, which is all that a power cut may leave
+    /// of one, does not count.
+    pub(crate) fn has_runs(&self) -> bool {
+        ["events", "open", "receipts"].iter().any(|part| {
+            let mut files = fs::read_dir(self.folder.join(part)).into_iter().flatten().flatten();
+            files.any(|file| run_of(&file).is_some() && !is_empty(&file.path()))
+        })
     }
 
-    /// The lines of a run's event log, unchecked.
+    /// The signed head of a ledger that is `length` bytes long. With no entry and no trace of one,
+    /// there need be none.
+    pub(crate) fn signed_head(
+        &self,
+        length: u64,
+        key: Option<&Key>,
+        floor: u32,
+    ) -> Checked<SignedHead> {
+        match SignedHead::load(&self.head_path(), key, floor) {
+            Ok(Some(signed)) => Ok(signed),
+            Ok(None) if length == 0 && !self.has_runs() => Ok(SignedHead::default()),
+            Ok(None) => Err(Flaw::HeadMissing),
+            Err(flaw) => Err(Flaw::InHead(flaw.into())),
+        }
+    }
+
+    /// The receipt of `run`, if it is that run's and the environment's `key` has signed it.
+    pub fn signed_receipt(
+        &self,
+        run: &RunId,
+        key: Option<&Key>,
+        floor: u32,
+    ) -> Result<Receipt, Flaw> {
+        let read = || {
+            let receipt = Receipt::read(&self.receipt_path(run), floor)?;
+            receipt.verify(&[key.ok_or(Flaw::KeyMissing)?.public()])?;
+            if receipt.statement.predicate.run != *run {
+                return Err(Flaw::OfAnotherRun);
+            }
+            Ok(receipt)
+        };
+        read().map_err(|flaw| Flaw::InReceipt(flaw.into()))
+    }
+
+    /// A run's events. They may move from `open/` to `events/` between two looks, hence the third.
+    pub(crate) fn open_events(&self, run: &RunId) -> io::Result<File> {
+        open_regular(&self.events_path(run))
+            .or_else(|_| open_regular(&self.open_path(run)))
+            .or_else(|_| open_regular(&self.events_path(run)))
+    }
+
+    /// The lines of a run's event log, unchecked, up to the first that is not JSON.
     pub fn events(&self, run: &RunId) -> Vec<Value> {
         let Ok(file) = self.open_events(run) else { return Vec::new() };
-        let (mut lines, mut text) = (BufReader::new(file), Vec::new());
-        let next = || {
-            read_line(&mut lines, &mut text).ok().and_then(|_| serde_json::from_slice(&text).ok())
-        };
-        std::iter::from_fn(next).collect()
-    }
-
-    /// Starts the event log of a run. `key` is the environment's.
-    pub fn begin(&self, run: &RunId, key: &Key) -> Result<EventLog> {
-        if !self.head_path().metadata().is_ok_and(|head| head.len() > 0) {
-            self.found(key)?;
+        let mut lines = BufReader::new(file);
+        let mut text = Vec::new();
+        let mut events = Vec::new();
+        while read_line(&mut lines, &mut text).is_ok()
+            && let Ok(event) = serde_json::from_slice(&text)
+        {
+            events.push(event);
         }
-        let path = self.open_path(run);
-        loop {
-            let file = in_folder(&path, || appendable().create_new(true).open(&path))
-                .on("create", &path)?;
-            file.lock().on("lock", &path)?;
-            // Until it is locked, another run may take it for a dead one's and remove it.
-            if file.metadata().on("read", &path)?.nlink() > 0 {
-                return Ok(EventLog::new(path, file));
-            }
-        }
+        events
     }
 
     /// Stores `manifest` unless it is there, and returns its digest.
@@ -120,56 +162,78 @@ impl Ledger {
         let text = canonical(record);
         let digest = sha256(&text);
         let path = self.path_by_digest(part, &digest);
-        if !path.exists() {
+        let needs_writing = match read_bounded(&path, text.len() as u64) {
+            // What a power cut has left is written again. Other content stays for verification to report.
+            Ok(found) => has_hole(&found) || found.len() < text.len() && text.starts_with(&found),
+            Err(error) => error.kind() == ErrorKind::NotFound,
+        };
+        if needs_writing {
             make_private(path.parent().unwrap_or(&self.folder))?;
             replace(&path, &text)?;
         }
         Ok(digest)
     }
 
-    /// Signs and stores a run's receipt with the author's key and the environment's, and returns
-    /// the digest of its file. It counts once the run's events have that digest.
-    pub fn store_receipt(
-        &self,
-        predicate: Predicate,
-        files: Files,
-        keys: [&Key; 2],
-    ) -> Result<String> {
-        let (path, claims) =
-            (self.receipt_path(&predicate.run), files.has_subjects() && predicate.undoes.is_none());
-        let (run, author) = (predicate.run.clone(), predicate.author.name.clone());
-        let file =
-            in_folder(&path, || appendable().create_new(true).open(&path)).on("create", &path)?;
-        let mut out = Digesting(BufWriter::new(file), Sha256::new());
-        let sealed =
-            dsse::seal(files.into_statement(predicate), keys, &mut out).and_then(|()| out.flush());
-        sealed.inspect_err(|_| drop(fs::remove_file(&path))).on("write", &path)?;
-        if claims {
-            self.note_claims(&author, &run)?;
-        }
-        Ok(hex(&out.1.finalize()))
-    }
-
     /// Locks `file`, which is the ledger itself, or gives up after a while.
-    pub(crate) fn lock(&self, file: &File, shared: bool) -> Result<()> {
-        let (start, mut pause) = (Instant::now(), Duration::from_micros(50));
+    pub(crate) fn lock(&self, file: &File, access: Access) -> Result<()> {
+        let start = Instant::now();
+        let mut pause = Duration::from_micros(50);
         loop {
-            match if shared { file.try_lock_shared() } else { file.try_lock() } {
-                Err(fs::TryLockError::WouldBlock) if start.elapsed() < PATIENCE => {
+            let attempt = match access {
+                Access::Read => file.try_lock_shared(),
+                Access::Write => file.try_lock(),
+            };
+            match attempt {
+                Ok(()) => return Ok(()),
+                Err(TryLockError::WouldBlock) if start.elapsed() < PATIENCE => {
                     std::thread::sleep(pause)
                 }
-                Err(fs::TryLockError::WouldBlock) => {
-                    let message = format!(
-                        "the ledger is locked: another process has held {} for {PATIENCE:?}",
-                        shown(self.entries_path())
-                    );
-                    return Err(Error::new(message)
-                        .with_hint("look for a stell that is stopped, and continue or end it"));
+                Err(TryLockError::WouldBlock) => {
+                    return Err(LedgerError::Locked {
+                        path: self.entries_path(),
+                        waited: PATIENCE,
+                    }
+                    .into());
                 }
-                other => return other.map_err(io::Error::from).on("lock", &self.entries_path()),
+                Err(TryLockError::Error(error)) => {
+                    return Err(error).on("lock", &self.entries_path());
+                }
             }
             pause = (pause * 2).min(Duration::from_millis(5));
         }
+    }
+}
+
+/// The run that `file` is named after.
+fn run_of(file: &fs::DirEntry) -> Option<RunId> {
+    file.file_name().to_str()?.split_once('.')?.0.parse().ok()
+}
+
+/// Whether `path` is missing, or has no content.
+pub(crate) fn is_empty(path: &Path) -> bool {
+    !path.metadata().is_ok_and(|found| found.len() > 0)
+}
+
+/// The last whole line of `file`, and where it ends. Whatever follows is torn.
+pub(crate) fn last_line(file: &File) -> io::Result<(Vec<u8>, u64)> {
+    let size = file.metadata()?.len();
+    let from = size.saturating_sub(TAIL);
+    let mut tail = vec![0; (size - from) as usize];
+    file.read_exact_at(&mut tail, from)?;
+    let Some(end) = memchr::memrchr(b'\n', &tail) else {
+        // So much without a line's end is no torn entry, but damage.
+        return Ok(if from == 0 { (Vec::new(), 0) } else { (tail, size) });
+    };
+    let start = memchr::memrchr(b'\n', &tail[..end]).map_or(0, |at| at + 1);
+    Ok((tail[start..end].into(), from + end as u64 + 1))
+}
+
+/// Checks that the file at `path` has `digest`. A flaw calls it `what`.
+pub(crate) fn check_digest(path: &Path, digest: &str, what: &'static str) -> Checked {
+    match open_regular(path).and_then(digest_of) {
+        Ok(found) if found == digest => Ok(()),
+        Ok(_) => Err(Flaw::FileChanged(what)),
+        Err(_) => Err(Flaw::FileMissing(what)),
     }
 }
 
@@ -187,17 +251,5 @@ pub(crate) fn in_folder<T>(path: &Path, act: impl Fn() -> io::Result<T>) -> io::
             act()
         }
         other => other,
-    }
-}
-
-struct Digesting<W>(W, Sha256);
-
-impl<W: Write> Write for Digesting<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes).inspect(|length| self.1.update(&bytes[..*length]))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
     }
 }

@@ -15,25 +15,32 @@ mod append;
 mod claims;
 mod dsse;
 mod entry;
+mod error;
 mod event;
+mod flaw;
 mod head;
 mod keys;
 mod ledger;
 mod log;
+mod pending;
 mod receipt;
+mod recovery;
 mod redact;
 mod schema;
 mod verify;
 
 pub use claims::{Claim, Claims};
-pub use entry::{Entry, Status};
+pub use entry::Entry;
+pub use error::LedgerError;
 pub use event::Event;
+pub use flaw::Flaw;
 pub use head::Head;
 pub use keys::{Author, Key, Keys, PublicKey};
 pub use ledger::Ledger;
-pub use log::EventLog;
+pub use log::{EventLog, Status};
+pub use pending::{Pending, PendingState};
 pub use receipt::{
     Files, Predicate, Prompt, Receipt, Signer, Statement, Subject, Workspace, Written,
 };
 pub use redact::Redactor;
-pub use verify::{Break, Checks, Pending, Verification};
+pub use verify::{Break, Checks, Verification};

@@ -9,11 +9,12 @@ use sha2::{Digest as _, Sha256};
 use stell_base::RunId;
 use stell_base::paths::read_bounded;
 use stell_base::state::now_ms;
-use stell_base::text::{canonical, hex, shown};
+use stell_base::text::{canonical, hex};
 use stell_plan::Guarantees;
 
 use crate::dsse::Envelope;
-use crate::schema::{self, SCHEMA, ensure, malformed, required};
+use crate::flaw::Flaw;
+use crate::schema::{self, SCHEMA, required};
 use crate::{Author, Key, PublicKey};
 
 const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
@@ -202,12 +203,17 @@ impl Files {
         ];
         predicate.workspace.digest =
             hex(&workspace.iter().fold(Sha256::new(), Sha256::chain_update).finalize());
-        (predicate.deleted, predicate.left_out) = (Vec::new(), self.left_out);
+        predicate.deleted = Vec::new();
+        predicate.left_out = self.left_out;
 
-        // In a string the quotes would be escaped, so this can only be the field itself.
-        let (mut predicate, list) = (canonical(&predicate), b"\"deleted\":[");
-        let at = memchr::memmem::rfind(&predicate, list).expect("it has the field") + list.len();
+        // The removed files are spliced into the empty list. In a string the quotes would be
+        // escaped, so what is found can only be the field itself.
+        const LIST: &[u8] = b"\"deleted\":[";
+        let mut predicate = canonical(&predicate);
+        let at = memchr::memmem::rfind(&predicate, LIST).expect("it has the field") + LIST.len();
         predicate.splice(at..at, self.deleted);
+
+        // The subjects may be large, so the rest is put around them and they are not copied.
         let mut start = format!(r#"{{"_type":"{STATEMENT_TYPE}","predicate":"#).into_bytes();
         start.append(&mut predicate);
         write!(start, r#","predicateType":"{PREDICATE_TYPE}","subject":["#)
@@ -220,7 +226,9 @@ impl Files {
 }
 
 fn push(list: &mut Vec<u8>, item: &impl Serialize) {
-    list.extend((!list.is_empty()).then_some(b','));
+    if !list.is_empty() {
+        list.push(b',');
+    }
     list.extend(canonical(item));
 }
 
@@ -269,12 +277,12 @@ pub struct Receipt {
 
 impl Receipt {
     /// [`Receipt::parse`] of a stored file.
-    pub fn read(path: &Path, floor: u32) -> Result<Self, String> {
-        Self::parse(&read_bounded(path, 1 << 32).map_err(|error| error.to_string())?, floor)
+    pub fn read(path: &Path, floor: u32) -> Result<Self, Flaw> {
+        Self::parse(&read_bounded(path, 1 << 32)?, floor)
     }
 
-    /// Refuses, with the cause in words, any format or version but a known one at or above `floor`.
-    pub fn parse(json: &[u8], floor: u32) -> Result<Self, String> {
+    /// Refuses any format or version but a known one at or above `floor`.
+    pub fn parse(json: &[u8], floor: u32) -> Result<Self, Flaw> {
         #[derive(Deserialize)]
         struct Fields<'a> {
             _type: String,
@@ -285,14 +293,13 @@ impl Receipt {
             subject: Vec<Subject>,
         }
         let envelope = Envelope::parse(json)?;
-        let fields: Fields = serde_json::from_slice(envelope.payload()).map_err(malformed)?;
+        let fields: Fields = serde_json::from_slice(envelope.payload()).map_err(Flaw::Malformed)?;
         for (found, known) in
             [(&fields._type, STATEMENT_TYPE), (&fields.predicate_type, PREDICATE_TYPE)]
         {
-            ensure(
-                found == known,
-                &format!("its type `{}` is unknown to this stell", shown(found)),
-            )?;
+            if found != known {
+                return Err(Flaw::Unknown { field: "type", found: found.clone() });
+            }
         }
         let predicate = schema::parse(fields.predicate.get().as_bytes(), FORMAT, floor)?;
         let statement = Statement { subject: fields.subject, predicate };
@@ -301,17 +308,20 @@ impl Receipt {
 
     /// Checks that it has the signatures of its author and its environment, and that each of the
     /// `trusted` keys is one of the two.
-    pub fn verify(&self, trusted: &[PublicKey]) -> Result<(), String> {
+    pub fn verify(&self, trusted: &[PublicKey]) -> Result<(), Flaw> {
         let Predicate { author, environment, .. } = &self.statement.predicate;
-        ensure(self.envelope.signatures.len() == 2, "it does not have two signatures")?;
+        if self.envelope.signatures.len() != 2 {
+            return Err(Flaw::NotTwoSignatures);
+        }
         let mut signers = Vec::new();
         for (role, signer) in [("author", author), ("environment", environment)] {
+            // One key cannot stand for both.
             let key = PublicKey::parse(&signer.key)
                 .filter(|key| self.envelope.is_signed_by(key) && !signers.contains(key));
-            signers.push(key.ok_or_else(|| format!("the {role}'s signature does not hold"))?);
+            signers.push(key.ok_or(Flaw::BadSignature { role })?);
         }
         match trusted.iter().find(|key| !signers.contains(key)) {
-            Some(key) => Err(format!("it is not signed by the key {key}")),
+            Some(key) => Err(Flaw::NotSignedBy(key.to_string())),
             None => Ok(()),
         }
     }

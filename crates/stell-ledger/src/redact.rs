@@ -1,5 +1,7 @@
 //! Takes secrets out of text that is about to be recorded.
 
+use std::ops::Range;
+
 use stell_base::text::key_prefix;
 
 const MASK: &str = "***";
@@ -46,6 +48,7 @@ impl Redactor {
     ) -> Self {
         let values = values.into_iter().filter(|value| value.len() >= SHORTEST_VALUE);
         let mut values: Vec<String> = values.map(|value| value.to_ascii_lowercase()).collect();
+        // Longest first, so that one within another does not leave the rest of that one showing.
         values.sort_by_key(|value| std::cmp::Reverse(value.len()));
         let mut names: Vec<String> = names.into_iter().filter(|name| name.len() > 1).collect();
         names.sort_by_key(|name| std::cmp::Reverse(name.len()));
@@ -58,40 +61,49 @@ impl Redactor {
         for value in &self.values {
             let found: Vec<usize> =
                 text.to_ascii_lowercase().match_indices(value).map(|(at, _)| at).collect();
-            found.into_iter().rev().for_each(|at| text.replace_range(at..at + value.len(), MASK));
+            // From the end, so that the earlier positions stay right.
+            for at in found.into_iter().rev() {
+                text.replace_range(at..at + value.len(), MASK);
+            }
         }
         mask_shapes(&text)
     }
 
     /// [`Redactor::mask`] for a command, in which a secret may follow its flag as a word of its own.
     pub fn mask_command(&self, words: &[String]) -> Vec<String> {
-        let before = [""].into_iter().chain(words.iter().map(String::as_str));
-        let mask = |(before, word): (&str, &String)| match before {
-            _ if before.starts_with('-')
-                && names_a_secret(before)
-                && before.chars().all(is_word) =>
-            {
-                MASK.into()
+        let mut masked = Vec::new();
+        let mut before = "";
+        for word in words {
+            let follows_secret_flag =
+                before.starts_with('-') && names_a_secret(before) && before.chars().all(is_word);
+            let is_login = matches!(before, "-u" | "--user") && word.contains(':');
+            if follows_secret_flag || is_login || before == "Bearer" {
+                masked.push(MASK.into());
+            } else {
+                masked.push(self.mask(word));
             }
-            "-u" | "--user" if word.contains(':') => MASK.into(),
-            "Bearer" => MASK.into(),
-            _ => self.mask(word),
-        };
-        before.zip(words).map(mask).collect()
+            before = word;
+        }
+        masked
     }
 
     /// `text` as an event may hold it: masked, without the names of dropped variables, and short.
     pub fn for_event(&self, text: &str) -> String {
         // A short name is in all sorts of words, and counts only as one of its own.
-        let long_names = self.names.iter().filter(|name| name.len() > 3);
-        let masked = long_names.fold(self.mask(text), |text, name| text.replace(name, MASK));
+        let mut masked = self.mask(text);
+        for name in self.names.iter().filter(|name| name.len() > 3) {
+            masked = masked.replace(name, MASK);
+        }
         let mut out = String::new();
         let is_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
         for part in masked.split_inclusive(|c| !is_name(c)) {
             let (word, end) = part.split_at(part.trim_end_matches(|c| !is_name(c)).len());
-            out.extend([if self.names.iter().any(|name| name == word) { MASK } else { word }, end]);
-            if let Some((cut, _)) =
-                (out.len() > LONGEST_TEXT).then(|| out.char_indices().nth(LONGEST_TEXT)).flatten()
+            let is_dropped = self.names.iter().any(|name| name == word);
+            out.push_str(if is_dropped { MASK } else { word });
+            out.push_str(end);
+            // Bytes are counted first, since that is cheaper than counting characters.
+            if out.len() > LONGEST_TEXT
+                && let Some((cut, _)) = out.char_indices().nth(LONGEST_TEXT)
             {
                 return format!("{}…", &out[..cut]);
             }
@@ -101,12 +113,16 @@ impl Redactor {
 
     /// A command as an event may hold it.
     pub fn command_for_event(&self, words: &[String]) -> Vec<String> {
-        let shown = self.mask_command(&words[..words.len().min(MOST_ARGUMENTS)]);
-        let more = (words.len() > MOST_ARGUMENTS).then(|| "…".into());
-        shown.iter().map(|word| self.for_event(word)).chain(more).collect()
+        let masked = self.mask_command(&words[..words.len().min(MOST_ARGUMENTS)]);
+        let mut shown: Vec<String> = masked.iter().map(|word| self.for_event(word)).collect();
+        if words.len() > MOST_ARGUMENTS {
+            shown.push("…".into());
+        }
+        shown
     }
 }
 
+/// `rest` with everything masked that has the shape of a secret.
 fn mask_shapes(mut rest: &str) -> String {
     let mut out = String::new();
     while let Some(start) = rest.find(is_word) {
@@ -119,60 +135,98 @@ fn mask_shapes(mut rest: &str) -> String {
         out.push_str(&rest[..start + escape]);
         rest = &rest[start + escape..];
         let word = &rest[..rest.find(|c| !is_word(c)).unwrap_or(rest.len())];
-        let (kept, masked) =
-            secret_at(word, rest).filter(|(_, masked)| *masked > 0).unwrap_or((word.len(), 0));
-        out.extend([&rest[..kept], if masked > 0 { MASK } else { "" }]);
-        rest = &rest[kept + masked..];
+        match secret_at(word, rest) {
+            Some(secret) if !secret.is_empty() => {
+                out.push_str(&rest[..secret.start]);
+                out.push_str(MASK);
+                rest = &rest[secret.end..];
+            }
+            _ => {
+                out.push_str(word);
+                rest = &rest[word.len()..];
+            }
+        }
     }
     out + rest
 }
 
-/// If a secret starts at or right after `word`, the first of `text`: the bytes before it, and its own.
-fn secret_at(word: &str, text: &str) -> Option<(usize, usize)> {
-    let up_to = |text: &str, ends: &str| {
-        text.find(|c: char| c.is_whitespace() || ends.contains(c)).unwrap_or(text.len())
+/// The length of `text` up to its first white space, or the first of `ends`.
+fn length_up_to(text: &str, ends: &str) -> usize {
+    text.find(|c: char| c.is_whitespace() || ends.contains(c)).unwrap_or(text.len())
+}
+
+/// Where in `text` a secret is, if one starts at or right after `word`, which `text` begins with.
+fn secret_at(word: &str, text: &str) -> Option<Range<usize>> {
+    let after = &text[word.len()..];
+    // The first `length` bytes of `tail`, which is an end of `text`.
+    let start_of = |tail: &str, length: usize| {
+        let start = text.len() - tail.len();
+        start..start + length
     };
-    let (after, prefix) = (&text[word.len()..], key_prefix(word));
-    let is_scheme =
-        |word: &str| ["bearer", "basic"].iter().any(|scheme| word.eq_ignore_ascii_case(scheme));
+
+    // The key of a well-known service.
+    let prefix = key_prefix(word);
     if !prefix.is_empty() && word.len() >= prefix.len() + 8 {
-        Some((0, word.len()))
-    } else if word.starts_with("eyJ") && word.len() >= 10 && after.starts_with('.') {
-        Some((0, text.find(|c| !is_word(c) && c != '.').unwrap_or(text.len())))
-    } else if word == "PRIVATE"
-        && [" KEY-----", " KEY BLOCK-----"].iter().any(|end| after.starts_with(end))
-    {
-        Some((word.len() + 4, after.len() - 4))
-    } else if let Some(url) = after.strip_prefix("://") {
-        Some((word.len() + 3, url[..up_to(url, "/?#'\"")].rfind('@')?))
-    } else if is_scheme(word) && after.starts_with(' ') {
-        // In prose, a plain word follows.
-        let value = &after[1..][..up_to(&after[1..], "'\"")];
-        (value.len() >= 8 && !value.bytes().all(|byte| byte.is_ascii_lowercase()))
-            .then_some((word.len() + 1, value.len()))
-    } else if ["-u", "--user"].contains(&word) {
-        let login = after.strip_prefix([' ', '='])?.trim_start_matches(['"', '\'']);
-        let length = up_to(login, "'\"");
-        login[..length].contains(':').then_some((text.len() - login.len(), length))
-    } else if names_a_secret(word) {
-        let sign = after.trim_start_matches(['"', '\'']).trim_start_matches(' ');
-        let value = sign
-            .strip_prefix(['=', ':'])
-            .or((word.starts_with('-') && after.starts_with(' ')).then_some(sign))?;
-        let value = value.trim_start_matches(' ');
-        let quoted = value
-            .strip_prefix(['"', '\''])
-            .map(|inner| (inner, inner.find(&value[..1]).unwrap_or(inner.len())));
-        let (value, mut length) = quoted.unwrap_or((value, up_to(value, "'\"&;")));
-        if let Some(token) =
-            value[length..].strip_prefix(' ').filter(|_| word.eq_ignore_ascii_case("authorization"))
-        {
-            length += 1 + up_to(token, "'\"");
-        }
-        Some((text.len() - value.len(), length))
-    } else {
-        None
+        return Some(0..word.len());
     }
+    // A JSON web token.
+    if word.starts_with("eyJ") && word.len() >= 10 && after.starts_with('.') {
+        return Some(0..text.find(|c| !is_word(c) && c != '.').unwrap_or(text.len()));
+    }
+    // A PEM block, and all that follows it.
+    if word == "PRIVATE" && (after.starts_with(" KEY-----") || after.starts_with(" KEY BLOCK-----"))
+    {
+        return Some("PRIVATE KEY".len()..text.len());
+    }
+    // The login in a URL.
+    if let Some(url) = after.strip_prefix("://") {
+        let authority = &url[..length_up_to(url, "/?#'\"")];
+        return Some(start_of(url, authority.rfind('@')?));
+    }
+    // An HTTP authentication scheme. In prose, a short or plain word follows it.
+    if ["bearer", "basic"].iter().any(|scheme| word.eq_ignore_ascii_case(scheme))
+        && let Some(tail) = after.strip_prefix(' ')
+    {
+        let value = &tail[..length_up_to(tail, "'\"")];
+        let is_prose = value.len() < 8 || value.bytes().all(|byte| byte.is_ascii_lowercase());
+        return if is_prose { None } else { Some(start_of(tail, value.len())) };
+    }
+    // curl's `-u name:password`.
+    if matches!(word, "-u" | "--user") {
+        let tail = after.strip_prefix([' ', '='])?.trim_start_matches(['"', '\'']);
+        let login = &tail[..length_up_to(tail, "'\"")];
+        return if login.contains(':') { Some(start_of(tail, login.len())) } else { None };
+    }
+    if names_a_secret(word) {
+        let (tail, length) = value_of(word, after)?;
+        return Some(start_of(tail, length));
+    }
+    None
+}
+
+/// The value in `name=value`, `"name": "value"` or `--name value`, given what comes `after` the
+/// name. Returns the text from the value on, and the value's length.
+fn value_of<'a>(name: &str, after: &'a str) -> Option<(&'a str, usize)> {
+    let from_sign = after.trim_start_matches(['"', '\'']).trim_start_matches(' ');
+    let tail = match from_sign.strip_prefix(['=', ':']) {
+        Some(tail) => tail.trim_start_matches(' '),
+        None if name.starts_with('-') && after.starts_with(' ') => from_sign,
+        None => return None,
+    };
+    let (tail, mut length) = match tail.strip_prefix(['"', '\'']) {
+        Some(inner) => {
+            let quote = &tail[..1];
+            (inner, inner.find(quote).unwrap_or(inner.len()))
+        }
+        None => (tail, length_up_to(tail, "'\"&;")),
+    };
+    // This header's value is two words: a scheme and a token.
+    if name.eq_ignore_ascii_case("authorization")
+        && let Some(token) = tail[length..].strip_prefix(' ')
+    {
+        length += 1 + length_up_to(token, "'\"");
+    }
+    Some((tail, length))
 }
 
 #[cfg(test)]
@@ -231,7 +285,8 @@ mod tests {
     proptest::proptest! {
         #[test]
         fn a_known_value_is_gone_from_any_text(around in "(token|Bearer|PRIVATE KEY|a://|[-=:'\" é@]){0,12}", at in 0usize..12) {
-            let (start, end): (String, String) = (around.chars().take(at).collect(), around.chars().skip(at).collect());
+            let start: String = around.chars().take(at).collect();
+            let end: String = around.chars().skip(at).collect();
             let masked = Redactor::new(["s3cr3t!".into()], []).for_event(&format!("{start}s3cr3t!{end}"));
             proptest::prop_assert!(!masked.contains("s3cr3t"));
         }

@@ -2,46 +2,37 @@
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use stell_base::text::shown;
+
+use crate::flaw::{Checked, Flaw};
 
 /// The one that is written, and the only one there is to read.
 pub(crate) const SCHEMA: u32 = 1;
 /// What the first line of a chain has in place of the digest of the line before.
 pub(crate) const GENESIS: &str = "genesis";
 
-/// A cause in words. The caller knows what it is about.
-pub(crate) type Verdict<T = ()> = Result<T, String>;
-
-pub(crate) fn ensure(holds: bool, otherwise: &str) -> Verdict {
-    if holds { Ok(()) } else { Err(otherwise.into()) }
-}
-
-pub(crate) fn check(schema: u32, floor: u32) -> Verdict {
+/// Accepts a known schema that is at least `floor`.
+pub(crate) fn check(schema: u32, floor: u32) -> Checked {
     match schema {
         SCHEMA if schema >= floor => Ok(()),
-        SCHEMA => Err(format!("its schema {schema} is below --min-schema {floor}")),
-        _ => Err(format!("its schema {schema} is unknown to this stell")),
+        SCHEMA => Err(Flaw::SchemaTooLow { schema, floor }),
+        _ => Err(Flaw::UnknownSchema(schema)),
     }
 }
 
-/// Reads a record of the format `name`. The name and the version are settled before anything else.
-pub(crate) fn parse<T: DeserializeOwned>(json: &[u8], name: &str, floor: u32) -> Verdict<T> {
+/// Reads a record of the format `name`. The name and the version are checked before anything else.
+pub(crate) fn parse<T: DeserializeOwned>(json: &[u8], name: &str, floor: u32) -> Checked<T> {
     #[derive(Deserialize)]
     struct Label {
         format: String,
         schema: u32,
     }
-    let Label { format, schema } = serde_json::from_slice(json).map_err(malformed)?;
+    let Label { format, schema } =
+        serde_json::from_slice(json).map_err(|error| Flaw::of_json(json, error))?;
     if format != name {
-        return Err(format!("its format `{}` is unknown to this stell", shown(format)));
+        return Err(Flaw::Unknown { field: "format", found: format });
     }
     check(schema, floor)?;
-    serde_json::from_slice(json).map_err(malformed)
-}
-
-pub(crate) fn malformed(error: serde_json::Error) -> String {
-    let text = shown(error.to_string());
-    format!("it is malformed: {}", text.split(" at line ").next().unwrap_or_default())
+    serde_json::from_slice(json).map_err(Flaw::Malformed)
 }
 
 /// Makes a field that may be null one that must be there.

@@ -1,18 +1,17 @@
 //! Checks a ledger from its first entry to its signed head, one entry at a time.
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind, Read};
-use std::path::Path;
 
 use stell_base::paths::open_regular;
-use stell_base::text::digest_of;
-use stell_base::{Context, Result, RunId};
+use stell_base::{Context, Result};
 
-use crate::append::last_line;
+use crate::flaw::{Checked, Flaw};
+use crate::head::SignedHead;
+use crate::ledger::{Access, check_digest, last_line};
 use crate::log::{Summary, read_line};
-use crate::schema::{Verdict, ensure, is_digest};
-use crate::{Entry, Head, Key, Ledger, Receipt};
+use crate::schema::is_digest;
+use crate::{Entry, Head, Key, Ledger, Pending};
 
 /// Runs mostly share a few manifests, which are then read once.
 const MANIFESTS_REMEMBERED: usize = 1024;
@@ -27,7 +26,7 @@ pub struct Checks {
 }
 
 /// What a ledger turned out to be.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Default)]
 pub struct Verification {
     /// The end of the entries that are sound.
     pub head: Head,
@@ -40,21 +39,31 @@ pub struct Verification {
 }
 
 /// Damage.
-#[derive(Debug, Clone)]
+#[derive(Debug)]
 pub struct Break {
     /// The entry that it is in, or the first that is missing.
     pub index: Option<u64>,
     /// What is wrong.
-    pub cause: String,
+    pub cause: Flaw,
 }
 
-/// A run that has no entry yet.
-#[derive(Debug, Clone)]
-pub struct Pending {
-    /// The run.
-    pub run: RunId,
-    /// `running`; `aborted` if its stell was killed; or `finished` if the ledger refused it.
-    pub status: &'static str,
+impl Break {
+    /// Damage in the entry `index`.
+    pub fn at(index: u64, cause: Flaw) -> Self {
+        Self { index: Some(index), cause }
+    }
+
+    /// Damage that is in no entry.
+    pub fn elsewhere(cause: impl Into<Flaw>) -> Self {
+        Self { index: None, cause: cause.into() }
+    }
+}
+
+impl Verification {
+    /// Notes `damage`, unless something was found before it.
+    pub fn note(&mut self, damage: Break) {
+        self.broken.get_or_insert(damage);
+    }
 }
 
 impl Ledger {
@@ -65,15 +74,17 @@ impl Ledger {
         checks: &Checks,
         mut visit: impl FnMut(&Entry),
     ) -> Result<Verification> {
-        let (path, mut found) = (self.entries_path(), Verification::default());
+        let path = self.entries_path();
         let file = match open_regular(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             other => Some(other.on("read", &path)?),
         };
-        // Runs go on meanwhile, and wait only while the end is looked at.
+        let mut found = Verification::default();
+
+        // Runs go on meanwhile. They wait only while the end, the head and `open/` are looked at.
         let mut length = 0;
         if let Some(file) = &file {
-            self.lock(file, true)?;
+            self.lock(file, Access::Read)?;
             (_, length) = last_line(file).on("read", &path)?;
             found.torn = file.metadata().on("read", &path)?.len() > length;
         }
@@ -83,168 +94,144 @@ impl Ledger {
             .filter_map(|run| self.pending(run, key, checks.min_schema).transpose())
             .collect();
         if file.is_none() && path.exists() {
-            // The project's first run has just begun.
+            // The project's first run has just begun, so there was no lock to take.
             return self.verify(key, checks, visit);
         }
-        file.iter().try_for_each(File::unlock).on("unlock", &path)?;
 
-        let mut walk =
-            Walk { ledger: self, checks, manifests: HashSet::new(), head: Head::default() };
-        let lines = file.map(|file| BufReader::with_capacity(1 << 16, file.take(length)));
-        let walked = lines.map_or(Ok(()), |lines| walk.all(lines, &mut visit));
-        let (end, at) = (walk.head, |index, cause: String| Break { index: Some(index), cause });
-        let expected = checks.expect_head.as_ref().filter(|expected| {
-            expected.count > end.count || expected.count == 0 && **expected != Head::default()
-        });
-        found.broken = match (walked, signed) {
-            (Err(cause), _) => Some(at(end.count, cause)),
-            (_, Err(cause)) => Some(Break { index: None, cause }),
-            (_, Ok(signed)) if end.count < signed.head.count => Some(at(
-                end.count,
-                format!("it is missing: the signed head counts {} entries", signed.head.count),
-            )),
-            (_, Ok(signed)) if !signed.allows(&end) => {
-                let first = if end.count > signed.head.count {
-                    signed.head.count
-                } else {
-                    end.count.saturating_sub(1)
-                };
-                Some(at(
-                    first,
-                    "it is not what the head was signed for; an earlier one may be changed too"
-                        .into(),
-                ))
+        let mut walk = Walk::new(self, checks, Head::default());
+        if let Some(file) = file {
+            file.unlock().on("unlock", &path)?;
+            let lines = BufReader::with_capacity(1 << 16, file.take(length));
+            if let Err(flaw) = walk.all(lines, &mut visit) {
+                found.note(Break::at(walk.head.count, flaw));
             }
-            _ => expected.map(|it| {
-                at(
-                    end.count,
-                    format!("it is missing: the expected head counts {} entries", it.count),
-                )
-            }),
-        };
+        }
+        if let Err(damage) = check_end(&walk.head, signed, checks) {
+            found.note(damage);
+        }
         for run in pending {
             match run {
                 Ok(run) => found.pending.push(run),
-                Err(cause) => found.broken = found.broken.or(Some(Break { index: None, cause })),
+                Err(flaw) => found.note(Break::elsewhere(flaw)),
             }
         }
-        let unreadable =
-            self.claimants().find_map(|author| self.read_claims(&author, 0, |_| Ok(())).err());
-        found.broken = found
-            .broken
-            .or(unreadable.map(|error| Break { index: None, cause: error.to_string() }));
-        Ok(Verification { head: end, ..found })
-    }
-
-    /// `None` if the run never began, or its entry is made or was about to be.
-    fn pending(&self, run: RunId, key: Option<&Key>, floor: u32) -> Verdict<Option<Pending>> {
-        let Some(file) = self.dead_log(&run) else {
-            return Ok(Some(Pending { run, status: "running" }));
-        };
-        let events = read_events(&file, floor)
-            .and_then(|events| self.check_dead(&run, &events, key).map(|()| events));
-        let events =
-            events.map_err(|cause| format!("run {run}, which has no entry yet: {cause}"))?;
-        let status = if events.receipt.is_some() { "finished" } else { "aborted" };
-        Ok((events.started.is_some() && events.index.is_none()).then_some(Pending { run, status }))
-    }
-
-    /// The receipt of `run`, if it is that run's and the environment's `key` has signed it.
-    pub fn signed_receipt(
-        &self,
-        run: &RunId,
-        key: Option<&Key>,
-        floor: u32,
-    ) -> Result<Receipt, String> {
-        let check = |receipt: Receipt| {
-            receipt.verify(&[key.ok_or("the environment's key is missing")?.public()])?;
-            ensure(receipt.statement.predicate.run == *run, "it is another run's").map(|()| receipt)
-        };
-        Receipt::read(&self.receipt_path(run), floor)
-            .and_then(check)
-            .map_err(|cause| format!("its receipt: {cause}"))
+        if let Err(error) = self.check_claims() {
+            found.note(Break::elsewhere(error));
+        }
+        // This comes last, since it stays for good and must not hide newer damage.
+        if let Some(resumed) = walk.first_resumed {
+            found.note(resumed);
+        }
+        found.head = walk.head;
+        Ok(found)
     }
 }
 
-fn read_events(file: &File, floor: u32) -> Verdict<Summary> {
-    let (mut lines, mut events) = (BufReader::new(file), Summary::default());
-    while events.read_line(&mut lines, floor)? {}
-    Ok(events)
+/// Holds `end`, where the sound entries stop, against the signed head and the expected one.
+fn check_end(end: &Head, signed: Checked<SignedHead>, checks: &Checks) -> Result<(), Break> {
+    let signed = signed.map_err(Break::elsewhere)?;
+    if end.count < signed.head.count {
+        return Err(Break::at(end.count, Flaw::ShortOfSignedHead(signed.head.count)));
+    }
+    if !signed.allows(end) {
+        // That is the first entry beyond the head, or with none beyond it the last one.
+        let first = signed.head.count.min(end.count.saturating_sub(1));
+        return Err(Break::at(first, Flaw::NotSignedHead));
+    }
+    // The walk has compared an expected head that names one of the entries.
+    if let Some(expected) = &checks.expect_head {
+        let is_false_start = expected.count == 0 && *expected != Head::default();
+        if expected.count > end.count || is_false_start {
+            return Err(Break::at(end.count, Flaw::ShortOfExpectedHead(expected.count)));
+        }
+    }
+    Ok(())
 }
 
-struct Walk<'a> {
+/// Follows the chain, and checks each entry against the files that it cites.
+pub(crate) struct Walk<'a> {
     ledger: &'a Ledger,
     checks: &'a Checks,
+    /// The digests of manifests that have been checked.
     manifests: HashSet<String>,
-    head: Head,
+    /// The end of the entries that have been found sound.
+    pub head: Head,
+    /// The first entry that was added to a damaged end.
+    first_resumed: Option<Break>,
 }
 
-impl Walk<'_> {
-    fn all(&mut self, mut lines: impl BufRead, visit: &mut impl FnMut(&Entry)) -> Verdict {
+impl<'a> Walk<'a> {
+    /// A walk whose first entry must follow `head`.
+    pub(crate) fn new(ledger: &'a Ledger, checks: &'a Checks, head: Head) -> Self {
+        Self { ledger, checks, manifests: HashSet::new(), head, first_resumed: None }
+    }
+
+    fn all(&mut self, mut lines: impl BufRead, visit: &mut impl FnMut(&Entry)) -> Checked {
         let mut line = Vec::new();
-        while read_line(&mut lines, &mut line).map_err(|error| error.to_string())?
-            || !line.is_empty()
-        {
-            let entry = self.check(&line)?;
-            visit(&entry);
-            self.head = entry.head();
+        // A line with no end is too long to be an entry, and is reported as malformed.
+        while read_line(&mut lines, &mut line)? || !line.is_empty() {
+            visit(&self.step(&line)?);
         }
         Ok(())
     }
 
-    fn check(&mut self, line: &[u8]) -> Verdict<Entry> {
-        let (entry, ledger) = (Entry::parse(line, self.checks.min_schema)?, self.ledger);
+    /// Checks the next entry, and moves on to it.
+    pub(crate) fn step(&mut self, line: &[u8]) -> Checked<Entry> {
+        let entry = Entry::parse(line, self.checks.min_schema)?;
         if entry.index != self.head.count {
-            return Err(format!("entry {} is in its place", entry.index));
+            return Err(Flaw::Displaced(entry.index));
         }
-        ensure(entry.prev == self.head.hash, "it does not follow the entry before")?;
-        let expected = self.checks.expect_head.as_ref().filter(|it| it.count == entry.index + 1);
-        ensure(
-            expected.is_none_or(|it| it.hash == entry.hash),
-            "it is not the expected head; an earlier one may be changed too",
-        )?;
+        if entry.prev != self.head.hash {
+            return Err(Flaw::EntryUnchained);
+        }
+        if let Some(expected) = &self.checks.expect_head
+            && expected.count == entry.index + 1
+            && expected.hash != entry.hash
+        {
+            return Err(Flaw::NotExpectedHead);
+        }
+        let in_run = |flaw: Flaw| Flaw::InRun { run: entry.run.clone(), source: flaw.into() };
+        self.check_events(&entry).map_err(in_run)?;
+        // It is about to name a file, so it must not lead anywhere else.
+        if !is_digest(&entry.manifest) {
+            return Err(Flaw::BadManifestDigest);
+        }
+        self.check_files(&entry).map_err(in_run)?;
+        self.head = entry.head();
+        Ok(entry)
+    }
 
-        let of_run = |cause: String| format!("run {}: {cause}", entry.run);
-        let file =
-            ledger.open_events(&entry.run).map_err(|_| of_run("its events are missing".into()))?;
-        let events = read_events(&file, self.checks.min_schema).map_err(of_run)?;
-        let is_whole = file.metadata().is_ok_and(|it| it.len() == events.length);
-        let implied = Entry::of(events, &entry.prev).map(|it| it.with_hash_of(&entry));
-        ensure(is_whole && implied.as_ref() == Some(&entry), "its events differ from the entry")
-            .map_err(of_run)?;
+    fn check_events(&mut self, entry: &Entry) -> Checked {
+        let file = self.ledger.open_events(&entry.run).map_err(|_| Flaw::EventsMissing)?;
+        let mut events = Summary::of(&file, self.checks.min_schema)?;
+        let resumed = events.resumed.take();
+        let is_whole = file.metadata().is_ok_and(|found| found.len() == events.length);
+        if !is_whole || !entry.agrees_with(events) {
+            return Err(Flaw::EventsDiffer);
+        }
+        if let Some(reason) = resumed {
+            self.first_resumed.get_or_insert(Break::at(entry.index, Flaw::Resumed(reason)));
+        }
+        Ok(())
+    }
 
+    fn check_files(&mut self, entry: &Entry) -> Checked {
+        let ledger = self.ledger;
         if !self.manifests.contains(&entry.manifest) {
-            ensure(is_digest(&entry.manifest), "its manifest's digest is malformed")?;
-            has_digest(
-                &ledger.path_by_digest("manifests", &entry.manifest),
-                &entry.manifest,
-                "manifest",
-            )
-            .map_err(of_run)?;
+            let path = ledger.path_by_digest("manifests", &entry.manifest);
+            check_digest(&path, &entry.manifest, "manifest")?;
             if self.manifests.len() == MANIFESTS_REMEMBERED {
                 self.manifests.clear();
             }
             self.manifests.insert(entry.manifest.clone());
         }
         if let Some(digest) = &entry.assumptions {
-            has_digest(
-                &ledger.path_by_digest("assumptions", digest),
-                digest,
-                "record of assumptions",
-            )
-            .map_err(of_run)?;
+            let path = ledger.path_by_digest("assumptions", digest);
+            check_digest(&path, digest, "record of assumptions")?;
         }
         if let Some(digest) = &entry.receipt {
-            has_digest(&ledger.receipt_path(&entry.run), digest, "receipt").map_err(of_run)?;
+            check_digest(&ledger.receipt_path(&entry.run), digest, "receipt")?;
         }
-        Ok(entry)
-    }
-}
-
-pub(crate) fn has_digest(path: &Path, digest: &str, what: &str) -> Verdict {
-    match open_regular(path).and_then(digest_of) {
-        Ok(found) if found == digest => Ok(()),
-        Ok(_) => Err(format!("its {what} has been changed")),
-        Err(_) => Err(format!("its {what} is missing")),
+        Ok(())
     }
 }

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use stell_base::paths::{lexical, read_bounded, resolve};
 use stell_base::text::{count, shell_word, shown};
-use stell_base::{Context, Error, Result, RunId};
+use stell_base::{Cause, Context, Error, Result, RunId};
 use stell_ledger::{
-    Author, Break, Checks, Entry, Keys, Ledger, PublicKey, Receipt, Statement, Status, Subject,
-    Verification,
+    Author, Break, Checks, Entry, Flaw, Keys, Ledger, PublicKey, Receipt, Statement, Status,
+    Subject, Verification,
 };
+use stell_plan::{Guarantee, Level};
 use stell_policy::project_root;
 
 use super::args::VerifyArgs;
@@ -28,104 +29,157 @@ struct Finding {
     json: Value,
 }
 
+/// How a file compares with the last receipt that mentions it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum FileState {
+    Matches,
+    Changed,
+    Missing,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("run {0} has no receipt")]
+struct NoReceipt(RunId);
+
+impl Cause for NoReceipt {
+    fn hint(&self) -> Option<String> {
+        Some("a run gets one when stell sees it end; `stell log` lists the others".into())
+    }
+}
+
 pub(super) fn verify(shared: &Shared, args: &VerifyArgs) -> Result<u8> {
     let mut finding = match &args.receipt {
         Some(file) => verify_receipt(shared, file, args)?,
-        None => verify_ledger(&History::open(shared)?, args)?,
+        None => verify_ledger(&History::open(shared)?, args),
     };
     finding.json["ok"] = finding.holds.into();
     let text: String = finding.lines.iter().map(|line| format!("{line}\n")).collect();
-    match (shared.json, finding.json["head"].as_str()) {
-        (true, _) => print::json(&finding.json),
-        (_, Some(head)) if args.head && finding.holds => print::out(format!("{head}\n")),
+    if shared.json {
+        print::json(&finding.json);
+    } else if !args.head {
+        print::out(text);
+    } else if finding.holds
+        && let Some(head) = finding.json["head"].as_str()
+    {
+        print::out(format!("{head}\n"));
+    } else {
         // What is kept from `--head` must never be the head of a broken ledger.
-        _ if args.head => print::err(&text),
-        _ => print::out(text),
+        print::err(&text);
     }
     Ok(if finding.holds { FINE } else { NEGATIVE })
 }
 
-fn verify_ledger(history: &History, args: &VerifyArgs) -> Result<Finding> {
-    let (ledger, key) =
-        (Ledger::new(&history.folder), Keys::new(&history.host.state.real).find(None));
-    let path = args.path.as_ref().map(|path| locate(&history.base, path));
-    let name = path.as_ref().map(|path| name_in(&history.root, path));
-    let (mut aborted, mut search) = (0, Search::default());
-    let verify = || {
-        let (key, min_schema) = (key?, args.min_schema);
-        let checks = Checks {
-            min_schema,
-            expect_head: args.expect_head.as_deref().map(str::parse).transpose()?,
-        };
-        let mut verified = ledger.verify(key.as_ref(), &checks, |entry| {
-            aborted += usize::from(entry.status == Status::Aborted);
-            name.iter().for_each(|name| search.consider(&ledger, entry, name));
-        })?;
-        // The signed head vouches for it already. An answer about one file can afford both checks.
-        let writer = search.writer.as_ref().map(|(index, it)| {
-            (*index, ledger.signed_receipt(&it.predicate.run, key.as_ref(), min_schema))
+fn verify_ledger(history: &History, args: &VerifyArgs) -> Finding {
+    let mut search = args.path.as_ref().map(|path| Search::new(history, path));
+    let mut aborted = 0;
+    let verified =
+        walk_ledger(history, args, &mut aborted, search.as_mut()).unwrap_or_else(|error| {
+            Verification { broken: Some(Break::elsewhere(error)), ..Verification::default() }
         });
-        let unsigned = writer
-            .and_then(|(index, receipt)| Some(Break { index: Some(index), cause: receipt.err()? }));
-        verified.broken = verified.broken.or(search.broken.take()).or(unsigned);
-        Ok(verified)
-    };
-    let verified = { verify }().unwrap_or_else(|error: Error| Verification {
-        broken: Some(Break { index: None, cause: error.to_string() }),
-        ..Verification::default()
-    });
-    let (mut finding, Search { writer, unseen, .. }) =
-        (describe_ledger(&verified, aborted), search);
-    if let Some((path, name)) = path.zip(name).filter(|_| finding.holds) {
-        let file = describe_file(writer.as_ref().map(|(_, statement)| statement), &path, &name);
-        let caveat = (unseen > 0).then(|| {
-            format!("{} on record since, and did not list their files", count(unseen, "run"))
-        });
-        finding.lines = file.lines.into_iter().chain(caveat).chain(finding.lines).collect();
-        (finding.holds, finding.json["file"]) = (file.holds, file.json);
+    let ledger = describe_ledger(&verified, aborted);
+    // A broken ledger says nothing about a file.
+    let Some(search) = search.filter(|_| ledger.holds) else { return ledger };
+
+    let statement = search.writer.as_ref().map(|(_, statement)| statement);
+    let Finding { holds, mut lines, json: file } =
+        describe_file(statement, &search.path, &search.name);
+    if search.unseen > 0 {
+        lines.push(format!(
+            "{} on record since, and did not list their files",
+            count(search.unseen, "run")
+        ));
     }
-    Ok(finding)
+    lines.extend(ledger.lines);
+    let mut json = ledger.json;
+    json["file"] = file;
+    Finding { holds, lines, json }
+}
+
+/// Verifies the ledger. On the way it counts the `aborted` runs, and shows each entry to `search`.
+fn walk_ledger(
+    history: &History,
+    args: &VerifyArgs,
+    aborted: &mut usize,
+    mut search: Option<&mut Search>,
+) -> Result<Verification> {
+    let ledger = Ledger::new(&history.folder);
+    let key = Keys::new(&history.host.state.real).find(None)?;
+    let expect_head = args.expect_head.as_deref().map(str::parse).transpose()?;
+    let checks = Checks { min_schema: args.min_schema, expect_head };
+    let mut verified = ledger.verify(key.as_ref(), &checks, |entry| {
+        if entry.status == Status::Aborted {
+            *aborted += 1;
+        }
+        if let Some(search) = &mut search {
+            search.consider(&ledger, entry);
+        }
+    })?;
+    let Some(search) = search else { return Ok(verified) };
+    if let Some(damage) = search.broken.take() {
+        verified.note(damage);
+    }
+    // The signed head vouches for the receipt already. An answer about one file can afford to
+    // check its own signatures too.
+    if let Some((index, statement)) = &search.writer
+        && let Err(flaw) =
+            ledger.signed_receipt(&statement.predicate.run, key.as_ref(), args.min_schema)
+    {
+        verified.note(Break::at(*index, flaw));
+    }
+    Ok(verified)
 }
 
 /// Looks for the last run that wrote one file.
-#[derive(Default)]
 struct Search {
-    /// That run's entry and receipt.
+    path: PathBuf,
+    /// What a receipt calls the file.
+    name: String,
+    /// The index of that run's entry, and its receipt.
     writer: Option<(u64, Statement)>,
     /// How many later runs did not list their files.
     unseen: usize,
+    /// The first receipt that could not be read.
     broken: Option<Break>,
 }
 
 impl Search {
-    fn consider(&mut self, ledger: &Ledger, entry: &Entry, name: &str) {
-        let statement = match entry.status {
-            Status::Refused => return,
-            Status::Finished => {
-                Receipt::read(&ledger.receipt_path(&entry.run), 0).map(|it| it.statement)
-            }
-            _ => return self.unseen += 1,
-        };
-        match statement {
-            Err(cause) => drop(self.broken.get_or_insert(Break {
-                index: Some(entry.index),
-                cause: format!("its receipt: {cause}"),
-            })),
-            Ok(statement) if mentions(&statement, name) => {
-                // A run that only saw someone else write this is not who wrote it.
-                let known = self
-                    .writer
-                    .as_ref()
-                    .and_then(|(_, earlier)| subject(earlier, name))
-                    .map(Subject::written);
-                if !subject(&statement, name)
-                    .is_some_and(|file| file.is_shared() && Some(file.written()) == known)
-                {
-                    (self.writer, self.unseen) = (Some((entry.index, statement)), 0);
+    fn new(history: &History, path: &Path) -> Self {
+        let path = locate(&history.base, path);
+        let name = name_in(&history.root, &path);
+        Self { path, name, writer: None, unseen: 0, broken: None }
+    }
+
+    fn consider(&mut self, ledger: &Ledger, entry: &Entry) {
+        match entry.status {
+            Status::Refused => {}
+            Status::Aborted | Status::Detached => self.unseen += 1,
+            Status::Finished => match Receipt::read(&ledger.receipt_path(&entry.run), 0) {
+                Ok(receipt) => self.consider_receipt(entry.index, receipt.statement),
+                Err(flaw) => {
+                    self.broken.get_or_insert(Break::at(entry.index, Flaw::InReceipt(flaw.into())));
                 }
-            }
-            Ok(statement) => self.unseen += usize::from(!saw_all(&statement)),
+            },
         }
+    }
+
+    fn consider_receipt(&mut self, index: u64, statement: Statement) {
+        if !mentions(&statement, &self.name) {
+            if !saw_all(&statement) {
+                self.unseen += 1;
+            }
+            return;
+        }
+        // A run that only saw someone else write this is not who wrote it.
+        let known = self.writer.as_ref().and_then(|(_, earlier)| subject(earlier, &self.name));
+        if let Some(known) = known
+            && let Some(file) = subject(&statement, &self.name)
+            && file.is_shared()
+            && file.written() == known.written()
+        {
+            return;
+        }
+        self.writer = Some((index, statement));
+        self.unseen = 0;
     }
 }
 
@@ -158,9 +212,9 @@ fn describe_ledger(verified: &Verification, aborted: usize) -> Finding {
         "status": status,
         "entries": head.count,
         "aborted": aborted,
-        "head": broken.is_none().then(|| head.to_string()),
+        "head": if broken.is_none() { Some(head.to_string()) } else { None },
         "index": broken.as_ref().and_then(|it| it.index),
-        "reason": broken.as_ref().map(|it| &it.cause),
+        "reason": broken.as_ref().map(|it| it.cause.to_string()),
         "pending": pending.iter().map(|it| json!({"run": it.run, "status": it.status})).collect::<Value>(),
     });
     Finding { holds: broken.is_none(), lines: [line].into_iter().chain(waiting).collect(), json }
@@ -172,7 +226,6 @@ fn mentions(statement: &Statement, name: &str) -> bool {
 
 /// Whether the run had a watcher, and so knows which files it wrote.
 fn saw_all(statement: &Statement) -> bool {
-    use stell_plan::{Guarantee, Level};
     statement.predicate.undoes.is_some()
         || statement.predicate.guarantees.level(Guarantee::Undo) != Level::None
 }
@@ -190,37 +243,39 @@ fn describe_file(statement: Option<&Statement>, path: &Path, name: &str) -> Find
     let file = subject.iter().find(|file| file.name == name);
     let is_there = path.symlink_metadata().is_ok_and(|it| !it.is_dir());
     let state = match file {
-        Some(file) if Some(file.written()) == written_at(path) => "matches",
-        Some(_) if !is_there => "missing",
-        None if !is_there => "matches",
-        _ => "changed",
+        Some(file) if Some(file.written()) == written_at(path) => FileState::Matches,
+        Some(_) if !is_there => FileState::Missing,
+        // The receipt has it as deleted.
+        None if !is_there => FileState::Matches,
+        _ => FileState::Changed,
     };
     let verb = if file.is_some() { "written" } else { "deleted" };
-    let undo =
-        predicate.undoes.as_ref().map(|undone| format!("that run was the undo of run {undone}"));
-    let undo = undo.or(predicate
-        .applies
-        .as_ref()
-        .map(|staged| format!("that run applied the staged run {staged}")));
-    let (run, author, manifest) =
-        (&predicate.run, shown(&predicate.author.name), shown(&predicate.manifest_digest));
-    let since = match state {
-        "matches" => "",
-        "missing" => ", and has been removed since",
-        _ => ", and has changed since",
+    let run = &predicate.run;
+    let author = shown(&predicate.author.name);
+    let manifest = shown(&predicate.manifest_digest);
+    let (word, since) = match state {
+        FileState::Matches => ("matches", ""),
+        FileState::Missing => ("missing", ", and has been removed since"),
+        FileState::Changed => ("changed", ", and has changed since"),
     };
     let mut lines = vec![
         format!(
-            "{state}: {name} was {verb} by run {run} ({author}, {}){since}",
+            "{word}: {name} was {verb} by run {run} ({author}, {}){since}",
             time(predicate.ended_ms)
         ),
         format!("its policy was the manifest sha256:{manifest}"),
     ];
-    lines.extend(undo);
+    if let Some(undone) = &predicate.undoes {
+        lines.push(format!("that run was the undo of run {undone}"));
+    } else if let Some(staged) = &predicate.applies {
+        lines.push(format!("that run applied the staged run {staged}"));
+    }
     let shared = file.is_some_and(|file| file.is_shared());
-    lines.extend(shared.then(|| "someone else changed it during that run too".into()));
-    let json = json!({"path": name, "state": state, "change": verb, "shared": shared, "run": run, "author": author, "manifest_digest": manifest});
-    Finding { holds: state == "matches", lines, json }
+    if shared {
+        lines.push("someone else changed it during that run too".into());
+    }
+    let json = json!({"path": name, "state": word, "change": verb, "shared": shared, "run": run, "author": author, "manifest_digest": manifest});
+    Finding { holds: state == FileState::Matches, lines, json }
 }
 
 /// A link at the end of `path` is meant itself.
@@ -236,14 +291,10 @@ fn locate(base: &Path, path: &Path) -> PathBuf {
 /// It reads no state, and needs no home.
 fn verify_receipt(shared: &Shared, file: &Path, args: &VerifyArgs) -> Result<Finding> {
     let keys = args.key.iter().map(|key| public_key(key)).collect::<Result<Vec<_>>>()?;
-    let text = std::fs::read(file).step("read it").map_err(|error| error.to_string());
-    let checked = text
-        .and_then(|text| Receipt::parse(&text, args.min_schema))
-        .and_then(|it| it.verify(&keys).map(|()| it.statement));
-    let statement = match checked {
+    let statement = match read_receipt(file, &keys, args.min_schema) {
         Ok(statement) => statement,
         Err(cause) => {
-            let json = json!({"status": "broken", "reason": cause});
+            let json = json!({"status": "broken", "reason": cause.to_string()});
             return Ok(Finding {
                 holds: false,
                 lines: vec![format!("broken: {}: {cause}", shown(file))],
@@ -252,13 +303,12 @@ fn verify_receipt(shared: &Shared, file: &Path, args: &VerifyArgs) -> Result<Fin
         }
     };
     let Statement { subject, predicate } = &statement;
-    let (run, author) = (&predicate.run, shown(&predicate.author.name));
-    let files =
-        format!("wrote {} and deleted {}", count(subject.len(), "file"), predicate.deleted.len());
+    let run = &predicate.run;
+    let author = shown(&predicate.author.name);
     let files = if predicate.unenforced_sandbox {
         "HAD NO SANDBOX, and its files are not listed".into()
     } else if saw_all(&statement) {
-        files
+        format!("wrote {} and deleted {}", count(subject.len(), "file"), predicate.deleted.len())
     } else {
         "had no watcher, so its files are not listed".into()
     };
@@ -278,9 +328,17 @@ fn verify_receipt(shared: &Shared, file: &Path, args: &VerifyArgs) -> Result<Fin
             &name_in(&project_root("/".as_ref(), &base)?, &path),
         );
         finding.lines.extend(file.lines);
-        (finding.holds, finding.json["file"]) = (file.holds, file.json);
+        finding.holds = file.holds;
+        finding.json["file"] = file.json;
     }
     Ok(finding)
+}
+
+/// What the receipt in `file` says, if each of `keys` has signed it.
+fn read_receipt(file: &Path, keys: &[PublicKey], min_schema: u32) -> Result<Statement, Flaw> {
+    let receipt = Receipt::parse(&std::fs::read(file).step("read it")?, min_schema)?;
+    receipt.verify(keys)?;
+    Ok(receipt.statement)
 }
 
 /// The key itself, or the file that holds it.
@@ -299,7 +357,8 @@ fn public_key(given: &OsStr) -> Result<PublicKey> {
 
 pub(super) fn receipt(shared: &Shared, wanted: &str) -> Result<u8> {
     let history = History::open(shared)?;
-    let (ledger, keys) = (Ledger::new(&history.folder), Keys::new(&history.host.state.real));
+    let ledger = Ledger::new(&history.folder);
+    let keys = Keys::new(&history.host.state.real);
     #[cfg(target_os = "linux")]
     let named = history.find(wanted).map(|summary| summary.header.id);
     #[cfg(not(target_os = "linux"))]
@@ -320,8 +379,7 @@ pub(super) fn receipt(shared: &Shared, wanted: &str) -> Result<u8> {
     };
     let path = ledger.receipt_path(&run);
     if !path.exists() {
-        return Err(Error::new(format!("run {run} has no receipt"))
-            .with_hint("a run gets one when stell sees it end; `stell log` lists the others"));
+        return Err(NoReceipt(run).into());
     }
     let text = read_bounded(&path, LARGEST_RECEIPT).on("read", &path)?;
     let signed = ledger.signed_receipt(&run, keys.find(None)?.as_ref(), 0);
@@ -336,7 +394,10 @@ pub(super) fn receipt(shared: &Shared, wanted: &str) -> Result<u8> {
     };
     print::out([&text[..], b"\n"].concat());
     for (role, author) in [("author", Some(&author)), ("environment", None)] {
-        keys.find(author)?.map_or(Ok(()), |key| keys.publish(author, &key))?;
+        // Its file is written again if it is missing or damaged.
+        if let Some(key) = keys.find(author)? {
+            keys.publish(author, &key)?;
+        }
         print::note(format_args!(
             "verify it with the {role}'s key: --key {}",
             shell_word(keys.public_path(author))

@@ -1,92 +1,17 @@
 //! The ledger's files, tampered with as someone without the key could.
 
 use std::fs;
-use std::path::PathBuf;
 
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 use stell_base::text::{canonical, sha256};
-use stell_ledger::{
-    Author, Checks, Event, EventLog, Files, Key, Keys, Ledger, Predicate, Prompt, Verification,
-    Written,
-};
+use stell_ledger::{Checks, Event, Flaw};
+
+use crate::scratch::Scratch;
 
 const RUNS: usize = 6;
-
-struct Scratch {
-    folder: tempfile::TempDir,
-    ledger: Ledger,
-    keys: [Key; 2],
-}
-
-impl Scratch {
-    fn with(runs: usize) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let (ledger, keys) = (Ledger::new(folder.path()), Keys::new(folder.path()));
-        let keys = [keys.get(Some(&Author::default())).unwrap(), keys.get(None).unwrap()];
-        let scratch = Self { folder, ledger, keys };
-        (0..runs).for_each(|n| scratch.run(n).unwrap());
-        scratch
-    }
-
-    fn begin(&self, n: usize, manifest: usize) -> (EventLog, String) {
-        let run = format!("run{n}").parse().unwrap();
-        let mut log = self.ledger.begin(&run, &self.keys[1]).unwrap();
-        let manifest = self.ledger.store_manifest(&json!({"n": manifest})).unwrap();
-        let command = vec!["true".into()];
-        log.append(&[Event::Started {
-            run,
-            author: "default".into(),
-            agent: None,
-            command,
-            manifest: manifest.clone(),
-        }])
-        .unwrap();
-        (log, manifest)
-    }
-
-    fn run(&self, n: usize) -> stell_base::Result<()> {
-        let ((mut log, manifest), mut files) = (self.begin(n, n), Files::default());
-        files.wrote(format!("file{n}"), Written { digest: sha256("text"), link: false }, false);
-        let prompt = Prompt { source: "command".into(), digest: sha256("prompt") };
-        let predicate = Predicate::new(
-            format!("run{n}").parse()?,
-            manifest,
-            prompt,
-            &Author::default(),
-            self.keys.each_ref(),
-        );
-        let receipt = self.ledger.store_receipt(predicate, files, self.keys.each_ref())?;
-        log.append(&[Event::Ended { exit_code: 0, receipt }])?;
-        self.ledger.append(&mut log, &self.keys[1])
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join("ledger").join(name)
-    }
-
-    fn edit(&self, name: &str, change: impl FnOnce(&mut Vec<u8>)) {
-        let mut text = fs::read(self.path(name)).unwrap();
-        change(&mut text);
-        fs::write(self.path(name), text).unwrap();
-    }
-
-    fn verify(&self) -> Verification {
-        self.ledger.verify(Some(&self.keys[1]), &Checks::default(), |_| ()).unwrap()
-    }
-
-    fn broken_at(&self) -> Option<u64> {
-        self.verify().broken.expect("the damage is found").index
-    }
-
-    #[track_caller]
-    fn assert_sound(&self, entries: u64) {
-        let found = self.verify();
-        assert!(found.broken.is_none() && found.head.count == entries, "{found:?}");
-    }
-}
 
 /// One change to a file of lines.
 #[derive(Debug, Clone)]
@@ -120,8 +45,10 @@ impl Tamper {
         let split = |text: &[u8]| {
             text.split_inclusive(|byte| *byte == b'\n').map(Vec::from).collect::<Vec<_>>()
         };
-        let (before, length) = (split(text), text.len());
-        let (mut lines, count) = (before.clone(), before.len());
+        let before = split(text);
+        let length = text.len();
+        let mut lines = before.clone();
+        let count = before.len();
         match self {
             Self::Edit(at, flip) => text[at.index(length)] ^= flip,
             Self::AddByte(at, byte) => text.insert(at.index(length), *byte),
@@ -140,18 +67,20 @@ impl Tamper {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..<_>::default() })]
+    #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn any_one_change_to_the_ledger_is_caught_at_its_entry(tamper in Tamper::any()) {
-        let (scratch, mut changed) = (Scratch::with(RUNS), None);
+        let scratch = Scratch::with(RUNS);
+        let mut changed = None;
         scratch.edit("ledger.jsonl", |text| changed = tamper.apply(text));
         prop_assert_eq!(scratch.verify().broken.map(|it| it.index), changed.map(|at| Some(at as u64)));
     }
 
     #[test]
     fn any_one_change_to_what_an_entry_cites_is_caught_at_that_entry(tamper in Tamper::any(), run in 0..RUNS, part in 0..3usize) {
-        let (scratch, mut changed) = (Scratch::with(RUNS), None);
+        let scratch = Scratch::with(RUNS);
+        let mut changed = None;
         let manifest = sha256(canonical(&json!({"n": run})));
         let names = [format!("events/run{run}.jsonl"), format!("receipts/run{run}.json"), format!("manifests/{manifest}.json")];
         scratch.edit(&names[part], |text| changed = tamper.apply(text));
@@ -180,15 +109,17 @@ fn rewrite(scratch: &Scratch, change: impl FnOnce(&mut Vec<Value>)) {
         )
         .unwrap();
     };
-    let (mut entries, mut prev) = (read("ledger.jsonl"), json!("genesis"));
+    let mut entries = read("ledger.jsonl");
+    let mut prev = json!("genesis");
     change(&mut entries);
     for (index, entry) in entries.iter_mut().enumerate() {
         let name = format!("events/{}.jsonl", entry["run"].as_str().unwrap());
         let mut events = read(&name);
         let last = events.last_mut().unwrap();
         last["index"] = index.into();
-        (entry["events_head"], entry["index"], entry["prev"]) =
-            (sha256(canonical(last)).into(), index.into(), prev);
+        entry["events_head"] = sha256(canonical(last)).into();
+        entry["index"] = index.into();
+        entry["prev"] = prev;
         write(&name, &events);
         entry.as_object_mut().unwrap().remove("hash");
         prev = sha256(canonical(entry)).into();
@@ -213,7 +144,7 @@ fn a_chain_that_is_rewritten_without_the_key_is_caught_and_never_signed() {
         (head["count"], head["hash"]) = (forged.count.into(), forged.hash.into());
         *text = canonical(&head);
     });
-    assert!(scratch.verify().broken.unwrap().cause.contains("signature"));
+    assert!(scratch.verify().broken.unwrap().cause.to_string().contains("signature"));
     for n in RUNS..RUNS + 2 {
         assert!(scratch.run(n).is_err());
         assert_eq!(
@@ -227,13 +158,42 @@ fn a_chain_that_is_rewritten_without_the_key_is_caught_and_never_signed() {
     assert_eq!(scratch.broken_at(), None);
 }
 
+/// Each of these gets the ledger added to again, as a power cut would. None may get it to verify.
+#[test]
+fn a_rewritten_chain_cannot_be_passed_off_as_a_power_cut() {
+    type Disguise = fn(&Scratch);
+    let disguises: [Disguise; 4] = [
+        |scratch| scratch.edit("head.json", Vec::clear),
+        |scratch| scratch.edit("head.json", |text| text.truncate(40)),
+        // The head is ahead of the ledger.
+        |scratch| rewrite(scratch, |entries| drop(entries.pop())),
+        // The head is behind it.
+        |scratch| {
+            let head = fs::read(scratch.path("head.json")).unwrap();
+            rewrite(scratch, |entries| entries.swap(1, 2));
+            scratch.run(RUNS).unwrap();
+            rewrite(scratch, |entries| entries.swap(1, 2));
+            fs::write(scratch.path("head.json"), head).unwrap();
+        },
+    ];
+    for disguise in disguises {
+        let scratch = Scratch::with(RUNS);
+        rewrite(&scratch, |entries| entries.swap(1, 2));
+        disguise(&scratch);
+        assert!(scratch.verify().broken.is_some());
+        for n in [10, 11] {
+            scratch.run(n).unwrap();
+            assert!(matches!(scratch.verify().broken.unwrap().cause, Flaw::Resumed(_)));
+        }
+    }
+}
+
 #[test]
 fn a_head_kept_elsewhere_catches_going_back_in_time() {
     let scratch = Scratch::with(2);
-    let (early, saved) = (
-        scratch.verify().head,
-        ["head.json", "ledger.jsonl"].map(|name| (name, fs::read(scratch.path(name)).unwrap())),
-    );
+    let early = scratch.verify().head;
+    let saved =
+        ["head.json", "ledger.jsonl"].map(|name| (name, fs::read(scratch.path(name)).unwrap()));
     scratch.run(2).unwrap();
     let late = scratch.verify().head;
     let broken_at = |head: &stell_ledger::Head| {
@@ -246,7 +206,9 @@ fn a_head_kept_elsewhere_catches_going_back_in_time() {
             .map(|it| it.index.unwrap())
     };
     assert_eq!([&early, &late].map(broken_at), [None, None]);
-    saved.into_iter().for_each(|(name, text)| fs::write(scratch.path(name), text).unwrap());
+    for (name, text) in saved {
+        fs::write(scratch.path(name), text).unwrap();
+    }
     assert_eq!([&early, &late].map(broken_at), [None, Some(2)]);
     scratch.run(3).unwrap();
     assert_eq!([&early, &late].map(broken_at), [None, Some(2)]);
@@ -293,7 +255,9 @@ fn appending_a_run_again_changes_nothing() {
     assert_eq!(files(), before);
 
     let (mut log, _) = scratch.begin(2, 0);
-    (0..2).for_each(|_| scratch.ledger.append(&mut log, &scratch.keys[1]).unwrap());
+    for _ in 0..2 {
+        scratch.ledger.append(&mut log, &scratch.keys[1]).unwrap();
+    }
     scratch.assert_sound(3);
 }
 
@@ -314,13 +278,15 @@ fn old_logs_cannot_be_passed_off_as_new_ones() {
     drop(log);
     scratch.run(3).unwrap();
     let found = scratch.verify();
-    assert!(found.head.count == 4 && found.broken.unwrap().cause.contains("another run's"));
+    assert!(
+        found.head.count == 4 && found.broken.unwrap().cause.to_string().contains("another run's")
+    );
 
     reopen();
     fs::remove_dir_all(scratch.path("events")).unwrap();
-    ["ledger.jsonl", "head.json"]
-        .iter()
-        .for_each(|name| fs::remove_file(scratch.path(name)).unwrap());
+    for name in ["ledger.jsonl", "head.json"] {
+        fs::remove_file(scratch.path(name)).unwrap();
+    }
     assert!(scratch.run(4).is_err());
-    assert!(scratch.verify().broken.unwrap().cause.contains("head is missing"));
+    assert!(scratch.verify().broken.unwrap().cause.to_string().contains("head is missing"));
 }
