@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use stell_base::state::now_ms;
 use stell_base::text::{canonical, sha256, shown};
-use stell_base::{Context, Error, Result, state};
+use stell_base::{Cause, Context, Result, state};
 
 const HOUR_MS: u64 = 3_600_000;
 /// How long a request waits, and a denial stands.
@@ -46,9 +46,33 @@ pub struct Approval {
 #[derive(Debug, Clone)]
 pub struct Approvals(PathBuf);
 
+/// Why a request cannot be approved or denied.
+#[derive(Debug, thiserror::Error)]
+enum ApprovalError {
+    #[error("`{}` is not the id of one request", shown(.0))]
+    NoSuchRequest(String),
+    #[error("request {0} has expired")]
+    Expired(String),
+}
+
+impl Cause for ApprovalError {
+    fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::NoSuchRequest(_) => "`stell approvals` lists them",
+            Self::Expired(_) => "run its step again to ask anew",
+        };
+        Some(hint.into())
+    }
+}
+
 impl std::fmt::Display for Standing {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
+        f.pad(match self {
+            Self::Pending => "pending",
+            Self::Approved => "approved",
+            Self::Denied => "denied",
+            Self::Expired => "expired",
+        })
     }
 }
 
@@ -68,17 +92,27 @@ impl Approvals {
     }
 
     fn load(&self, path: &Path) -> Result<Option<Approval>> {
-        Ok(state::load::<Approval>(path)?.map(|it| Approval {
-            status: if it.expires_ms <= now_ms() { Standing::Expired } else { it.status },
-            ..it
-        }))
+        let mut approval: Approval = match state::load(path) {
+            Ok(Some(approval)) => approval,
+            Ok(None) => return Ok(None),
+            // The request is then made anew, and waits for a person again.
+            Err(_) if is_cut_short(path) => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        if approval.expires_ms <= now_ms() {
+            approval.status = Standing::Expired;
+        }
+        Ok(Some(approval))
     }
 
     /// Says where `request` stands. An approval is used up by this. A request that is new, or has
     /// expired, is left to wait.
     pub fn ask(&self, request: Value) -> Result<Approval> {
-        let (_lock, digest) = (self.lock()?, sha256(canonical(&request)));
-        let (id, path) = (digest[..12].to_owned(), self.path(&digest[..12]));
+        let _lock = self.lock()?;
+        let digest = sha256(canonical(&request));
+        let id = digest[..12].to_owned();
+        let path = self.path(&id);
+        // Two requests can share an id, and the answer to one must not count for the other.
         let known = self.load(&path)?.filter(|it| it.digest == digest && it.request == request);
         let waiting = Approval {
             id,
@@ -116,24 +150,46 @@ impl Approvals {
         let _lock = self.lock()?;
         let mut found = self.list()?;
         found.retain(|it| !id.is_empty() && it.id.starts_with(id));
-        let refuse = |message: String, hint| Err(Error::new(message).with_hint(hint));
         let Ok([mut approval]) = <[Approval; 1]>::try_from(found) else {
-            return refuse(
-                format!("`{}` is not the id of one request", shown(id)),
-                "`stell approvals` lists them",
-            );
+            return Err(ApprovalError::NoSuchRequest(id.into()).into());
         };
         if approval.status == Standing::Expired {
-            return refuse(
-                format!("request {} has expired", approval.id),
-                "run its step again to ask anew",
-            );
+            return Err(ApprovalError::Expired(approval.id).into());
         }
-        (approval.status, approval.expires_ms) = if approve {
-            (Standing::Approved, now_ms() + HOUR_MS)
+        if approve {
+            approval.status = Standing::Approved;
+            approval.expires_ms = now_ms() + HOUR_MS;
         } else {
-            (Standing::Denied, now_ms() + WAITING_MS)
-        };
-        state::store(&self.path(&approval.id), &approval).map(|()| approval)
+            approval.status = Standing::Denied;
+            approval.expires_ms = now_ms() + WAITING_MS;
+        }
+        state::store(&self.path(&approval.id), &approval)?;
+        Ok(approval)
+    }
+}
+
+/// Whether the JSON at `path` stops early or has zeros in it, as a power cut can leave a file.
+fn is_cut_short(path: &Path) -> bool {
+    let Ok(json) = fs::read(path) else { return false };
+    json.contains(&0) || serde_json::from_slice::<Value>(&json).is_err_and(|error| error.is_eof())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_approval_that_a_power_cut_damaged_is_asked_for_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let approvals = Approvals::new(folder.path());
+        let id = approvals.ask("install".into()).unwrap().id;
+        for left in ["", r#"{"version":1,"status":"approved""#, "\0\0\0"] {
+            fs::write(approvals.path(&id), left).unwrap();
+            assert!(approvals.list().unwrap().is_empty());
+            assert_eq!(approvals.ask("install".into()).unwrap().status, Standing::Pending);
+            assert_eq!(approvals.list().unwrap().len(), 1);
+        }
+        fs::write(approvals.path(&id), r#"{"version":2}"#).unwrap();
+        assert!(approvals.ask("install".into()).is_err());
     }
 }

@@ -61,6 +61,46 @@ pub struct Gate {
     spent: u64,
 }
 
+/// Why a call is not made. The text is a [`Refusal`]'s `reason`.
+#[derive(Debug, thiserror::Error)]
+enum Objection {
+    #[error("the policy's tools.allow does not have it")]
+    Undeclared,
+    #[error("no such tool was registered before the first step")]
+    Unregistered,
+    #[error("{mismatch}")]
+    Schema { mismatch: Mismatch, schema: Value },
+    #[error("tools.calls_per_step is spent")]
+    OverBudget,
+    #[error(transparent)]
+    Unrecorded(stell_base::Error),
+}
+
+/// How a call's arguments fail to fit the tool's schema.
+#[derive(Debug, thiserror::Error)]
+enum Mismatch {
+    #[error("the arguments are not an object")]
+    NotAnObject,
+    #[error("it takes no `{}`", shown(.0))]
+    Extra(String),
+    #[error("`{0}` is missing")]
+    Missing(&'static str),
+    #[error("`{0}` has the wrong type")]
+    WrongType(&'static str),
+}
+
+impl Parameter {
+    fn accepts(&self, value: &Value) -> bool {
+        match value {
+            Value::String(_) => true,
+            Value::Array(list) => {
+                self.takes_list && !list.is_empty() && list.iter().all(Value::is_string)
+            }
+            _ => false,
+        }
+    }
+}
+
 impl Tool {
     /// The JSON Schema that its arguments are held to.
     pub fn schema(&self) -> Value {
@@ -78,25 +118,23 @@ impl Tool {
         json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
     }
 
-    fn mismatch(&self, arguments: &Value) -> Option<String> {
-        let Some(given) = arguments.as_object() else {
-            return Some("the arguments are not an object".into());
-        };
-        let extra = given.keys().find(|name| self.parameters.iter().all(|it| it.name != *name));
-        let is_list = |value: &Value| {
-            value
-                .as_array()
-                .is_some_and(|list| !list.is_empty() && list.iter().all(Value::is_string))
-        };
-        extra.map(|name| format!("it takes no `{}`", shown(name))).or_else(|| {
-            self.parameters.iter().find_map(|it| match given.get(it.name) {
-                None if it.required => Some(format!("`{}` is missing", it.name)),
-                Some(value) if !(value.is_string() || it.takes_list && is_list(value)) => {
-                    Some(format!("`{}` has the wrong type", it.name))
+    fn check(&self, arguments: &Value) -> Result<(), Mismatch> {
+        let given = arguments.as_object().ok_or(Mismatch::NotAnObject)?;
+        for name in given.keys() {
+            if !self.parameters.iter().any(|parameter| parameter.name == name) {
+                return Err(Mismatch::Extra(name.clone()));
+            }
+        }
+        for parameter in self.parameters {
+            match given.get(parameter.name) {
+                None if parameter.required => return Err(Mismatch::Missing(parameter.name)),
+                Some(value) if !parameter.accepts(value) => {
+                    return Err(Mismatch::WrongType(parameter.name));
                 }
-                _ => None,
-            })
-        })
+                _ => {}
+            }
+        }
+        Ok(())
     }
 }
 
@@ -107,8 +145,11 @@ impl Gate {
     }
 
     fn is_declared(&self, name: &str) -> bool {
-        let is_built_in = || self.registered.iter().any(|tool| tool.name == name);
-        self.policy.allow.as_ref().map_or_else(is_built_in, |allowed| allowed.contains(name))
+        match &self.policy.allow {
+            Some(allowed) => allowed.contains(name),
+            // A policy that lists no tools declares all that there are.
+            None => self.registered.iter().any(|tool| tool.name == name),
+        }
     }
 
     /// The tools that can be called.
@@ -121,40 +162,41 @@ impl Gate {
         self.spent = 0;
     }
 
-    fn admit(
-        &mut self,
-        name: &str,
-        arguments: &Value,
-    ) -> Result<Tool, (&'static str, String, Value)> {
+    /// Takes a call through the four gates, and charges it to the budget.
+    fn admit(&mut self, name: &str, arguments: &Value) -> Result<Tool, Objection> {
         if !self.is_declared(name) {
-            let offered: BTreeSet<_> = self.offered().map(|tool| &tool.name).collect();
-            return Err((
-                "declared",
-                "the policy's tools.allow does not have it".into(),
-                json!({"allowed": offered}),
-            ));
+            return Err(Objection::Undeclared);
         }
-        let Some(tool) = self.registered.iter().find(|tool| tool.name == name) else {
-            let names: Vec<_> = self.registered.iter().map(|tool| &tool.name).collect();
-            return Err((
-                "registered",
-                "no such tool was registered before the first step".into(),
-                json!({"registered": names}),
-            ));
-        };
-        if let Some(reason) = tool.mismatch(arguments) {
-            return Err(("schema", reason, tool.schema()));
+        let tool =
+            self.registered.iter().find(|tool| tool.name == name).ok_or(Objection::Unregistered)?;
+        if let Err(mismatch) = tool.check(arguments) {
+            return Err(Objection::Schema { mismatch, schema: tool.schema() });
         }
-        let most = self.policy.calls_per_step();
-        if self.spent >= most {
-            return Err((
-                "budget",
-                "tools.calls_per_step is spent".into(),
-                json!({"calls_per_step": most}),
-            ));
+        if self.spent >= self.policy.calls_per_step() {
+            return Err(Objection::OverBudget);
         }
         self.spent += 1;
         Ok(tool.clone())
+    }
+
+    fn refusal(&self, name: &str, objection: Objection) -> Refusal {
+        let reason = objection.to_string();
+        let (gate, details) = match objection {
+            Objection::Undeclared => {
+                let offered: BTreeSet<_> = self.offered().map(|tool| &tool.name).collect();
+                ("declared", json!({"allowed": offered}))
+            }
+            Objection::Unregistered => {
+                let names: Vec<_> = self.registered.iter().map(|tool| &tool.name).collect();
+                ("registered", json!({"registered": names}))
+            }
+            Objection::Schema { schema, .. } => ("schema", schema),
+            Objection::OverBudget => {
+                ("budget", json!({"calls_per_step": self.policy.calls_per_step()}))
+            }
+            Objection::Unrecorded(_) => ("record", Value::Null),
+        };
+        Refusal { tool: name.into(), gate, reason, details }
     }
 
     /// Has `perform` make the call if it passes every gate. `record` is given an event before and
@@ -168,23 +210,30 @@ impl Gate {
         let tool = redactor.for_event(&shown(name));
         let admitted = self.admit(name, arguments).and_then(|found| {
             let arguments = redactor.for_event(&shown(arguments.to_string()));
-            let recorded =
-                record(Event::ToolCalled { tool: tool.clone(), tier: found.tier as u8, arguments });
-            recorded.map(|()| found).map_err(|error| ("record", error.to_string(), Value::Null))
+            let called =
+                Event::ToolCalled { tool: tool.clone(), tier: found.tier as u8, arguments };
+            record(called).map_err(Objection::Unrecorded)?;
+            Ok(found)
         });
-        // What keeps these two from being recorded stops the next call.
-        let found = admitted.map_err(|(gate, reason, details)| {
-            let _ = record(Event::ToolRefused {
-                tool: tool.clone(),
-                gate: gate.into(),
-                reason: redactor.for_event(&reason),
-            });
-            Refusal { tool: name.into(), gate, reason, details }
-        })?;
-        let (start, result) = (Instant::now(), perform(&found));
+        // If either event below cannot be recorded, the same cause stops the next call.
+        let found = match admitted {
+            Ok(found) => found,
+            Err(objection) => {
+                let refusal = self.refusal(name, objection);
+                let reason = redactor.for_event(&refusal.reason);
+                let _ = record(Event::ToolRefused { tool, gate: refusal.gate.into(), reason });
+                return Err(refusal);
+            }
+        };
+        let start = Instant::now();
+        let result = perform(&found);
         let (Ok(text) | Err(text)) = &result;
-        let (latency_ms, result_bytes) = (start.elapsed().as_millis() as u64, text.len() as u64);
-        let _ = record(Event::ToolReturned { tool, ok: result.is_ok(), latency_ms, result_bytes });
+        let _ = record(Event::ToolReturned {
+            tool,
+            ok: result.is_ok(),
+            latency_ms: start.elapsed().as_millis() as u64,
+            result_bytes: text.len() as u64,
+        });
         Ok(result)
     }
 }

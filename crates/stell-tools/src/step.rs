@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use stell_base::text::{sha256, shown};
 use stell_base::yaml::{self, or_empty};
-use stell_base::{Error, Result};
+use stell_base::{Cause, Error, Result};
 use stell_policy::GrantKeys;
 
 use crate::Action;
@@ -73,6 +73,51 @@ pub struct Input {
     pub sha256: Option<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{} leads out of the project through a link", shown(.0))]
+struct LeadsOut(PathBuf);
+
+impl Cause for LeadsOut {
+    fn hint(&self) -> Option<String> {
+        Some("name a path that stays inside".into())
+    }
+}
+
+impl Step {
+    /// What is wrong with its keys taken together, and the hint for that.
+    fn mistake(&self, earlier: &[Step]) -> Option<(&'static str, &'static str)> {
+        if self.id.chars().any(char::is_control) || !(1..=100).contains(&self.id.len()) {
+            return Some((
+                "its id is empty, too long or not plain text",
+                "use up to 100 characters",
+            ));
+        }
+        if earlier.iter().any(|other| other.id == self.id) {
+            return Some(("its id is used twice", "give each step its own"));
+        }
+        if self.command.is_some() && self.tool.is_some() {
+            return Some(("it has both `command` and `tool`", "keep one"));
+        }
+        let only_commits = self.action == Action::Commit && self.commit.is_some();
+        if self.command.is_none() && self.tool.is_none() && !only_commits {
+            return Some(("it has no `command` or `tool`", "add one"));
+        }
+        if self.args.is_some() && self.tool.is_none() {
+            return Some((
+                "it has `args` but no `tool`",
+                "a command's arguments go in its own list",
+            ));
+        }
+        if self.commit.as_ref().is_some_and(|message| message.trim().is_empty()) {
+            return Some(("its commit message is empty", "write one"));
+        }
+        if self.commit.is_some() && self.action == Action::Read {
+            return Some(("a read has nothing to commit", "use `action: write`"));
+        }
+        None
+    }
+}
+
 impl StepFile {
     /// Reads and checks the whole file.
     pub fn read(path: &Path) -> Result<Self> {
@@ -89,38 +134,16 @@ impl StepFile {
             ));
         }
         for (at, step) in steps.iter().enumerate() {
-            let plain =
-                step.id.chars().all(|c| !c.is_control()) && (1..=100).contains(&step.id.len());
-            let (cause, hint) = match (&step.command, &step.tool) {
-                _ if !plain => {
-                    ("its id is empty, too long or not plain text", "use up to 100 characters")
-                }
-                _ if steps[..at].iter().any(|other| other.id == step.id) => {
-                    ("its id is used twice", "give each step its own")
-                }
-                (Some(_), Some(_)) => ("it has both `command` and `tool`", "keep one"),
-                (None, None) if step.commit.is_none() || step.action != Action::Commit => {
-                    ("it has no `command` or `tool`", "add one")
-                }
-                (_, None) if step.args.is_some() => {
-                    ("it has `args` but no `tool`", "a command's arguments go in its own list")
-                }
-                _ if step.commit.as_ref().is_some_and(|it| it.trim().is_empty()) => {
-                    ("its commit message is empty", "write one")
-                }
-                _ if step.commit.is_some() && step.action == Action::Read => {
-                    ("a read has nothing to commit", "use `action: write`")
-                }
-                _ => continue,
-            };
-            return Err(refuse(format!("step `{}`: {cause}", shown(&step.id)), hint));
+            if let Some((cause, hint)) = step.mistake(&steps[..at]) {
+                return Err(refuse(format!("step `{}`: {cause}", shown(&step.id)), hint));
+            }
         }
         Ok(Self { path: path.into(), digest: sha256(text), steps })
     }
 
     /// Whether the file is still what it was.
     pub fn is_unchanged(&self) -> bool {
-        yaml::read(&self.path, "").ok().flatten().map(sha256).as_ref() == Some(&self.digest)
+        matches!(yaml::read(&self.path, ""), Ok(Some(text)) if sha256(&text) == self.digest)
     }
 }
 
@@ -158,20 +181,25 @@ impl Declared {
         root: &Path,
         link_at: impl Fn(&Path) -> Option<PathBuf>,
     ) -> Result<PathBuf> {
-        let parts = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-        let (mut real, mut rest, mut links) = (root.to_owned(), parts(&self.0), 0);
-        while let Some(part) = rest.pop().filter(|_| links <= MOST_LINKS) {
+        // `rest` is a stack of the parts still to follow, so each path goes on it last part first.
+        let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+        let mut rest = reversed(&self.0);
+        let mut real = root.to_owned();
+        let mut links = 0;
+        while links <= MOST_LINKS
+            && let Some(part) = rest.pop()
+        {
             real = stell_base::paths::lexical(&real, part);
-            if let Some(text) = link_at(&real) {
+            if let Some(target) = link_at(&real) {
                 real.pop();
-                rest.extend(parts(&text));
+                rest.extend(reversed(&target));
                 links += 1;
             }
         }
-        (real.starts_with(root) && links <= MOST_LINKS).then_some(real).ok_or_else(|| {
-            Error::new(format!("{} leads out of the project through a link", shown(&self.0)))
-                .with_hint("name a path that stays inside")
-        })
+        if links > MOST_LINKS || !real.starts_with(root) {
+            return Err(LeadsOut(self.0.clone()).into());
+        }
+        Ok(real)
     }
 }
 
@@ -203,9 +231,12 @@ impl<'de> Deserialize<'de> for Words {
             // Each is read as text, so that `1.0` and `007` stay as they were written.
             fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Words, A::Error> {
                 let words = Vec::deserialize(de::value::SeqAccessDeserializer::new(list))?;
-                let empty =
-                    || yaml::reject(Error::new("a command is empty").with_hint("name a program"));
-                (!words.is_empty()).then_some(Words(words)).ok_or_else(empty)
+                if words.is_empty() {
+                    return Err(yaml::reject(
+                        Error::new("a command is empty").with_hint("name a program"),
+                    ));
+                }
+                Ok(Words(words))
             }
         }
         from.deserialize_any(Either)
