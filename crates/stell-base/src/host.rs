@@ -164,11 +164,12 @@ impl Host {
         path.exists().then(|| self.resolve(path))
     }
 
-    /// The temp folders that every process of the host shares, links resolved.
-    pub fn shared_temp(&self) -> Vec<PathBuf> {
+    /// The temp folders that every process of the host shares, links resolved: three fixed ones, and
+    /// then `$TMPDIR` if it is set.
+    pub fn shared_temp(&self) -> &[PathBuf] {
         let fixed = ["/tmp", "/var/tmp", "/dev/shm"].map(Path::new);
         let all = fixed.into_iter().chain(self.path_var("TMPDIR"));
-        self.shared_temp.get_or_init(|| all.map(|dir| self.resolve(dir).real).collect()).clone()
+        self.shared_temp.get_or_init(|| all.map(|dir| self.resolve(dir).real).collect())
     }
 }
 

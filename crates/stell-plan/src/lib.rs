@@ -27,7 +27,7 @@ pub use guard::{Arrival, PlainFolder};
 pub use holds::{Hold, Patterns, Rule, RuleKind, Shape};
 pub use key_path::KeyPath;
 pub use origin::Origin;
-pub use plan::{Bound, Fence, Overlay, Plan, Right, Seen, Sockets, StateFiles};
+pub use plan::{Bound, Fence, GeneratedFile, Overlay, Plan, Right, Seen, Sockets, StateFiles};
 pub use target::{ABI_ALONE, ABI_SCOPES, ABI_TCP, ABI_TRUNCATE, Staging, Target, Watch};
 pub use values::{Backend, Limits, Network, Preset, Retention, Syscalls};
 pub use verdict::{Denial, Denied, Verdict};

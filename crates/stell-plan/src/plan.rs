@@ -132,12 +132,21 @@ pub struct Seen {
 pub struct StateFiles {
     /// The project's folder there.
     pub folder: PathBuf,
-    /// Files that areas show, named after their content.
-    pub generated: Vec<(PathBuf, Vec<u8>)>,
+    /// Files that areas show.
+    pub generated: Vec<GeneratedFile>,
     /// The project's new baseline, if compiling changed it. Only `stell-policy` looks inside.
     pub baseline: Option<serde_json::Value>,
     /// Tracked files that are readable only because their content is known.
     pub provisional: Vec<PathBuf>,
+}
+
+/// A file that stell writes for the command to see.
+#[derive(Debug, Clone)]
+pub struct GeneratedFile {
+    /// Its path in the state folder. It is named after its content, so runs can share it.
+    pub path: PathBuf,
+    /// What it holds.
+    pub content: Vec<u8>,
 }
 
 /// The Landlock layer: what it restricts, and where it allows it again.
@@ -189,6 +198,43 @@ pub enum Bound {
 }
 
 impl Plan {
+    /// A plan that shows no file and promises nothing, for a compiler to start from.
+    pub fn empty(root: PathBuf, cwd: PathBuf, backend: Backend) -> Self {
+        Self {
+            root,
+            cwd,
+            backend,
+            areas: Areas::default(),
+            overlays: Vec::new(),
+            holds: BTreeMap::new(),
+            reserved: BTreeMap::new(),
+            patterns: Patterns::default(),
+            pins: BTreeSet::new(),
+            fence: Fence::default(),
+            network: Network::None,
+            gateway: Gateway::default(),
+            agent: AgentFiles::default(),
+            first_args: None,
+            sockets: Sockets::Open,
+            syscalls: Syscalls::Strict,
+            env: BTreeMap::new(),
+            dropped_variables: 0,
+            wall: None,
+            processes: None,
+            memory: None,
+            guarantees: Guarantees::default(),
+            unenforced: Vec::new(),
+            warnings: Vec::new(),
+            notes: Vec::new(),
+            withheld: Vec::new(),
+            watch: Watch::Off,
+            kept: Vec::new(),
+            branches: Branches::default(),
+            seen: Seen::default(),
+            state: StateFiles::default(),
+        }
+    }
+
     /// Whether the plan is executed with namespaces and mounts.
     pub fn mounts(&self) -> bool {
         self.backend.mounts()

@@ -9,135 +9,207 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use stell_base::paths::read_bounded;
 use stell_base::text::{sha256, shown};
-use stell_base::{Result, state};
+use stell_base::{Host, Result, state};
 use stell_git::IndexEntry;
+use stell_plan::folders::is_build_folder;
 
-use crate::Policy;
+use crate::stored::{self, Stored};
 
 const FILE: &str = "baseline.json";
 const LARGEST_COMPARED: u64 = 16 << 20;
 
-/// Paths are relative to the project.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Baseline {
+/// The content of `baseline.json`. Paths are relative to the project.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct BaselineFile {
     /// Policy files, tracked files and marked folders that are the user's.
     accepted: BTreeSet<String>,
     /// Folders with a build folder's name in which a file has been hidden.
     searched: BTreeSet<String>,
     /// The digest of each other tracked file when a run that could read it ended.
     seen: BTreeMap<String, String>,
+}
+
+/// How far the project's present state can be believed.
+#[derive(Debug, PartialEq, Eq)]
+enum Standing {
+    /// No command has run here yet, or the user accepts it all, so everything is the user's.
+    Fresh,
+    /// As far as the file says.
+    Recorded,
+    /// Commands have run here, and this file no longer says what was there before, so nothing is
+    /// believed. It is left as it is until `stell trust`: an empty one in its place would forget
+    /// which build folders were searched.
+    Damaged(PathBuf),
+}
+
+/// The baseline of one project, and what one compilation learns about it.
+#[derive(Debug)]
+pub(crate) struct Baseline {
+    root: PathBuf,
+    standing: Standing,
+    file: BaselineFile,
     /// The accepted paths that have been asked about, and so are still what they were.
-    #[serde(skip)]
     confirmed: BTreeSet<String>,
-    /// No command has run here yet, so everything is the user's.
-    #[serde(skip)]
-    fresh: bool,
+    has_new_searched: bool,
+}
+
+impl Baseline {
+    fn new(root: &Path, standing: Standing, file: BaselineFile) -> Self {
+        Self {
+            root: root.to_owned(),
+            standing,
+            file,
+            confirmed: BTreeSet::new(),
+            has_new_searched: false,
+        }
+    }
+
+    /// One that accepts the project at `root` as it is.
+    pub(crate) fn fresh(root: &Path) -> Self {
+        Self::new(root, Standing::Fresh, BaselineFile::default())
+    }
+
+    /// The project's own, or else its part of an enclosing project's, since a command there could
+    /// have made this folder a project.
+    pub(crate) fn load(host: &Host, root: &Path) -> Result<Self> {
+        for project in root.ancestors() {
+            let path = state::project_folder(host, project).join(FILE);
+            let (standing, file) = match stored::load::<BaselineFile>(&path)? {
+                Stored::Missing => continue,
+                Stored::Damaged => (Standing::Damaged(path), BaselineFile::default()),
+                Stored::Sound(file) if project == root => (Standing::Recorded, file),
+                Stored::Sound(outer) => (Standing::Recorded, outer.beneath(&key(project, root))),
+            };
+            return Ok(Self::new(root, standing, file));
+        }
+        Ok(Self::fresh(root))
+    }
+
+    pub(crate) fn is_damaged(&self) -> bool {
+        matches!(self.standing, Standing::Damaged(_))
+    }
+
+    pub(crate) fn damage_warning(&self) -> Option<String> {
+        let Standing::Damaged(path) = &self.standing else { return None };
+        Some(format!(
+            "{} is damaged, so files with a secret's name may be hidden though you tracked or protected them; to accept the project as it is now, run `stell trust`",
+            shown(path)
+        ))
+    }
+
+    /// Whether `path` is the user's. Before the first run, asking makes it so.
+    pub(crate) fn vouches(&mut self, path: &Path) -> bool {
+        let key = key(&self.root, path);
+        let is_accepted = self.standing == Standing::Fresh || self.file.accepted.contains(&key);
+        if is_accepted {
+            self.confirmed.insert(key);
+        }
+        is_accepted
+    }
+
+    /// Whether the marker in `folder` is believed.
+    pub(crate) fn accepts_build_folder(&self, folder: &Path) -> bool {
+        if folder == self.root {
+            return false;
+        }
+        match self.standing {
+            Standing::Fresh => true,
+            Standing::Damaged(_) => false,
+            Standing::Recorded => {
+                let key = key(&self.root, folder);
+                // A build may make its folder at any time. That uncovers nothing, unless a file in
+                // it has been hidden before.
+                let is_usual = has_build_name(folder) && !self.file.searched.contains(&key);
+                is_usual || self.file.accepted.contains(&key)
+            }
+        }
+    }
+
+    /// Notes that `file` is hidden, so that no marker placed above it later is believed.
+    pub(crate) fn note_hidden(&mut self, file: &Path) {
+        for folder in file.ancestors().skip(1).take_while(|folder| *folder != self.root) {
+            if has_build_name(folder) {
+                self.has_new_searched |= self.file.searched.insert(key(&self.root, folder));
+            }
+        }
+    }
+
+    /// Whether a tracked file holds nothing that a command could not already read.
+    pub(crate) fn is_known_content(&self, file: &Path, entry: &IndexEntry) -> bool {
+        let Ok(content) = read_bounded(file, LARGEST_COMPARED) else { return false };
+        entry.holds(&content)
+            || self.file.seen.get(&key(&self.root, file)) == Some(&sha256(&content))
+    }
+
+    /// What to [`store`], if the compilation has changed anything. What was not asked about is
+    /// forgotten. Otherwise a command could bring back a policy file that the user has removed, or
+    /// track again what the user has untracked.
+    pub(crate) fn into_update(self) -> Option<Value> {
+        let has_changed = match self.standing {
+            Standing::Fresh => true,
+            Standing::Recorded => self.has_new_searched || self.confirmed != self.file.accepted,
+            Standing::Damaged(_) => false,
+        };
+        has_changed.then(|| json!(BaselineFile { accepted: self.confirmed, ..self.file }))
+    }
+}
+
+impl BaselineFile {
+    /// The part about the folder `inner`, as that folder's own.
+    fn beneath(self, inner: &str) -> Self {
+        let relative = |path: &String| Path::new(path).strip_prefix(inner).ok().map(shown);
+        Self {
+            accepted: self.accepted.iter().filter_map(relative).collect(),
+            searched: self.searched.iter().filter_map(relative).collect(),
+            seen: BTreeMap::new(),
+        }
+    }
+}
+
+/// Stores what [`Baseline::into_update`] gave, in the project's state `folder`.
+pub(crate) fn store(folder: &Path, update: &Value) -> Result<()> {
+    state::store(&folder.join(FILE), update)
+}
+
+/// Records that the user put `path` in the project at `root`.
+pub(crate) fn accept(host: &Host, root: &Path, path: &Path) -> Result<()> {
+    let Baseline { standing, mut file, .. } = Baseline::load(host, root)?;
+    if standing != Standing::Recorded {
+        return Ok(());
+    }
+    file.accepted.insert(key(root, path));
+    let folder = state::project_folder(host, root);
+    state::create(host, &folder)?;
+    state::store(&folder.join(FILE), &file)
+}
+
+/// Records what `files` hold at the end of a run that could read them, so that a command's own edit
+/// does not hide a tracked file from the next run.
+pub(crate) fn note_seen(folder: &Path, root: &Path, files: &[PathBuf]) -> Result<()> {
+    let path = folder.join(FILE);
+    let Stored::Sound(stored) = stored::load::<BaselineFile>(&path)? else { return Ok(()) };
+    let mut seen = BTreeMap::new();
+    for file in files {
+        // Through a link, this would vouch for the content of a file that the run never saw.
+        if file.canonicalize().is_ok_and(|real| real == *file)
+            && let Ok(content) = read_bounded(file, LARGEST_COMPARED)
+        {
+            seen.insert(key(root, file), sha256(content));
+        }
+    }
+    if stored.seen == seen {
+        return Ok(());
+    }
+    state::store(&path, &BaselineFile { seen, ..stored })
 }
 
 fn key(root: &Path, path: &Path) -> String {
     shown(path.strip_prefix(root).unwrap_or(path))
 }
 
-impl Baseline {
-    /// One that accepts the project as it is.
-    pub(crate) fn fresh() -> Self {
-        Self { fresh: true, ..Self::default() }
-    }
-
-    pub(crate) fn load(policy: &Policy) -> Result<Self> {
-        if let Some(stored) = state::load(&policy.state_folder().join(FILE))? {
-            return Ok(stored);
-        }
-        // A command in an enclosing project could have made this folder a project of its own.
-        for outer in policy.root.ancestors().skip(1) {
-            let file = state::project_folder(&policy.host, outer).join(FILE);
-            if let Some(stored) = state::load::<Self>(&file)? {
-                let inside = |paths: BTreeSet<String>| {
-                    let inner = key(outer, &policy.root);
-                    let rest = |path: &String| Path::new(path).strip_prefix(&inner).ok().map(shown);
-                    paths.iter().filter_map(rest).collect()
-                };
-                let (accepted, searched) = (inside(stored.accepted), inside(stored.searched));
-                return Ok(Self { accepted, searched, ..Self::default() });
-            }
-        }
-        Ok(Self::fresh())
-    }
-
-    pub(crate) fn store(&self, folder: &Path) -> Result<()> {
-        state::store(&folder.join(FILE), self)
-    }
-
-    /// Notes that the user put `path` there.
-    pub(crate) fn accept(&mut self, root: &Path, path: &Path) {
-        self.accepted.insert(key(root, path));
-    }
-
-    /// Whether `path` is the user's. Before the first run, asking makes it so.
-    pub(crate) fn vouches(&mut self, root: &Path, path: &Path) -> bool {
-        let key = key(root, path);
-        let accepted = self.fresh || self.accepted.contains(&key);
-        self.confirmed.extend(accepted.then_some(key));
-        accepted
-    }
-
-    /// Forgets what was not asked about. Otherwise a command could bring back a policy file that
-    /// the user has removed, or track again what the user has untracked.
-    pub(crate) fn settle(&mut self) {
-        self.accepted = std::mem::take(&mut self.confirmed);
-    }
-
-    pub(crate) fn is_fresh(&self) -> bool {
-        self.fresh
-    }
-
-    /// Whether the marker in `folder` is believed.
-    pub(crate) fn accepts_build_folder(&self, root: &Path, folder: &Path) -> bool {
-        let key = key(root, folder);
-        let usual = has_build_name(folder) && !self.searched.contains(&key);
-        folder != root && (self.fresh || usual || self.accepted.contains(&key))
-    }
-
-    /// Notes that `file` is hidden, so that no marker placed above it later is believed.
-    pub(crate) fn note_hidden(&mut self, root: &Path, file: &Path) {
-        let above = file.ancestors().skip(1).take_while(|folder| *folder != root);
-        self.searched
-            .extend(above.filter(|folder| has_build_name(folder)).map(|folder| key(root, folder)));
-    }
-
-    /// Whether a tracked file holds nothing that a command could not already read.
-    pub(crate) fn is_known_content(&self, root: &Path, file: &Path, staged: &IndexEntry) -> bool {
-        read_bounded(file, LARGEST_COMPARED).is_ok_and(|content| {
-            staged.holds(&content) || self.seen.get(&key(root, file)) == Some(&sha256(&content))
-        })
-    }
-
-    /// Records what `files` hold at the end of a run that could read them, so that a command's
-    /// own edit does not hide a tracked file from the next run.
-    pub(crate) fn note_seen(folder: &Path, root: &Path, files: &[PathBuf]) -> Result<()> {
-        let Some(mut baseline) = state::load::<Self>(&folder.join(FILE))? else { return Ok(()) };
-        let digest = |file: &PathBuf| {
-            // Through a link, this would vouch for the content of a file that the run never saw.
-            let plain = file.canonicalize().is_ok_and(|real| real == *file);
-            let content = read_bounded(file, LARGEST_COMPARED).ok().filter(|_| plain)?;
-            Some((key(root, file), sha256(content)))
-        };
-        let seen = files.iter().filter_map(digest).collect();
-        if baseline.seen == seen {
-            return Ok(());
-        }
-        baseline.seen = seen;
-        baseline.store(folder)
-    }
-}
-
-/// Stores the baseline that a plan carries.
-pub(crate) fn store(folder: &Path, baseline: &serde_json::Value) -> Result<()> {
-    state::store(&folder.join(FILE), baseline)
-}
-
 fn has_build_name(folder: &Path) -> bool {
-    folder.file_name().is_some_and(stell_plan::folders::is_build_folder)
+    folder.file_name().is_some_and(is_build_folder)
 }

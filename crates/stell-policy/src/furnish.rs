@@ -1,4 +1,5 @@
-//! Readies the private home, and an agent's private folders: mount points for what appears in it, or links where nothing is mounted.
+//! Readies the private home and an agent's private folders. Each gets mount points for what appears
+//! in it, or links where nothing is mounted.
 //!
 //! Earlier runs could write anything here, so each name is opened by descriptor and no link is
 //! followed.
@@ -34,37 +35,48 @@ pub fn furnish_private_folders(plan: &Plan, host: &Host) -> Result<()> {
     Ok(())
 }
 
-/// Readies the private folder that appears at `home`.
-fn furnish(plan: &Plan, state: &Path, home: &Path, kept: &Path) -> Result<()> {
-    state::make_private(kept)?;
-    let top = ensure(CWD, kept.as_os_str(), Wanted::Folder)
+/// Readies the private folder that appears at `home`, and is `stored` in the `state`.
+fn furnish(plan: &Plan, state: &Path, home: &Path, stored: &Path) -> Result<()> {
+    state::make_private(stored)?;
+    let top = ensure(CWD, stored.as_os_str(), Wanted::Folder)
         .and_then(|top| top.ok_or(Errno::NOTDIR))
-        .on("open", kept)?;
+        .on("open", stored)?;
     for (path, area) in &plan.areas.0 {
         let directly_in_home = path
             .parent()
             .and_then(|up| plan.areas.covering(up))
             .is_some_and(|(top, _)| top == home);
+        if !directly_in_home {
+            continue;
+        }
         let wanted = match area {
-            _ if !directly_in_home => continue,
             Area::Link(text) => Wanted::Link(text),
-            Area::Folder if !plan.mounts() => continue,
             _ if path.starts_with(state) => continue,
-            Area::Generated(file) if !plan.mounts() => Wanted::Link(file),
-            _ if !plan.mounts() => Wanted::Link(path),
-            Area::Generated(_) => Wanted::File,
-            Area::Private(_) => Wanted::Folder,
-            _ if path.is_dir() => Wanted::Folder,
-            _ => Wanted::File,
+            _ if plan.mounts() => mount_point_for(path, area),
+            // Nothing is mounted, so a link leads to the real thing.
+            Area::Folder => continue,
+            Area::Generated(file) => Wanted::Link(file),
+            _ => Wanted::Link(path),
         };
         let relative = path.strip_prefix(home).unwrap_or(path);
-        make(&top, relative, wanted).on("prepare", &kept.join(relative))?;
+        make(&top, relative, wanted).on("prepare", &stored.join(relative))?;
     }
     Ok(())
 }
 
+fn mount_point_for(path: &Path, area: &Area) -> Wanted<'static> {
+    match area {
+        Area::Generated(_) => Wanted::File,
+        Area::Private(_) => Wanted::Folder,
+        _ if path.is_dir() => Wanted::Folder,
+        _ => Wanted::File,
+    }
+}
+
+/// Makes `relative` beneath `top` what is wanted, and each name on the way a folder.
 fn make(top: &OwnedFd, relative: &Path, wanted: Wanted) -> rustix::io::Result<()> {
-    let (mut folder, mut names) = (None, relative.iter().peekable());
+    let mut folder = None;
+    let mut names = relative.iter().peekable();
     while let Some(name) = names.next() {
         let wanted = if names.peek().is_some() { Wanted::Folder } else { wanted };
         folder = ensure(folder.as_ref().unwrap_or(top), name, wanted)?;
@@ -89,8 +101,10 @@ fn ensure(
                     }
                     Wanted::Link(text) => rustix::fs::symlinkat(text, parent, name),
                 };
-                made.or_else(|errno| if errno == Errno::EXIST { Ok(()) } else { Err(errno) })?;
-                continue;
+                match made {
+                    Ok(()) | Err(Errno::EXIST) => continue,
+                    Err(errno) => return Err(errno),
+                }
             }
             other => other?,
         };

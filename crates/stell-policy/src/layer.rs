@@ -1,67 +1,24 @@
 //! One layer of policy as it is written: `stell.yaml`, `agent.lock`, the user's config, or flags.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::num::NonZeroU32;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
-use stell_base::text::shown;
-use stell_base::units::{parse_duration, parse_size};
+use stell_base::yaml::{self, or_empty};
+use stell_base::{Error, Result};
 use stell_plan::net::{HostRule, parse_port};
 use stell_plan::pattern::Pattern;
-use stell_plan::{Limits, Network, Preset, Syscalls};
+use stell_plan::{Network, Preset, Syscalls};
 
 use crate::route::RouteKeys;
-use crate::{Grant, GrantKeys};
+use crate::scalars::{Branch, Count, Place, Port, Size, Time, Value, Variable, Version};
+use crate::{Flags, GrantKeys};
 
-pub(crate) use stell_base::yaml::or_empty;
-use stell_base::{Error, Result, scalar, yaml};
-
-/// The top layer: what the user asked for on the command line or through the library.
-#[derive(Debug, Clone, Default)]
-pub struct Flags {
-    /// `--preset`.
-    pub preset: Option<Preset>,
-    /// `--read`.
-    pub read: Vec<PathBuf>,
-    /// `--write`.
-    pub write: Vec<PathBuf>,
-    /// `--socket`.
-    pub sockets: Vec<PathBuf>,
-    /// `--protect`.
-    pub protect: Vec<String>,
-    /// `--hide`.
-    pub hide: Vec<String>,
-    /// `--net`.
-    pub network: Option<Network>,
-    /// `--allow-host`.
-    pub allow_hosts: Vec<String>,
-    /// `--publish`.
-    pub publish: Vec<u16>,
-    /// `--host-port`.
-    pub host_ports: Vec<u16>,
-    /// `--agent`.
-    pub agent: Option<String>,
-    /// The command's first word, which picks a profile if none is named.
-    pub program: Option<PathBuf>,
-    /// `--env`: a name to pass from the host, or a name and its value.
-    pub env: Vec<(String, Option<OsString>)>,
-    /// `--syscalls`.
-    pub syscalls: Option<Syscalls>,
-    /// `--timeout`, and the library's other limits.
-    pub limits: Limits,
-    /// `--yolo`: adds all of `widen`.
-    pub yolo: bool,
-    /// Adds this, which has been approved.
-    pub grant: Grant,
-    /// Takes away all of the network but what those two add.
-    pub offline: bool,
-    /// More protected branches.
-    pub branches: Vec<String>,
-}
+/// The project's full policy file.
+pub const STELL_YAML: &str = "stell.yaml";
+/// The project's list of protected paths, in Ralon's format.
+pub const AGENT_LOCK: &str = "agent.lock";
 
 /// The keys of `stell.yaml`, and the two that only the user's config may hold.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -197,96 +154,9 @@ struct AgentLock {
     protect: Vec<Pattern>,
 }
 
-#[derive(Debug, Clone)]
-pub(crate) struct Version;
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Port(pub u16);
-#[derive(Debug, Clone)]
-pub(crate) struct Branch(pub String);
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Place(pub PathBuf);
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Variable(pub String);
-#[derive(Debug, Clone)]
-pub(crate) struct Value(pub OsString);
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Time(pub Duration);
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Count(pub u64);
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Size(pub u64);
-
-scalar! {
-    Port: |text| parse_port(text.trim()).map(Port);
-    Place: |text| Place::new(text.trim().into());
-    Variable: Variable::new;
-    Branch: |text| Branch::new(text.trim());
-    Value: |text| Value::new(text.into());
-    Time: |text| parse_duration(text).map(Time);
-    Size: |text| parse_size(text).map(Size);
-    Count: |text| match text.parse::<NonZeroU32>() {
-        Ok(count) => Ok(Count(count.get().into())),
-        Err(_) => Err(Error::new(format!("`{}` is not a count", shown(text)))
-            .with_hint("write a positive whole number")),
-    };
-    Version: |text| match text {
-        "1" => Ok(Version),
-        _ => Err(Error::new(format!("unknown version `{}`", shown(text)))
-            .with_hint("this stell reads version 1; a later one needs a later stell")),
-    };
-}
-
 /// Tells `key:` with no value from no key at all.
 fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
     T::deserialize(from).map(Some)
-}
-
-impl Place {
-    fn new(path: PathBuf) -> Result<Self> {
-        let text = path.as_os_str().as_encoded_bytes();
-        if text.is_empty() || text.contains(&0) || text[0] == b'~' && !path.starts_with("~") {
-            return Err(Error::new(format!("`{}` is not a path", shown(&path)))
-                .with_hint("write an absolute path, a relative one, or one that starts with ~/"));
-        }
-        Ok(Self(path))
-    }
-}
-
-impl Variable {
-    fn new(name: &str) -> Result<Self> {
-        let allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-        if name.is_empty() || !name.chars().all(allowed) {
-            // Whatever follows a `=` may be a secret.
-            let name = name.split('=').next().unwrap_or_default();
-            return Err(Error::new(format!("`{}` is not a variable name", shown(name)))
-                .with_hint("name each variable in full, with letters, digits and `_`"));
-        }
-        Ok(Self(name.into()))
-    }
-}
-
-impl Branch {
-    fn new(written: &str) -> Result<Self> {
-        let name = written.strip_prefix("refs/heads/").unwrap_or(written);
-        let bad_part =
-            |part: &str| part.is_empty() || part.starts_with('.') || part.ends_with(".lock");
-        if name.split('/').any(bad_part)
-            || name.contains(|c: char| c.is_control() || " ~^:?*[\\".contains(c))
-        {
-            return Err(Error::new(format!("`{}` is not a branch name", shown(written)))
-                .with_hint("name each branch in full, such as main or release/1.0"));
-        }
-        Ok(Self(name.into()))
-    }
-}
-
-impl Value {
-    fn new(value: OsString) -> Result<Self> {
-        if value.as_encoded_bytes().contains(&0) {
-            return Err(Error::new("a variable cannot hold a NUL byte").with_hint("remove it"));
-        }
-        Ok(Self(value))
-    }
 }
 
 impl Layer {
@@ -295,7 +165,8 @@ impl Layer {
             Error::new(format!("{name}:1: the file is empty"))
                 .with_hint("list the paths to protect, as in `protect: [.env]`, or remove the file")
         })?;
-        Ok(Self { version, filesystem: Filesystem { protect, ..<_>::default() }, ..<_>::default() })
+        let filesystem = Filesystem { protect, ..Filesystem::default() };
+        Ok(Self { version, filesystem, ..Self::default() })
     }
 
     pub(crate) fn from_stell_yaml(text: &str, name: &str) -> Result<Self> {
@@ -326,11 +197,16 @@ impl Layer {
         for (name, value) in &flags.env {
             match value {
                 Some(value) => {
-                    drop(env.set.insert(Variable::new(name)?, Value::new(value.clone())?))
+                    env.set.insert(Variable::new(name)?, Value::new(value.clone())?);
                 }
                 None => env.pass.push(Variable::new(name)?),
             }
         }
+        // No flag is not the same as an empty list, which says that no branch is protected.
+        let protected_branches = match &flags.branches[..] {
+            [] => None,
+            names => Some(names.iter().cloned().map(Branch).collect()),
+        };
         Ok(Self {
             preset: flags.preset,
             filesystem: Filesystem {
@@ -341,10 +217,7 @@ impl Layer {
                 hide: patterns(&flags.hide)?,
             },
             agent: flags.agent.clone(),
-            git: GitKeys {
-                protected_branches: (!flags.branches.is_empty())
-                    .then(|| flags.branches.iter().cloned().map(Branch).collect()),
-            },
+            git: GitKeys { protected_branches },
             network: NetworkKeys {
                 mode: flags.network,
                 allow: flags.allow_hosts.iter().map(|host| host.parse()).collect::<Result<_>>()?,
@@ -364,6 +237,7 @@ impl Layer {
     }
 }
 
+/// Refuses a key that another file, or another level, may hold.
 fn misplaced<T>(name: &str, key: &str, value: Option<&Spanned<T>>) -> Result<()> {
     let Some(value) = value else { return Ok(()) };
     let error = Error::new(format!("`{key}` does not belong here")).with_hint(

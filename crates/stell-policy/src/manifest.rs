@@ -1,7 +1,8 @@
 //! The layers of policy merged into one value, and its digest.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
@@ -12,9 +13,29 @@ use stell_plan::pattern::Pattern;
 use stell_plan::{Limits, Network, Origin, Preset, Retention, Syscalls};
 use unicode_normalization::UnicodeNormalization;
 
-use crate::layer::{Layer, Place};
+use crate::agent::StateFolder;
+use crate::layer::Layer;
 use crate::preset::{CATALOG, Switches};
+use crate::scalars::Place;
 use crate::{Agent, Grant};
+
+/// What a path outside the project is granted for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Write,
+    Read,
+    Socket,
+}
+
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Write => "write",
+            Self::Read => "read",
+            Self::Socket => "socket",
+        })
+    }
+}
 
 /// The `tools` key. Each layer can only narrow it.
 #[derive(Debug, Clone, Default)]
@@ -52,8 +73,9 @@ pub struct Manifest {
     pub allows_tier_3: bool,
     /// Whether `--yolo` has added `widen`.
     pub is_widened: bool,
-    /// Whether any layer names a network mode, or protected branches.
+    /// Whether any layer names a network mode.
     pub(crate) names_mode: bool,
+    /// Whether any layer has `git.protected_branches`, even if it lists none.
     names_branches: bool,
     /// Whether the user's config says `contain_writes: false` for this project.
     pub containment_is_off: bool,
@@ -93,8 +115,8 @@ impl Manifest {
             syscalls: Syscalls::Strict,
             limits: Limits::default(),
             retention: Retention::default(),
-            tools: <_>::default(),
-            widen: <_>::default(),
+            tools: ToolPolicy::default(),
+            widen: Grant::default(),
             allows_tier_3: false,
             is_widened: false,
             names_mode: false,
@@ -117,8 +139,10 @@ impl Manifest {
 
         for (origin, layer) in layers {
             manifest.add_network(*origin, layer, warnings);
+            manifest.add_routes(*origin, layer, warnings);
             manifest.widen.add(&layer.widen, host, root);
             manifest.names_mode |= layer.network.mode.is_some();
+            // A relative path in a flag starts where the user typed it.
             let base = if *origin == Origin::Flag { &host.cwd } else { root };
             manifest.add_files(*origin, layer, |place| base.join(host.expand(&place.0)));
             manifest.add_env(*origin, layer, warnings);
@@ -150,22 +174,36 @@ impl Manifest {
             if asked || !self.publish.is_empty() || !self.egress.host_ports.is_empty() {
                 warnings.push(format!("network mode none from {origin} shuts the ports and credential routes set before it"));
             }
-            (self.routes, self.publish, self.egress.host_ports) = Default::default();
+            self.shut_ports_and_routes();
         }
-        // A profile only fills in for the preset's want of a network.
-        let fills_in = self.network == Network::None && !self.names_mode;
-        let implies = !keys.allow.is_empty() && (origin != Origin::Agent || fills_in);
-        self.network = keys.mode.or(implies.then_some(Network::Allowlist)).unwrap_or(self.network);
+        // A list of hosts implies the mode, but a profile's only fills in for the preset's want of a network.
+        let has_no_network = self.network == Network::None && !self.names_mode;
+        if let Some(mode) = keys.mode {
+            self.network = mode;
+        } else if !keys.allow.is_empty() && (origin != Origin::Agent || has_no_network) {
+            self.network = Network::Allowlist;
+        }
         self.egress.allow.extend(keys.allow.iter().map(|rule| (rule.clone(), origin)));
         self.egress.deny.extend(keys.deny.iter().map(|rule| (rule.clone(), origin)));
         self.egress.host_ports.extend(keys.host_ports.iter().map(|port| port.0));
         self.publish.extend(keys.publish.iter().map(|port| port.0));
+    }
 
-        for route in layer.credentials.iter().map(|keys| keys.route(origin)) {
-            self.key_variables.extend([route.env].into_iter().chain(route.also_env));
-        }
-        let shut = origin == Origin::Agent && self.network == Network::None && self.names_mode;
-        for mut route in layer.credentials.iter().filter(|_| !shut).map(|keys| keys.route(origin)) {
+    fn shut_ports_and_routes(&mut self) {
+        self.routes.clear();
+        self.publish.clear();
+        self.egress.host_ports.clear();
+    }
+
+    fn add_routes(&mut self, origin: Origin, layer: &Layer, warnings: &mut Vec<String>) {
+        // A profile opens no way out of a network that the user has shut.
+        let is_shut = origin == Origin::Agent && self.network == Network::None && self.names_mode;
+        for keys in &layer.credentials {
+            let route = keys.route(origin);
+            self.key_variables.extend(route.key_variables().cloned());
+            if is_shut {
+                continue;
+            }
             let Some(old) = self.routes.iter_mut().find(|old| old.env == route.env) else {
                 self.routes.push(route);
                 continue;
@@ -173,15 +211,18 @@ impl Manifest {
             if old.origin == origin {
                 warnings
                     .push(format!("{origin} has two routes for {}; the last is used", route.env));
-            } else if origin == Origin::Agent {
-                // The user's route stands, whichever came first.
-                std::mem::swap(old, &mut route);
             }
-            if old.origin == Origin::Agent {
-                route.args.append(&mut old.args);
-                route.also_env.append(&mut old.also_env);
+            // The user's route stands against a profile's, whichever came first. Otherwise the later does.
+            let beaten = if origin == Origin::Agent && old.origin != Origin::Agent {
+                route
+            } else {
+                std::mem::replace(old, route)
+            };
+            if beaten.origin == Origin::Agent {
+                // The agent must still be told of the route in its own way.
+                old.args.extend(beaten.args);
+                old.also_env.extend(beaten.also_env);
             }
-            *old = route;
         }
     }
 
@@ -217,7 +258,8 @@ impl Manifest {
 
     fn add_settings(&mut self, layer: &Layer, warnings: &mut Vec<String>) {
         self.syscalls = layer.syscalls.unwrap_or(self.syscalls);
-        let (new, old) = (&layer.limits, self.limits);
+        let new = &layer.limits;
+        let old = self.limits;
         self.limits = Limits {
             wall: new.wall.map(|time| time.0).or(old.wall),
             processes: new.processes.map(|count| count.0).or(old.processes),
@@ -227,9 +269,10 @@ impl Manifest {
             max_size: layer.undo.max_size.map_or(self.retention.max_size, |size| size.0),
             keep: layer.undo.keep.map_or(self.retention.keep, |time| time.0),
         };
-        self.branches
-            .extend(layer.git.protected_branches.iter().flatten().map(|branch| branch.0.clone()));
-        self.names_branches |= layer.git.protected_branches.is_some();
+        if let Some(branches) = &layer.git.protected_branches {
+            self.branches.extend(branches.iter().map(|branch| branch.0.clone()));
+            self.names_branches = true;
+        }
         self.allows_tier_3 |= layer.tiers.allow_tier_3;
         if let Some(listed) = &layer.tools.allow {
             let allowed = |name: &&String| {
@@ -237,8 +280,10 @@ impl Manifest {
             };
             self.tools.allow = Some(listed.iter().filter(allowed).cloned().collect());
         }
-        self.tools.budget =
-            self.tools.budget.into_iter().chain(layer.tools.calls_per_step.map(|it| it.0)).min();
+        if let Some(most) = layer.tools.calls_per_step {
+            self.tools.budget =
+                Some(self.tools.budget.map_or(most.0, |earlier| earlier.min(most.0)));
+        }
         if let Some(written) = &layer.contain_writes {
             let setting = written.value.as_bool();
             if setting.is_none() {
@@ -252,12 +297,12 @@ impl Manifest {
         }
     }
 
-    /// Shuts every way out but the `kept` hosts.
-    pub(crate) fn go_offline(&mut self, kept: &BTreeSet<HostRule>) {
-        self.egress.allow = kept.iter().map(|rule| (rule.clone(), Origin::Flag)).collect();
-        (self.routes, self.publish, self.egress.host_ports) = Default::default();
-        (self.network, self.names_mode) =
-            (if kept.is_empty() { Network::None } else { Network::Allowlist }, true);
+    /// Shuts every way out but these `hosts`.
+    pub(crate) fn go_offline(&mut self, hosts: &BTreeSet<HostRule>) {
+        self.shut_ports_and_routes();
+        self.egress.allow = hosts.iter().map(|rule| (rule.clone(), Origin::Flag)).collect();
+        self.network = if hosts.is_empty() { Network::None } else { Network::Allowlist };
+        self.names_mode = true;
     }
 
     /// `git.protected_branches`, if any layer has that key.
@@ -274,6 +319,28 @@ impl Manifest {
                 .map(|(pattern, _)| pattern.as_str().into())
                 .collect()
         })
+    }
+
+    /// Each path of `write`, `read` and `sockets`, in that order.
+    pub(crate) fn named_paths(&self) -> impl Iterator<Item = (Access, &Path, Origin)> {
+        let lists = [
+            (Access::Write, &self.write),
+            (Access::Read, &self.read),
+            (Access::Socket, &self.sockets),
+        ];
+        lists.into_iter().flat_map(|(access, list)| {
+            list.iter().map(move |(path, origin)| (access, &**path, *origin))
+        })
+    }
+
+    /// The value that the policy sets for the variable `name`, as opposed to passing the host's.
+    pub(crate) fn set_value(&self, name: &str) -> Option<&OsStr> {
+        self.env.get(name)?.as_deref()
+    }
+
+    /// The folders in which the agent has its login, history and settings.
+    pub(crate) fn agent_folders(&self) -> &[StateFolder] {
+        self.agent.as_ref().map_or(&[], |agent| &agent.profile.state)
     }
 
     /// Whether writes outside the project are refused.
@@ -342,7 +409,7 @@ impl Manifest {
             "credentials": routes.into_values().collect::<Vec<_>>(),
             "env": {"pass": pass.collect::<Vec<_>>(), "set": set.collect::<BTreeMap<_, _>>()},
             "syscalls": self.syscalls,
-        "tools": {"allow": self.tools.allow, "calls_per_step": self.tools.calls_per_step()},
+            "tools": {"allow": self.tools.allow, "calls_per_step": self.tools.calls_per_step()},
             "widen": self.widen.to_json(),
             "tiers": {"allow_tier_3": self.allows_tier_3},
             "git": {"protected_branches": sorted(self.branches.iter().cloned().collect())},

@@ -8,14 +8,10 @@ use stell_base::text::{canonical, sha256, shown};
 use stell_base::{Error, Host, Result, state, yaml};
 use stell_plan::{Network, Origin};
 
-use crate::baseline::Baseline;
+use crate::error::{LoadError, TrustError};
 use crate::layer::Layer;
-use crate::{Agent, Flags, Grant, Manifest, trust};
-
-/// The project's full policy file.
-pub const STELL_YAML: &str = "stell.yaml";
-/// The project's list of protected paths, in Ralon's format.
-pub const AGENT_LOCK: &str = "agent.lock";
+use crate::trust::{self, Trust};
+use crate::{AGENT_LOCK, Agent, Flags, Grant, Manifest, STELL_YAML, baseline, widen};
 
 /// A project and its merged policy.
 #[derive(Debug, Clone)]
@@ -36,14 +32,14 @@ pub struct Policy {
     pub warnings: Vec<String>,
     /// The SHA-256 of `stell.yaml`, or nothing if there is none.
     pub(crate) file_digest: String,
+    trust: Trust,
 }
 
 /// The nearest folder from `start` upward with a policy file, else with `.git`, else `start`.
 pub fn project_root(cwd: &Path, start: &Path) -> Result<PathBuf> {
     let start = resolve(cwd, start);
     if !start.metadata.is_some_and(|found| found.is_dir()) {
-        return Err(Error::new(format!("{} is not a folder", shown(&start.real)))
-            .with_hint("name the project's folder with --dir"));
+        return Err(LoadError::NoFolder(start.real).into());
     }
     let nearest = |names: &[&str]| {
         let holds = |folder: &Path, name| folder.join(name).symlink_metadata().is_ok();
@@ -58,56 +54,48 @@ impl Policy {
     pub fn load(host: Host, start: &Path, flags: &Flags) -> Result<Self> {
         let root = project_root(&host.cwd, start)?;
         let mut layers = user_layers(&host, &root)?;
-        let (program, after_config) = (flags.program.as_deref(), layers.len());
-        let (asked_for, flags) = (flags, (Origin::Flag, Layer::from_flags(flags)?));
-        let (mut files, mut grants, mut file_digest) = (Vec::new(), Vec::new(), String::new());
+        let after_config = layers.len();
+        let from_flags = (Origin::Flag, Layer::from_flags(flags)?);
 
+        let mut files = Vec::new();
+        let mut grants = Vec::new();
+        let mut file_digest = String::new();
         if let Some(text) = yaml::read(&root.join(STELL_YAML), STELL_YAML)? {
             let layer = Layer::from_stell_yaml(&text, STELL_YAML)?;
-            let own = [&layers[..], std::slice::from_ref(&flags)].concat();
+            let own = [&layers[..], std::slice::from_ref(&from_flags)].concat();
             let own = Manifest::merge(&own, &host, &root, &mut Vec::new());
             grants = trust::grants(&layer, &own, &host, &root);
             file_digest = sha256(&text);
             files.push(STELL_YAML);
             layers.push((Origin::Project(STELL_YAML), layer));
         }
+        // This file can only protect, so it needs no trust.
         if let Some(text) = yaml::read(&root.join(AGENT_LOCK), AGENT_LOCK)? {
             files.push(AGENT_LOCK);
             layers.push((Origin::Project(AGENT_LOCK), Layer::from_agent_lock(&text, AGENT_LOCK)?));
         }
-        layers.push(flags);
-        grants.extend(trust::escape(&host, &root, &files));
+        layers.push(from_flags);
+        if let Some(escape) = trust::escape(&host, &root, &files) {
+            grants.push(escape);
+        }
 
+        // Any layer may name the agent, whose profile then goes in right after the user's config.
+        let named = layers.iter().rev().find_map(|(_, layer)| layer.agent.as_deref());
+        let agent = Agent::choose(&host, named, flags.program.as_deref())?;
+        if let Some(agent) = &agent {
+            layers.insert(after_config, (Origin::Agent, agent.layer(&host)));
+        }
         let mut warnings = Vec::new();
-        let asked = layers.iter().rev().find_map(|(_, layer)| layer.agent.as_deref());
-        let agent = Agent::choose(&host, asked, program)?;
-        layers.splice(
-            after_config..after_config,
-            agent.iter().map(|it| (Origin::Agent, it.layer(&host))),
-        );
-        let mut manifest = Manifest::merge(&layers, &host, &root, &mut warnings);
-        manifest.check_widen(&host, &root)?;
-        let mut grant =
-            if asked_for.yolo { manifest.widen.clone() } else { asked_for.grant.clone() };
-        if grant != Grant::default() {
-            // A list of hosts would narrow a network that is open, and `--net none` stands.
-            let is_settled = manifest.network == Network::Open && !asked_for.offline
-                || asked_for.network == Some(Network::None);
-            grant.hosts.retain(|_| !is_settled);
-            let mut wider = Flags::default();
-            grant.give(&mut wider);
-            layers.push((Origin::Flag, Layer::from_flags(&wider)?));
-            manifest = Manifest::merge(&layers, &host, &root, &mut Vec::new());
-        } else if asked_for.yolo {
-            warnings.push("--yolo adds nothing, as the policy has no `widen`".into());
-        }
-        if asked_for.offline {
-            manifest.go_offline(&grant.hosts);
-        }
-        (manifest.agent, manifest.is_widened) = (agent, asked_for.yolo);
-        let folder = state::project_folder(&host, &root);
-        let trusted = grants.is_empty() || trust::is_trusted(&folder, &file_digest)?;
-        Ok(Self { host, root, files, manifest, grants, trusted, warnings, file_digest })
+        let mut manifest = merge_and_widen(layers, flags, &host, &root, &mut warnings)?;
+        manifest.agent = agent;
+
+        let trust = if grants.is_empty() {
+            Trust::Given
+        } else {
+            trust::look_up(&state::project_folder(&host, &root), &file_digest)?
+        };
+        let trusted = trust == Trust::Given;
+        Ok(Self { host, root, files, manifest, grants, trusted, warnings, file_digest, trust })
     }
 
     /// The folder that holds what stell keeps about this project.
@@ -130,21 +118,47 @@ impl Policy {
         if self.trusted {
             return Ok(());
         }
-        let grants = self.grants.join("\n  ");
-        Err(Error::new(format!("this project's policy grants more than your own:\n  {grants}"))
-            .with_hint("if you agree with these, run `stell trust`"))
+        let grants = self.grants.clone();
+        if self.trust == Trust::Unknown {
+            return Err(TrustError::RecordDamaged { grants }.into());
+        }
+        Err(TrustError::NotGiven { grants }.into())
     }
 
     /// Records that the policy file `name` in the root is the user's own work.
     pub fn accept_file(&self, name: &str) -> Result<()> {
-        let mut baseline = Baseline::load(self)?;
-        if baseline.is_fresh() {
-            return Ok(());
-        }
-        baseline.accept(&self.root, &self.root.join(name));
-        state::create(&self.host, &self.state_folder())?;
-        baseline.store(&self.state_folder())
+        baseline::accept(&self.host, &self.root, &self.root.join(name))
     }
+}
+
+/// Merges `layers`, and then adds what `--yolo` or an approval grants.
+fn merge_and_widen(
+    mut layers: Vec<(Origin, Layer)>,
+    flags: &Flags,
+    host: &Host,
+    root: &Path,
+    warnings: &mut Vec<String>,
+) -> Result<Manifest> {
+    let mut manifest = Manifest::merge(&layers, host, root, warnings);
+    widen::check(&manifest, host, root)?;
+    let mut grant = if flags.yolo { manifest.widen.clone() } else { flags.grant.clone() };
+    if grant != Grant::default() {
+        // A list of hosts would narrow a network that is open, and `--net none` stands.
+        let stays_open = manifest.network == Network::Open && !flags.offline;
+        if stays_open || flags.network == Some(Network::None) {
+            grant.hosts.clear();
+        }
+        layers.push((Origin::Flag, Layer::from_flags(&Flags::granting(&grant))?));
+        // The first merge has given the warnings.
+        manifest = Manifest::merge(&layers, host, root, &mut Vec::new());
+    } else if flags.yolo {
+        warnings.push("--yolo adds nothing, as the policy has no `widen`".into());
+    }
+    if flags.offline {
+        manifest.go_offline(&grant.hosts);
+    }
+    manifest.is_widened = flags.yolo;
+    Ok(manifest)
 }
 
 /// The user's config, and then its entries for this project.

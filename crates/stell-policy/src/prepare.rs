@@ -1,42 +1,73 @@
 //! What a plan needs written to the state folder, before its run and after.
 
-use stell_base::os::OpenOptionsExt;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::path::Path;
+
+use stell_base::os::{OpenOptionsExt, open_without_waiting};
 use stell_base::{Context, Host, Result, state};
-use stell_plan::{Plan, StateFiles};
+use stell_plan::{GeneratedFile, Plan};
 
-use crate::baseline::Baseline;
+use crate::baseline;
 
-/// Writes what the run needs into the state folder. Nothing else here writes anything.
+/// Makes the folders and files that the run expects to find. Compiling has written nothing.
 pub fn prepare(plan: &Plan, host: &Host) -> Result<()> {
-    let StateFiles { folder, generated, baseline, .. } = &plan.state;
-    state::create(host, folder)?;
+    state::create(host, &plan.state.folder)?;
     // A config folder that did not exist could be made by the command.
     if plan.holds.contains_key(&host.config.real) && host.config.metadata.is_none() {
         state::make_private(&host.config.real)?;
     }
-    plan.agent.mount_points.iter().try_for_each(|folder| state::make_private(folder))?;
-    for (path, is_folder) in plan.agent.shared.iter().filter(|(path, _)| !path.exists()) {
-        state::make_private(if *is_folder { path } else { path.parent().unwrap_or(path) })?;
-        if !is_folder {
-            std::fs::File::options()
-                .append(true)
-                .create(true)
-                .mode(0o600)
-                .open(path)
-                .on("create", path)?;
+    for folder in &plan.agent.mount_points {
+        state::make_private(folder)?;
+    }
+    for (path, is_folder) in &plan.agent.shared {
+        if path.exists() {
+            continue;
+        }
+        if *is_folder {
+            state::make_private(path)?;
+        } else {
+            make_folder_for(path)?;
+            File::options().append(true).create(true).mode(0o600).open(path).on("create", path)?;
         }
     }
-    for (path, content) in generated.iter().filter(|(path, _)| !path.exists()) {
-        state::make_private(path.parent().unwrap_or(folder))?;
-        state::create_once(path, content)?;
+    for file in &plan.state.generated {
+        write_generated(file)?;
     }
-    baseline.as_ref().map_or(Ok(()), |baseline| crate::baseline::store(folder, baseline))
+    if let Some(update) = &plan.state.baseline {
+        baseline::store(&plan.state.folder, update)?;
+    }
+    Ok(())
 }
 
-/// StateFiles what the next run needs to know about this one, once it has ended.
+/// Records what the next run needs to know about this one, once it has ended.
 pub fn conclude(plan: &Plan) -> Result<()> {
-    match &plan.state.provisional[..] {
-        [] => Ok(()),
-        files => Baseline::note_seen(&plan.state.folder, &plan.root, files),
+    if plan.state.provisional.is_empty() {
+        return Ok(());
     }
+    baseline::note_seen(&plan.state.folder, &plan.root, &plan.state.provisional)
+}
+
+/// An earlier run has usually written the file, but a crash may have left it empty or cut short.
+fn write_generated(GeneratedFile { path, content }: &GeneratedFile) -> Result<()> {
+    match has_content(path, content) {
+        Ok(true) => Ok(()),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            make_folder_for(path)?;
+            state::create_once(path, content)
+        }
+        Ok(false) | Err(_) => state::replace(path, content),
+    }
+}
+
+/// This is on the way to every start, so it reads once. One byte more tells a longer file, and a
+/// read that comes up short only has a sound file written again.
+fn has_content(path: &Path, content: &[u8]) -> io::Result<bool> {
+    let mut found = vec![0; content.len() + 1];
+    let length = open_without_waiting(path)?.read(&mut found)?;
+    Ok(found[..length] == *content)
+}
+
+fn make_folder_for(file: &Path) -> Result<()> {
+    state::make_private(file.parent().unwrap_or(file))
 }

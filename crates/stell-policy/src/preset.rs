@@ -37,16 +37,16 @@ impl Switches {
     pub(crate) fn of(preset: Preset) -> Self {
         let mut on = Switches::default();
         for word in words(include_str!("../presets/presets.txt"), &preset.to_string()) {
-            *match word {
-                "contain_writes" => &mut on.contain_writes,
-                "protect_host_run" => &mut on.protect_host_run,
-                "confine_reads" => &mut on.confine_reads,
-                "hide_secrets" => &mut on.hide_secrets,
-                "confine_network" => &mut on.confine_network,
-                "confine_sockets" => &mut on.confine_sockets,
-                "filter_env" => &mut on.filter_env,
+            match word {
+                "contain_writes" => on.contain_writes = true,
+                "protect_host_run" => on.protect_host_run = true,
+                "confine_reads" => on.confine_reads = true,
+                "hide_secrets" => on.hide_secrets = true,
+                "confine_network" => on.confine_network = true,
+                "confine_sockets" => on.confine_sockets = true,
+                "filter_env" => on.filter_env = true,
                 _ => panic!("the {preset} preset names the unknown switch {word}"),
-            } = true;
+            }
         }
         on
     }
@@ -65,41 +65,49 @@ pub(crate) struct Catalog {
     env_sensitive: Names,
 }
 
+/// One line of the catalog's `toolchains`.
 pub(crate) struct Toolchain {
+    /// The variable that names its folder.
     pub env: Option<&'static str>,
+    /// Its folder if that is not set.
     pub at: Option<&'static str>,
+    /// The parts of that folder that are read-only.
     pub read: Words,
+    /// The parts in which writes succeed and are thrown away.
     pub cache: Words,
+}
+
+impl Toolchain {
+    fn parse(line: &'static str) -> Self {
+        let mut words = line.split_ascii_whitespace();
+        let env = words.next().filter(|word| *word != "-");
+        let at = words.next().filter(|word| *word != "-");
+        let cache = words.clone().filter_map(|word| word.strip_prefix('+')).collect();
+        let read = words.filter(|word| !word.starts_with('+')).collect();
+        Self { env, at, read, cache }
+    }
 }
 
 pub(crate) static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     let file = include_str!("../presets/catalog.txt");
-    let name = |word| Name::new(word).expect("a built-in name parses");
-    let names = |list| Names(words(file, list).into_iter().map(name).collect());
-    let only_on =
-        |system, list| if std::env::consts::OS == system { words(file, list) } else { Vec::new() };
-    let toolchain = |line: &'static str| {
-        let mut words = line.split_ascii_whitespace();
-        let [env, at] = [(); 2].map(|()| words.next().filter(|word| *word != "-"));
-        let cache = words.clone().filter_map(|word| word.strip_prefix('+')).collect();
-        Toolchain { env, at, read: words.filter(|word| !word.starts_with('+')).collect(), cache }
-    };
+    let mut system = words(file, "system");
+    if cfg!(target_os = "macos") {
+        system.extend(words(file, "system_macos"));
+    }
+    let mut env_pass = words(file, "env_pass");
+    if cfg!(windows) {
+        env_pass.extend(words(file, "env_pass_windows"));
+    }
     Catalog {
-        system: [words(file, "system"), only_on("macos", "system_macos")].concat(),
-        toolchains: section(file, "toolchains").map(toolchain).collect(),
+        system,
+        toolchains: section(file, "toolchains").map(Toolchain::parse).collect(),
         host_run: words(file, "host_run"),
         secret_names: words(file, "secret_names"),
         secret_paths: words(file, "secret_paths"),
         daemon_sockets: words(file, "daemon_sockets"),
         resolver_sockets: words(file, "resolver_sockets"),
-        env_pass: Names(
-            [words(file, "env_pass"), only_on("windows", "env_pass_windows")]
-                .concat()
-                .into_iter()
-                .map(name)
-                .collect(),
-        ),
-        env_sensitive: names("env_sensitive"),
+        env_pass: Names::new(env_pass),
+        env_sensitive: Names::new(words(file, "env_sensitive")),
     }
 });
 
@@ -123,6 +131,15 @@ impl Catalog {
 pub(crate) struct Names(Vec<Name>);
 
 impl Names {
+    fn new(words: Words) -> Self {
+        Self(
+            words
+                .into_iter()
+                .map(|word| Name::new(word).expect("a built-in name parses"))
+                .collect(),
+        )
+    }
+
     pub(crate) fn contains(&self, name: impl AsRef<OsStr>) -> bool {
         self.0.iter().any(|glob| glob.matches(name.as_ref()))
     }

@@ -2,11 +2,12 @@
 
 use serde::Deserialize;
 use stell_base::text::shown;
-use stell_base::{Error, scalar};
+use stell_base::yaml::or_empty;
+use stell_base::{Error, Result, scalar};
 use stell_plan::Origin;
 use stell_plan::net::{Route, Upstream};
 
-use crate::layer::{Size, Variable, or_empty};
+use crate::scalars::{Size, Variable};
 
 const DEFAULT_MAX_REQUEST: u64 = 1 << 20;
 
@@ -34,26 +35,42 @@ pub(crate) struct Header(String);
 pub(crate) struct Template(String);
 
 scalar! {
-    Header: |text| {
+    Header: Header::new;
+    Template: Template::new;
+}
+
+impl Header {
+    fn new(text: &str) -> Result<Self> {
+        const FRAMING: [&str; 5] =
+            ["host", "connection", "content-length", "transfer-encoding", "upgrade"];
         let name = text.trim().to_ascii_lowercase();
-        let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-        let framing = ["", "host", "connection", "content-length", "transfer-encoding", "upgrade"];
-        (plain && !framing.contains(&&*name)).then_some(Header(name)).ok_or_else(|| {
-            Error::new(format!("`{}` is not a header that can hold a key", shown(text)))
-                .with_hint("name one such as Authorization or x-api-key")
-        })
-    };
-    Template: |text| {
-        let printable = text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
-        // The text is not repeated, in case it is the key itself.
-        (printable && text.matches("{}").count() == 1).then(|| Template(text.trim().into())).ok_or_else(|| {
-            Error::new("`format` must be plain text with one `{}`")
-                .with_hint("write it in quotes, as in \"Bearer {}\"")
-        })
-    };
+        let is_plain =
+            name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        if name.is_empty() || !is_plain || FRAMING.contains(&&*name) {
+            return Err(Error::new(format!(
+                "`{}` is not a header that can hold a key",
+                shown(text)
+            ))
+            .with_hint("name one such as Authorization or x-api-key"));
+        }
+        Ok(Self(name))
+    }
+}
+
+impl Template {
+    fn new(text: &str) -> Result<Self> {
+        let is_printable = text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+        if !is_printable || text.matches("{}").count() != 1 {
+            // The text is not repeated, in case it is the key itself.
+            return Err(Error::new("`format` must be plain text with one `{}`")
+                .with_hint("write it in quotes, as in \"Bearer {}\""));
+        }
+        Ok(Self(text.trim().into()))
+    }
 }
 
 impl RouteKeys {
+    /// The route with its defaults filled in.
     pub(crate) fn route(&self, origin: Origin) -> Route {
         let env = self.env.0.clone();
         let service = ["_API_KEY", "_KEY", "_TOKEN"].iter().find_map(|end| env.strip_suffix(end));

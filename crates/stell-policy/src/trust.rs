@@ -9,67 +9,159 @@ use stell_base::os::MetadataExt;
 use stell_base::paths::resolve;
 use stell_base::text::{shell_word, shown};
 use stell_base::{Host, Result, state};
-use stell_plan::net::HostRule;
 use stell_plan::{Network, Origin};
 
-use crate::layer::{Layer, Place};
+use crate::layer::Layer;
 use crate::preset::CATALOG;
-use crate::{AGENT_LOCK, Manifest, STELL_YAML};
-
-#[derive(Serialize, Deserialize)]
-struct Record {
-    digest: String,
-}
+use crate::scalars::Place;
+use crate::stored::{self, Stored};
+use crate::{AGENT_LOCK, Grant, Manifest, STELL_YAML};
 
 const FILE: &str = "trust.json";
 
-pub(crate) fn is_trusted(folder: &Path, digest: &str) -> Result<bool> {
-    Ok(state::load::<Record>(&folder.join(FILE))?.is_some_and(|record| record.digest == digest))
+/// The content of `trust.json`.
+#[derive(Serialize, Deserialize)]
+struct TrustFile {
+    /// The SHA-256 of the `stell.yaml` that the user has accepted.
+    digest: String,
+}
+
+/// What the record says of a project's `stell.yaml`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Trust {
+    Given,
+    NotGiven,
+    /// The record is damaged, which counts as not given.
+    Unknown,
+}
+
+/// `folder` is the project's in the state, and `digest` that of its `stell.yaml` as it is now.
+pub(crate) fn look_up(folder: &Path, digest: &str) -> Result<Trust> {
+    Ok(match stored::load::<TrustFile>(&folder.join(FILE))? {
+        Stored::Sound(file) if file.digest == digest => Trust::Given,
+        Stored::Sound(_) | Stored::Missing => Trust::NotGiven,
+        Stored::Damaged => Trust::Unknown,
+    })
 }
 
 pub(crate) fn record(folder: &Path, digest: &str) -> Result<()> {
-    state::store(&folder.join(FILE), &Record { digest: digest.into() })
+    state::store(&folder.join(FILE), &TrustFile { digest: digest.into() })
 }
 
 /// What `project` grants beyond `own`, the manifest of the user's config and flags alone.
 pub(crate) fn grants(project: &Layer, own: &Manifest, host: &Host, root: &Path) -> Vec<String> {
-    fn looser<T: Ord + std::fmt::Display>(key: &str, asked: Option<T>, own: T) -> Option<String> {
-        asked.filter(|asked| *asked < own).map(|asked| format!("{key}: {asked}"))
-    }
+    [
+        looser_modes(project, own),
+        network_grants(project, own),
+        credential_grants(project),
+        approval_grants(project, own, host, root),
+        file_grants(project, own, host, root),
+        variable_grants(project, own),
+        looser_bounds(project, own),
+    ]
+    .concat()
+}
+
+/// Of two presets, network modes or syscall profiles, the lesser is the looser.
+fn looser_modes(project: &Layer, own: &Manifest) -> Vec<String> {
     let mut grants = Vec::new();
-    grants.extend(looser("preset", project.preset, own.preset));
-    grants.extend(looser("network.mode", project.network.mode, own.network));
-    grants.extend(looser("syscalls", project.syscalls, own.syscalls));
-    grants.extend(project.agent.iter().map(|name| format!("agent: {}", shown(name))));
-    grants.extend(network_grants(project, own));
-    let mut widen = crate::Grant::default();
+    if let Some(preset) = project.preset.filter(|asked| *asked < own.preset) {
+        grants.push(format!("preset: {preset}"));
+    }
+    if let Some(mode) = project.network.mode.filter(|asked| *asked < own.network) {
+        grants.push(format!("network.mode: {mode}"));
+    }
+    if let Some(syscalls) = project.syscalls.filter(|asked| *asked < own.syscalls) {
+        grants.push(format!("syscalls: {syscalls}"));
+    }
+    if let Some(name) = &project.agent {
+        grants.push(format!("agent: {}", shown(name)));
+    }
+    grants
+}
+
+fn network_grants(project: &Layer, own: &Manifest) -> Vec<String> {
+    let mut grants = Vec::new();
+    // On an open network, a list of hosts or ports narrows.
+    if own.network == Network::Open {
+        return grants;
+    }
+    let keys = &project.network;
+    for rule in &keys.allow {
+        let is_allowed = own.network == Network::Allowlist
+            && own.egress.allow.iter().any(|(own, _)| own == rule);
+        if !is_allowed {
+            grants.push(format!("network.allow: {rule}"));
+        }
+    }
+    for (key, ports, given) in [
+        ("publish", &keys.publish, &own.publish),
+        ("host_ports", &keys.host_ports, &own.egress.host_ports),
+    ] {
+        let new = ports.iter().filter(|port| !given.contains(&port.0));
+        grants.extend(new.map(|port| format!("network.{key}: {}", port.0)));
+    }
+    grants
+}
+
+/// Every route is a grant, since it says where one of the user's keys goes.
+fn credential_grants(project: &Layer) -> Vec<String> {
+    let mut grants = Vec::new();
+    for keys in &project.credentials {
+        let route = keys.route(Origin::Project(STELL_YAML));
+        let names: Vec<&str> = route.key_variables().map(String::as_str).collect();
+        let mut grant =
+            format!("credentials: your {} is sent to {}", names.join(" or "), route.upstream);
+        if !route.args.is_empty() {
+            let args: Vec<String> = route.args.iter().map(shell_word).collect();
+            grant += &format!(", and the agent is given {}", args.join(" "));
+        }
+        grants.push(grant);
+    }
+    grants
+}
+
+/// What an approval could add, and how much a step may do before it needs one.
+fn approval_grants(project: &Layer, own: &Manifest, host: &Host, root: &Path) -> Vec<String> {
+    let mut widen = Grant::default();
     widen.add(&project.widen, host, root);
-    grants.extend(widen.beyond(&own.widen, host).iter().map(|right| format!("widen.{right}")));
+    let rights = widen.beyond(&own.widen, host);
+    let mut grants: Vec<String> = rights.iter().map(|right| format!("widen.{right}")).collect();
     if project.tools.calls_per_step.is_some_and(|most| most.0 > own.tools.calls_per_step()) {
         grants.push("tools.calls_per_step: more than your own".into());
     }
+    grants
+}
 
-    let beyond = |key: &str, places: &[Place], given: &dyn Fn(&Path) -> bool| -> Vec<String> {
-        let real = |place: &Place| resolve(root, host.expand(&place.0)).real;
-        let wider = places.iter().filter(|place| !given(&real(place)));
-        wider.map(|place| format!("filesystem.{key}: {}", shown(&place.0))).collect()
-    };
-    let named = |list: &BTreeMap<PathBuf, Origin>, path: &Path| {
+fn file_grants(project: &Layer, own: &Manifest, host: &Host, root: &Path) -> Vec<String> {
+    let is_in = |list: &BTreeMap<PathBuf, Origin>, path: &Path| {
         list.keys().any(|granted| host.resolve(granted).real == path)
     };
-    let writable = |path: &Path| path.starts_with(root) || named(&own.write, path);
+    let is_writable = |path: &Path| path.starts_with(root) || is_in(&own.write, path);
+    let mut grants = Vec::new();
+    let mut compare = |key: &str, places: &[Place], is_given: &dyn Fn(&Path) -> bool| {
+        for place in places {
+            if !is_given(&resolve(root, host.expand(&place.0)).real) {
+                grants.push(format!("filesystem.{key}: {}", shown(&place.0)));
+            }
+        }
+    };
     let files = &project.filesystem;
-    grants.extend(beyond("write", &files.write, &writable));
-    grants.extend(beyond("read", &files.read, &|path| writable(path) || named(&own.read, path)));
-    grants.extend(beyond("sockets", &files.sockets, &|path| named(&own.sockets, path)));
+    compare("write", &files.write, &is_writable);
+    compare("read", &files.read, &|path| is_writable(path) || is_in(&own.read, path));
+    compare("sockets", &files.sockets, &|path| is_in(&own.sockets, path));
+    grants
+}
 
+fn variable_grants(project: &Layer, own: &Manifest) -> Vec<String> {
+    let mut grants = Vec::new();
     for name in project.env.pass.iter().map(|name| &name.0) {
-        let passes = match own.env.get(name) {
+        let passes_anyway = match own.env.get(name) {
             Some(value) => value.is_none(),
             None => !own.switches.filter_env || CATALOG.env_pass.contains(name),
         };
         // A sensitive name is refused outright, so there is nothing to trust.
-        if !passes && !CATALOG.is_sensitive(name) {
+        if !passes_anyway && !CATALOG.is_sensitive(name) {
             grants.push(format!("env.pass: {name}"));
         }
     }
@@ -78,70 +170,55 @@ pub(crate) fn grants(project: &Layer, own: &Manifest, host: &Host, root: &Path) 
             grants.push(format!("env.set: {}={}", name.0, shown(&value.0)));
         }
     }
-
-    let (undo, kept) = (&project.undo, own.retention);
-    let less = [
-        ("max_size", undo.max_size.is_some_and(|size| size.0 < kept.max_size)),
-        ("keep", undo.keep.is_some_and(|time| time.0 < kept.keep)),
-    ];
-    grants.extend(
-        less.iter()
-            .filter(|(_, less)| *less)
-            .map(|(key, _)| format!("undo.{key}: less than your own")),
-    );
-
-    fn raised<T: Ord>(key: &str, asked: Option<T>, own: Option<T>) -> Option<String> {
-        (asked? > own?).then(|| format!("limits.{key}: more than your own limit"))
-    }
-    let (asked, own) = (&project.limits, own.limits);
-    grants.extend(raised("wall", asked.wall.map(|time| time.0), own.wall));
-    grants.extend(raised("processes", asked.processes.map(|count| count.0), own.processes));
-    grants.extend(raised("memory", asked.memory.map(|size| size.0), own.memory));
     grants
 }
 
-fn network_grants(project: &Layer, own: &Manifest) -> Vec<String> {
-    let (keys, mut grants) = (&project.network, Vec::new());
-    // On an open network, a list of hosts or ports narrows.
-    if own.network != Network::Open {
-        let listed = |rule: &&HostRule| {
-            own.network == Network::Allowlist
-                && own.egress.allow.iter().any(|(own, _)| own == *rule)
-        };
-        let hosts = keys.allow.iter().filter(|rule| !listed(rule));
-        grants.extend(hosts.map(|rule| format!("network.allow: {rule}")));
-        for (key, ports, given) in [
-            ("publish", &keys.publish, &own.publish),
-            ("host_ports", &keys.host_ports, &own.egress.host_ports),
-        ] {
-            let new = ports.iter().filter(|port| !given.contains(&port.0));
-            grants.extend(new.map(|port| format!("network.{key}: {}", port.0)));
+/// Less undo than the user has set, or a higher limit.
+fn looser_bounds(project: &Layer, own: &Manifest) -> Vec<String> {
+    fn is_raised<T: Ord>(asked: Option<T>, own: Option<T>) -> bool {
+        asked.zip(own).is_some_and(|(asked, own)| asked > own)
+    }
+    let mut grants = Vec::new();
+    for (key, is_less) in [
+        ("max_size", project.undo.max_size.is_some_and(|size| size.0 < own.retention.max_size)),
+        ("keep", project.undo.keep.is_some_and(|time| time.0 < own.retention.keep)),
+    ] {
+        if is_less {
+            grants.push(format!("undo.{key}: less than your own"));
         }
     }
-    grants.extend(project.credentials.iter().map(|keys| {
-        let route = keys.route(Origin::BuiltIn);
-        let names = [&[route.env][..], &route.also_env].concat().join(" or ");
-        let args: String = route.args.iter().map(|arg| format!(" {}", shell_word(arg))).collect();
-        let args = if args.is_empty() { args } else { format!(", and the agent is given{args}") };
-        format!("credentials: your {names} is sent to {}{args}", route.upstream)
-    }));
+    let asked = &project.limits;
+    for (key, is_more) in [
+        ("wall", is_raised(asked.wall.map(|time| time.0), own.limits.wall)),
+        ("processes", is_raised(asked.processes.map(|count| count.0), own.limits.processes)),
+        ("memory", is_raised(asked.memory.map(|size| size.0), own.limits.memory)),
+    ] {
+        if is_more {
+            grants.push(format!("limits.{key}: more than your own limit"));
+        }
+    }
     grants
 }
 
 /// A policy file makes its folder a project, free of the denies of the project around it. That is
 /// a grant if a command in the outer project could have written the file.
 pub(crate) fn escape(host: &Host, root: &Path, files: &[&str]) -> Option<String> {
-    let changed = files.iter().filter_map(|name| root.join(name).symlink_metadata().ok());
-    let changed = changed
+    // Unlike its other times, a command cannot set a file's change time.
+    let metadata = files.iter().filter_map(|name| root.join(name).symlink_metadata().ok());
+    let changed = metadata
         .map(|file| UNIX_EPOCH + Duration::new(file.ctime() as u64, file.ctime_nsec() as u32))
         .min()?;
     let has_policy =
         |folder: &&Path| [STELL_YAML, AGENT_LOCK].iter().any(|name| folder.join(name).exists());
-    let has_run_since = |folder: &&Path| {
-        let state = state::project_folder(host, folder).metadata();
-        state.is_ok_and(|state| !state.created().is_ok_and(|first_run| first_run > changed))
+    // A project's state folder is made by its first run. If its birth time is unknown, assume the worst.
+    let had_run_by_then = |folder: &&Path| match state::project_folder(host, folder).metadata() {
+        Ok(state) => !state.created().is_ok_and(|first_run| first_run > changed),
+        Err(_) => false,
     };
-    let outer = root.ancestors().skip(1).filter(has_policy).find(has_run_since)?;
-    let known = state::project_folder(host, root).exists();
-    (!known).then(|| format!("a project of its own, free of the policy in {}", shown(outer)))
+    let outer = root.ancestors().skip(1).filter(has_policy).find(had_run_by_then)?;
+    // The user has already run or trusted it as a project.
+    if state::project_folder(host, root).exists() {
+        return None;
+    }
+    Some(format!("a project of its own, free of the policy in {}", shown(outer)))
 }

@@ -65,16 +65,21 @@ impl Policy {
     /// what would be refused.
     pub fn grant_for<'a>(&self, path: &'a Path, write: bool) -> Option<&'a Path> {
         // A grant must exist, and a file that is to be created needs its folder.
-        let (host, existing) = (&self.host, path.ancestors().find(|above| above.exists())?);
-        let too_wide = host.home.real.starts_with(existing)
+        let existing = path.ancestors().find(|above| above.exists())?;
+        let host = &self.host;
+        let is_too_wide = host.home.real.starts_with(existing)
+            || existing == Path::new("/dev")
             || host.shared_temp().iter().any(|dir| dir == existing);
-        let secret = CATALOG.is_secret_path(&host.home.real, existing)
+        let is_secret = CATALOG.is_secret_path(&host.home.real, existing)
             || existing.file_name().is_some_and(is_secret_name);
-        let own = [&*host.state.real, &host.config.real, Path::new("/proc")]
+        let is_own = [&*host.state.real, &host.config.real, Path::new("/proc")]
             .iter()
             .any(|own| existing.starts_with(own));
-        let refused = too_wide || secret || own || existing == Path::new("/dev");
-        (!refused && (write || existing == path)).then_some(existing)
+        let is_nothing_to_read = !write && existing != path;
+        if is_too_wide || is_secret || is_own || is_nothing_to_read {
+            return None;
+        }
+        Some(existing)
     }
 }
 

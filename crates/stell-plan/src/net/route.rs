@@ -88,6 +88,13 @@ pub struct Route {
     pub origin: Origin,
 }
 
+impl Route {
+    /// Every variable that may hold the key, the usual one first.
+    pub fn key_variables(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.env).chain(&self.also_env)
+    }
+}
+
 /// What takes the place of `key`, made from `seed`. It starts as the key does, since clients check.
 pub fn stand_in(key: &str, seed: &str) -> String {
     format!("{}{}{STAND_IN_END}", key_prefix(key), &sha256(format!("stand-in {seed}"))[..32])

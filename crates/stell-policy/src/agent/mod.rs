@@ -8,10 +8,13 @@ use serde::Deserialize;
 
 pub(crate) use state::{Entry, StateFolder};
 
-use crate::layer::{Env, Layer, Place, Version, or_empty};
+use crate::error::LoadError;
+use crate::layer::{Env, Layer};
 use crate::route::RouteKeys;
+use crate::scalars::{Place, Version};
 use stell_base::text::{sha256, shown, suggest};
-use stell_base::{Error, Host, Result, yaml};
+use stell_base::yaml::{self, or_empty};
+use stell_base::{Host, Result};
 use stell_plan::net::HostRule;
 use stell_plan::pattern::Pattern;
 
@@ -75,16 +78,20 @@ impl Agent {
         match (asked, called) {
             (Some(NONE), _) | (None, None) => Ok(None),
             (None, Some(name)) => Self::load(host, name),
-            (Some(name), _) => Self::load(host, name)?.map(Some).ok_or_else(|| {
-                let own = shown(folder(host).join("NAME.yaml"));
-                let known = suggest(name, &BUILT_IN.map(|(name, _)| name));
-                Error::new(format!("unknown agent `{}`", shown(name)))
-                    .with_hint(format!("{known} (a profile of your own goes in {own})"))
-            }),
+            (Some(name), _) => match Self::load(host, name)? {
+                Some(agent) => Ok(Some(agent)),
+                None => Err(LoadError::UnknownAgent {
+                    name: name.into(),
+                    suggestion: suggest(name, &BUILT_IN.map(|(name, _)| name)),
+                    folder: folder(host),
+                }
+                .into()),
+            },
         }
     }
 
     fn load(host: &Host, name: &str) -> Result<Option<Self>> {
+        // The name may be any program's, and becomes part of a path.
         let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         if !name.bytes().all(plain) || name.len() > 100 {
             return Ok(None);
@@ -104,7 +111,8 @@ impl Agent {
 
     /// The part of the profile that merges like any other policy.
     pub(crate) fn layer(&self, host: &Host) -> Layer {
-        let (mut layer, profile) = (Layer::default(), &self.profile);
+        let profile = &self.profile;
+        let mut layer = Layer::default();
         layer.network.allow = profile.hosts.clone();
         layer.credentials = profile.credentials.clone();
         layer.env = profile.env.clone();

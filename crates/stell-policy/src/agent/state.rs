@@ -6,11 +6,12 @@ use std::path::{Component, Path, PathBuf};
 use serde::Deserialize;
 use stell_base::paths::read_bounded;
 use stell_base::text::shown;
+use stell_base::yaml::or_empty;
 use stell_base::{Error, Host, scalar};
 use stell_plan::pattern::Name;
 use stell_plan::{Carried, KeyPath};
 
-use crate::layer::{Place, Variable, or_empty};
+use crate::scalars::{Place, Variable};
 
 /// An entry of a profile's `state`. Inside, the folder is private but for what is listed.
 #[derive(Debug, Clone, Deserialize)]
@@ -82,6 +83,7 @@ impl Entry {
 }
 
 impl StateFolder {
+    /// The variable of `moved_by`, and the path beneath it.
     fn move_parts(&self) -> Option<(&str, &str)> {
         self.moved_by.as_ref().map(|text| text.split_once('/').unwrap_or((text, "")))
     }
@@ -111,6 +113,7 @@ impl StateFolder {
         self.carry.iter().any(|it| it.login.iter().any(|at| self.stored(host, it, at).is_some()))
     }
 
+    /// The text that the host's `carried` file has `at` these keys.
     fn stored(&self, host: &Host, carried: &CarryKeys, at: &KeyPath) -> Option<String> {
         let text =
             read_bounded(&self.path(host).join(&carried.file.path), Carried::LARGEST).ok()?;

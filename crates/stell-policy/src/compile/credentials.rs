@@ -1,169 +1,172 @@
-//! Finds the key of each credential route, and sees to it that the command gets a stand-in.
+//! Finds the key of each credential route, and sees to it that the command gets none of them.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 
 use stell_base::text::shown;
-use stell_base::{Error, Result};
 use stell_plan::Origin;
-use stell_plan::net::{KeyedRoute, Route, Serves, is_distinct, stand_in};
+use stell_plan::net::{Egress, KeyedRoute, Route, Upstream, is_distinct, stand_in};
 
-use super::Compiler;
+use super::env::Variables;
+use super::error::CompileError;
+use super::inputs::{Inputs, Remarks};
+use crate::Manifest;
 
-fn refuse(route: &Route, cause: &str, hint: &str) -> Error {
-    Error::new(format!("the credential route for {} {cause}", route.env)).with_hint(hint)
+/// What the routes of one run depend on.
+pub(super) struct Routing<'a> {
+    pub inputs: &'a Inputs<'a>,
+    /// The rules for connections, unless the network is open.
+    pub egress: Option<&'a Egress>,
+    /// Whether the routes' doors are out of every other process's reach.
+    pub has_own_network: bool,
+    /// The run's random text, from which stand-ins are made.
+    pub secret: &'a str,
 }
 
-impl Compiler<'_> {
-    /// A profile's route is used if it can be. One that the user wrote must be.
-    pub(super) fn find_keys(&mut self) -> Result<()> {
-        let manifest = &self.policy.manifest;
-        // A key stays outside even where its route is shut, or is not the one in use.
-        for name in &manifest.key_variables {
-            match manifest.env.get(name) {
-                Some(Some(_)) => continue,
-                Some(None) => {
-                    self.warn(format!("{name} is not passed, as it has a credential route"))
-                }
-                None => {}
+#[derive(Default)]
+pub(super) struct Routes {
+    pub routes: Vec<KeyedRoute>,
+    /// The base URLs that the user has chosen for the agent. A route then replaces its own.
+    pub base_urls: Variables,
+}
+
+impl Routes {
+    fn has_url_variable_of(&self, route: &Route) -> bool {
+        self.routes.iter().any(|other| other.route.base_url_env == route.base_url_env)
+    }
+}
+
+/// A route that the user wrote must be usable. One of the agent's profile is used if it can be.
+pub(super) fn find_routes(routing: &Routing) -> Result<Routes, CompileError> {
+    let manifest = routing.inputs.manifest;
+    let mut found = Routes::default();
+    for route in manifest.routes.iter().filter(|route| route.origin != Origin::Agent) {
+        let key = route.env.clone();
+        for name in [&route.env, &route.base_url_env] {
+            if manifest.set_value(name).is_some() {
+                return Err(CompileError::RouteVariableSet { key, set: name.clone() });
             }
-            self.plan.env.remove(OsStr::new(name));
         }
-        let (of_agent, own): (Vec<_>, Vec<_>) =
-            manifest.routes.iter().partition(|it| it.origin == Origin::Agent);
-        for route in own {
-            if let Some(set) = [&route.env, &route.base_url_env]
-                .into_iter()
-                .find(|name| self.set_value(name).is_some())
-            {
-                let cause = format!("clashes with the value that the policy sets for {set}");
-                return Err(refuse(route, &cause, "leave that variable to the route"));
-            }
-            if self.is_url_taken(route) {
-                let cause = format!("shares {} with another", route.base_url_env);
-                return Err(refuse(route, &cause, "give each route a `base_url_env` of its own"));
-            }
-            let missing = || {
-                refuse(route, "has no key", &format!("export {}, or remove the route", route.env))
-            };
-            let keyed = self.with_key(route.clone())?.ok_or_else(missing)?;
-            self.plan.gateway.routes.push(keyed);
+        if found.has_url_variable_of(route) {
+            return Err(CompileError::RouteUrlShared {
+                key,
+                url_variable: route.base_url_env.clone(),
+            });
         }
-        of_agent.into_iter().try_for_each(|route| self.follow_agent(route.clone()))
+        let keyed = with_key(routing, route)?;
+        found.routes.push(keyed.ok_or(CompileError::RouteKeyMissing { key })?);
     }
-
-    fn follow_agent(&mut self, mut route: Route) -> Result<()> {
-        let (host, url_variable) = (&self.policy.host, route.base_url_env.clone());
-        if self.is_url_taken(&route) {
-            return Ok(());
+    for route in manifest.routes.iter().filter(|route| route.origin == Origin::Agent) {
+        if !found.has_url_variable_of(route) {
+            add_agent_route(routing, route, &mut found)?;
         }
-        let url = self.set_value(&url_variable).or(host.var(&url_variable)).map(OsString::from);
-        let upstream = url.as_ref().map(|url| url.to_string_lossy().parse());
-        if let Some((url, Ok(_))) = url.zip(upstream.as_ref()) {
-            // With no key to route, the agent must still not turn to the default service.
-            self.plan.env.insert(url_variable.clone().into(), url);
-        }
-        if self.set_value(&route.env).is_some() {
-            return Ok(());
-        }
-        if let Some(Ok(upstream)) = &upstream {
-            route.upstream = Clone::clone(upstream);
-        }
-        let Some(mut keyed) = self.with_key(route)? else { return Ok(()) };
-        if let Some(Err(error)) = upstream {
-            let (cause, hint) = (
-                format!("follows {url_variable}, but {error}"),
-                format!("correct or unset {url_variable}"),
-            );
-            return Err(refuse(&keyed.route, &cause, &hint));
-        }
-        let folders = self.policy.manifest.agent.iter().flat_map(|agent| &agent.profile.state);
-        if folders.into_iter().any(|folder| folder.has_login(host)) {
-            // These would turn the agent from its login.
-            (keyed.route.args, keyed.route.also_env) = Default::default();
-        }
-        keyed.lets_others_through =
-            self.plan.may_connect(&keyed.route.upstream.endpoint).is_none_or(|it| it.is_ok());
-        self.plan.gateway.routes.push(keyed);
-        Ok(())
     }
+    Ok(found)
+}
 
-    fn set_value(&self, name: &str) -> Option<&OsStr> {
-        self.policy.manifest.env.get(name)?.as_deref()
+/// A profile's route leads to the base URL that the user has chosen, if there is one.
+fn add_agent_route(
+    routing: &Routing,
+    route: &Route,
+    found: &mut Routes,
+) -> Result<(), CompileError> {
+    let Inputs { host, manifest, .. } = routing.inputs;
+    let url_variable = &route.base_url_env;
+    let url = manifest.set_value(url_variable).or(host.var(url_variable));
+    let chosen = url.map(|url| url.to_string_lossy().parse::<Upstream>());
+    if let (Some(url), Some(Ok(_))) = (url, &chosen) {
+        // With no key to route, the agent must still not turn to the default service.
+        found.base_urls.insert(url_variable.into(), url.into());
     }
-
-    fn is_url_taken(&self, route: &Route) -> bool {
-        self.plan.gateway.routes.iter().any(|other| other.route.base_url_env == route.base_url_env)
+    if manifest.set_value(&route.env).is_some() {
+        return Ok(());
     }
+    let Some(mut keyed) = with_key(routing, route)? else { return Ok(()) };
+    // A base URL that does not parse matters only now that there is a key to send to it.
+    if let Some(chosen) = chosen {
+        keyed.route.upstream = chosen.map_err(|source| CompileError::RouteUrlInvalid {
+            key: route.env.clone(),
+            url_variable: url_variable.clone(),
+            source,
+        })?;
+    }
+    if manifest.agent_folders().iter().any(|folder| folder.has_login(host)) {
+        // These would turn the agent from its login.
+        keyed.route.args.clear();
+        keyed.route.also_env.clear();
+    }
+    let upstream = &keyed.route.upstream.endpoint;
+    keyed.lets_others_through =
+        routing.egress.is_none_or(|egress| egress.may_connect(upstream).is_ok());
+    found.routes.push(keyed);
+    Ok(())
+}
 
-    /// `None` if the user has no such key.
-    fn with_key(&self, route: Route) -> Result<Option<KeyedRoute>> {
-        let (host, name) = (&self.policy.host, &route.env);
-        let mut folders = self.policy.manifest.agent.iter().flat_map(|agent| &agent.profile.state);
-        let stored = folders.find_map(|folder| folder.stored_key(host, name));
-        let exported = [name].into_iter().chain(&route.also_env).find_map(|name| host.var(name));
-        let key = exported.map(|key| key.to_string_lossy().into_owned()).or_else(|| stored.clone());
-        let Some(key) = key.map(|key| key.trim().to_owned()).filter(|key| !key.is_empty()) else {
-            return Ok(None);
-        };
-        if !key.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-            return Err(refuse(
-                &route,
-                "has a key that no header can hold",
-                "check the variable's value",
-            ));
+/// `None` if the user has no such key, in a variable or in the agent's files.
+fn with_key(routing: &Routing, route: &Route) -> Result<Option<KeyedRoute>, CompileError> {
+    let Inputs { host, manifest, .. } = routing.inputs;
+    let name = &route.env;
+    let stored = manifest.agent_folders().iter().find_map(|folder| folder.stored_key(host, name));
+    let key = match route.key_variables().find_map(|name| host.var(name)) {
+        Some(exported) => exported.to_string_lossy().trim().to_owned(),
+        None => stored.as_deref().unwrap_or_default().trim().to_owned(),
+    };
+    if key.is_empty() {
+        return Ok(None);
+    }
+    if !key.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return Err(CompileError::RouteKeyUnprintable { key: name.clone() });
+    }
+    // An agent may save its stand-in, so that stays the same wherever nobody else can use it.
+    let stand_in = match stored {
+        Some(stored) => stand_in(&stored, &stored),
+        None if route.origin == Origin::Agent && routing.has_own_network => stand_in(&key, name),
+        None => stand_in(&key, &format!("{} {name}", routing.secret)),
+    };
+    Ok(Some(KeyedRoute { route: route.clone(), key, stand_in, lets_others_through: false }))
+}
+
+/// A key stays outside even where its route is shut, or is not the one in use.
+pub(super) fn remove_key_variables(
+    manifest: &Manifest,
+    env: &mut Variables,
+    remarks: &mut Remarks,
+) {
+    for name in &manifest.key_variables {
+        if manifest.set_value(name).is_some() {
+            continue;
         }
-        // An agent may save its stand-in, so that stays the same wherever nobody else can use it.
-        let stand_in = match stored {
-            Some(stored) => stand_in(&stored, &stored),
-            None if route.origin == Origin::Agent && self.plan.has_own_network() => {
-                stand_in(&key, name)
-            }
-            None => stand_in(&key, &format!("{} {name}", self.target.secret)),
-        };
-        Ok(Some(KeyedRoute { route, key, stand_in, lets_others_through: false }))
+        if manifest.env.contains_key(name) {
+            remarks.warn(format!("{name} is not passed, as it has a credential route"));
+        }
+        env.remove(OsStr::new(name));
     }
+}
 
-    pub(super) fn hand_out_stand_ins(&mut self) -> Result<()> {
-        let (host, manifest) = (&self.policy.host, &self.policy.manifest);
-        let exported = manifest.key_variables.iter().filter_map(|name| host.var(name)?.to_str());
-        let routed = self.plan.gateway.routes.iter().map(|keyed| &*keyed.key);
-        let keys: Vec<String> = routed
-            .chain(exported.map(str::trim))
-            .filter(|key| is_distinct(key))
-            .map(Into::into)
-            .collect();
-        let holds_key = |(name, value): &(&OsString, &OsString)| {
-            let is_meant = name.to_str().is_some_and(|name| manifest.key_variables.contains(name));
-            !is_meant && keys.iter().any(|key| value.to_string_lossy().contains(key))
-        };
-        for name in
-            self.plan.env.iter().filter(holds_key).map(|(name, _)| name.clone()).collect::<Vec<_>>()
-        {
-            self.plan.env.remove(&name);
-            self.warn(format!(
+/// The keys of `routes` and of the routes that are shut, if they can be told from ordinary text.
+pub(super) fn known_keys(inputs: &Inputs, routes: &[KeyedRoute]) -> Vec<String> {
+    let routed = routes.iter().map(|keyed| &*keyed.key);
+    let exported =
+        inputs.manifest.key_variables.iter().filter_map(|name| inputs.host.var(name)?.to_str());
+    let keys = routed.chain(exported.map(str::trim));
+    keys.filter(|key| is_distinct(key)).map(String::from).collect()
+}
+
+/// Removes each other variable that has one of `keys` in its value.
+pub(super) fn remove_copies_of_keys(
+    manifest: &Manifest,
+    keys: &[String],
+    env: &mut Variables,
+    remarks: &mut Remarks,
+) {
+    env.retain(|name, value| {
+        let is_meant = name.to_str().is_some_and(|name| manifest.key_variables.contains(name));
+        let is_copy = !is_meant && keys.iter().any(|key| value.to_string_lossy().contains(key));
+        if is_copy {
+            remarks.warn(format!(
                 "{} is left out: it holds the key of a credential route",
                 shown(name)
             ));
         }
-        self.plan.agent.carried.iter_mut().for_each(|file| file.known_keys.clone_from(&keys));
-
-        for (at, KeyedRoute { route, stand_in, .. }) in
-            self.plan.gateway.routes.clone().into_iter().enumerate()
-        {
-            let address = self.own_door(Serves::Route(at))?;
-            let (url, env) =
-                (format!("http://{address}{}", route.upstream.path), &mut self.plan.env);
-            env.extend(
-                [&route.env]
-                    .into_iter()
-                    .chain(&route.also_env)
-                    .map(|name| (name.into(), (&stand_in).into())),
-            );
-            env.insert(route.base_url_env.into(), (&url).into());
-            if let Some(args) = &mut self.plan.first_args {
-                args.extend(route.args.iter().map(|arg| arg.replace("{}", &url).into()));
-            }
-        }
-        Ok(())
-    }
+        !is_copy
+    });
 }

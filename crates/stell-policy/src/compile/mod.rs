@@ -1,43 +1,46 @@
 //! Compiles a policy, the host as it is now, and what its kernel can do, to a [`Plan`].
+//!
+//! Each pass returns its part of the plan, and only this file puts them together. A pass never asks
+//! which backend it is for: it puts its question to a [`Lowering`].
 
-mod agent;
-mod areas;
+mod branches;
 mod credentials;
 mod env;
-mod fence;
+mod error;
+mod excludes;
 mod holds;
-mod implied;
+mod inputs;
 mod levels;
+mod limits;
+mod lower;
+mod lowering;
 mod network;
-mod project;
-mod spread;
-mod stage;
+mod tree;
 
-use std::path::PathBuf;
+use stell_base::Result;
+use stell_plan::{Area, Backend, Plan, Staging, Target, Watch};
 
 use crate::Policy;
 use crate::baseline::Baseline;
-use stell_base::Result;
-use stell_base::text::sha256;
-use stell_git::{Repo, UserConfig};
-use stell_plan::{Backend, Plan, Sockets};
-use stell_plan::{StateFiles, Target};
-
-/// A plan under construction, and what it is made from.
-struct Compiler<'a> {
-    policy: &'a Policy,
-    target: &'a Target,
-    /// The repository that the project is in.
-    repo: Option<Repo>,
-    user_git: UserConfig,
-    baseline: Baseline,
-    plan: Plan,
-}
+use error::CompileError;
+use holds::Held;
+use inputs::{Inputs, Remarks};
+use lower::{Landlock, Mount, Seatbelt};
+use lowering::Lowering;
+use tree::Tree;
 
 /// Compiles `policy`, or says why it cannot be enforced. Changes nothing on disk.
 pub fn compile(policy: &Policy, target: &Target) -> Result<Plan> {
     policy.require_trust()?;
-    Compiler::new(policy, target, Baseline::load(policy)?).finish()
+    let baseline = Baseline::load(&policy.host, &policy.root)?;
+    let inputs = Inputs::gather(policy, target.program.as_deref());
+    match target.backend {
+        Backend::Mount | Backend::Both => run_passes(&inputs, target, &Mount, baseline),
+        Backend::Landlock => run_passes(&inputs, target, &Landlock(target), baseline),
+        Backend::Seatbelt => run_passes(&inputs, target, &Seatbelt(target), baseline),
+        Backend::None => lower::none::lower(&inputs, target),
+        other => Err(CompileError::UnchosenBackend(other).into()),
+    }
 }
 
 /// Compiles only what `policy` says about files, as the mount backend with its watcher would hold
@@ -45,95 +48,87 @@ pub fn compile(policy: &Policy, target: &Target) -> Result<Plan> {
 /// or port, and asks nothing of the kernel. The plan answers questions, and cannot be run.
 pub fn compile_file_rules(policy: &Policy) -> Result<Plan> {
     policy.require_trust()?;
-    file_rules(policy, Baseline::load(policy)?)
+    file_rules(policy, Baseline::load(&policy.host, &policy.root)?)
 }
 
 /// [`compile_file_rules`] by this `baseline`, whether the policy is trusted or not.
 pub(crate) fn file_rules(policy: &Policy, baseline: Baseline) -> Result<Plan> {
-    let target = Target::new(&policy.host, Backend::Mount, "none".parse()?);
-    let mut compiler = Compiler::new(policy, &target, baseline.clone());
-    compiler.lay_out_areas()?;
-    compiler.place_holds()?;
-    compiler.protect_branches()?;
-    Ok(compiler.with_baseline(&baseline))
+    let inputs = Inputs::gather(policy, None);
+    let mut remarks = Remarks::about(policy);
+    let tree = tree::lay_out(&inputs, &Mount, &mut remarks)?;
+    let held = holds::place(&inputs, &Mount, &tree, &[], baseline, &mut remarks)?;
+    let mut plan = with_files(inputs.empty_plan(Backend::Mount, Watch::Changes), tree, held);
+    plan.branches = branches::protect(&inputs, plan.watch, &Staging::Live, &mut remarks)?;
+    Ok(remarks.added_to(plan))
 }
 
-impl<'a> Compiler<'a> {
-    fn new(policy: &'a Policy, target: &'a Target, baseline: Baseline) -> Self {
-        let (manifest, repo) = (&policy.manifest, Repo::around(&policy.root));
-        let plan = Plan {
-            root: policy.root.clone(),
-            cwd: policy.host.cwd.clone(),
-            backend: target.backend,
-            areas: <_>::default(),
-            holds: <_>::default(),
-            reserved: <_>::default(),
-            patterns: <_>::default(),
-            pins: <_>::default(),
-            fence: <_>::default(),
-            network: manifest.network,
-            gateway: <_>::default(),
-            overlays: Vec::new(),
-            agent: <_>::default(),
-            first_args: None,
-            sockets: Sockets::Open,
-            syscalls: manifest.syscalls,
-            env: <_>::default(),
-            dropped_variables: 0,
-            wall: manifest.limits.wall,
-            processes: None,
-            memory: None,
-            guarantees: <_>::default(),
-            unenforced: Vec::new(),
-            warnings: policy.warnings.clone(),
-            notes: Vec::new(),
-            withheld: Vec::new(),
-            watch: target.watch,
-            kept: vec![policy.root.clone()],
-            branches: <_>::default(),
-            seen: <_>::default(),
-            state: StateFiles { folder: policy.state_folder(), ..StateFiles::default() },
-        };
-        let user_git = UserConfig::load(&policy.host, repo.as_ref());
-        Self { policy, target, repo, user_git, baseline, plan }
+fn run_passes(
+    inputs: &Inputs,
+    target: &Target,
+    backend: &dyn Lowering,
+    baseline: Baseline,
+) -> Result<Plan> {
+    let mut remarks = Remarks::about(inputs.policy);
+    backend.admit(inputs.manifest, target)?;
+    let bounds = limits::enforce(inputs, target, backend, &mut remarks)?;
+
+    // What the command is given.
+    let tree = tree::lay_out(inputs, backend, &mut remarks)?;
+    let mut tree = tree::stage(inputs, target, backend, tree)?;
+    let environment = env::build(inputs, &target.run, backend, &tree);
+    let net =
+        network::lay_out(inputs, target, backend, &tree, environment.variables, &mut remarks)?;
+    for (path, file) in net.name_tables {
+        tree.show_generated(path, file);
+    }
+    for file in &mut tree.agent.carried {
+        file.known_keys.clone_from(&net.known_keys);
     }
 
-    fn finish(mut self) -> Result<Plan> {
-        let stored = self.baseline.clone();
-        self.admit()?;
-        if self.target.backend == Backend::None {
-            self.go_unenforced();
-            return Ok(self.plan);
-        }
-        self.lay_out_areas()?;
-        self.build_env();
-        self.build_gateway()?;
-        self.place_holds()?;
-        self.protect_branches()?;
-        self.build_fence()?;
-        self.assign_levels();
-        Ok(self.with_baseline(&stored))
-    }
+    // What is taken away again.
+    let held = holds::place(inputs, backend, &tree, &bounds.files(), baseline, &mut remarks)?;
+    let mut plan = Plan {
+        network: net.mode,
+        gateway: net.gateway,
+        first_args: env::agent_arguments(inputs, net.route_arguments),
+        env: net.env,
+        dropped_variables: environment.dropped,
+        processes: bounds.processes,
+        memory: bounds.memory,
+        ..with_files(inputs.empty_plan(target.backend, target.watch), tree, held)
+    };
 
-    fn with_baseline(mut self, stored: &Baseline) -> Plan {
-        self.baseline.settle();
-        let hides_secrets = self.policy.manifest.switches.hide_secrets && !self.plan.carves();
-        if hides_secrets && (stored.is_fresh() || self.baseline != *stored) {
-            self.plan.state.baseline = Some(serde_json::json!(self.baseline));
-        }
-        self.plan
+    // The remaining passes put questions to the plan so far.
+    if let Some(list) = excludes::for_hidden_files(inputs, backend, &plan, &mut remarks) {
+        plan.areas.0.insert(list.path_inside, Area::Generated(list.file.path.clone()));
+        plan.state.generated.push(list.file);
+        plan.env.extend(list.variables);
     }
+    holds::warn_of_overruled_grants(inputs, &plan, &mut remarks);
+    plan.branches = branches::protect(inputs, target.watch, &target.staging, &mut remarks)?;
+    plan.fence = backend.fence(inputs, target, &plan, &mut remarks)?;
+    (plan.guarantees, plan.unenforced) =
+        levels::assign(inputs, target, backend, &plan, &mut remarks);
+    Ok(remarks.added_to(plan))
+}
 
-    /// The path in the state folder at which the run will find `content`.
-    fn generate(&mut self, content: Vec<u8>) -> PathBuf {
-        let path = self.plan.state.folder.join("generated").join(&sha256(&content)[..32]);
-        self.plan.state.generated.push((path.clone(), content));
-        path
-    }
-
-    fn warn(&mut self, warning: String) {
-        if !self.plan.warnings.contains(&warning) {
-            self.plan.warnings.push(warning);
-        }
+/// `plan` with the results of the two passes over files.
+fn with_files(mut plan: Plan, tree: Tree, held: Held) -> Plan {
+    plan.state.generated = tree.generated;
+    plan.state.baseline = held.baseline;
+    plan.state.provisional = held.provisional;
+    Plan {
+        areas: tree.areas,
+        overlays: tree.overlays,
+        kept: tree.kept,
+        sockets: tree.sockets,
+        agent: tree.agent,
+        holds: held.holds,
+        reserved: held.reserved,
+        patterns: held.patterns,
+        pins: held.pins,
+        withheld: held.withheld,
+        seen: held.seen,
+        ..plan
     }
 }

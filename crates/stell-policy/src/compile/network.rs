@@ -1,156 +1,194 @@
 //! Lays out the gateway, and tells the command how to reach it.
 
+use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
 
-use stell_base::{Error, Result};
-use stell_plan::net::{Door, HostName, Serves};
-use stell_plan::{Area, Network, Origin, Watch};
+use stell_plan::net::{Door, Gateway, HostName, KeyedRoute, Serves};
+use stell_plan::{Areas, GeneratedFile, Network, Origin, Target};
 
-use super::Compiler;
+use super::credentials::{self, Routing};
+use super::env::Variables;
+use super::error::CompileError;
+use super::inputs::{Inputs, Remarks};
+use super::lowering::Lowering;
+use super::tree::Tree;
+use crate::Manifest;
 
-const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
+/// The command's network, and all that it is told about it.
+pub(super) struct Networking {
+    pub mode: Network,
+    pub gateway: Gateway,
+    /// The environment, with the proxy and the stand-ins in it and no routed key.
+    pub env: Variables,
+    /// The files that take the place of the host's tables of names, each with the path that it covers.
+    pub name_tables: Vec<(PathBuf, GeneratedFile)>,
+    /// The arguments that point an agent at its credential routes.
+    pub route_arguments: Vec<OsString>,
+    /// The keys that must not be shown inside.
+    pub known_keys: Vec<String>,
+}
 
-impl Compiler<'_> {
-    pub(super) fn build_gateway(&mut self) -> Result<()> {
-        let (manifest, mut mode) = (&self.policy.manifest, self.plan.network);
-        let mut egress = manifest.egress.clone();
-        let asked = egress.allow.iter().any(|(_, origin)| *origin != Origin::Agent);
-        if mode != Network::Allowlist {
-            egress.allow.clear();
-            if asked {
-                self.warn(format!("network.allow has no effect, as the network mode is {mode}"));
-            }
+pub(super) fn lay_out(
+    inputs: &Inputs,
+    target: &Target,
+    backend: &dyn Lowering,
+    tree: &Tree,
+    mut env: Variables,
+    remarks: &mut Remarks,
+) -> Result<Networking, CompileError> {
+    let manifest = inputs.manifest;
+    let may_ask = target.asks && target.supervised && backend.has_namespaces();
+    let (mode, mut gateway) = rules(manifest, may_ask, remarks);
+    let doors = match mode {
+        Network::Open => Doors::OnOpenNetwork(&target.door_ports),
+        _ if backend.has_namespaces() => Doors::Inside,
+        _ => Doors::OnHost(&target.door_ports),
+    };
+
+    credentials::remove_key_variables(manifest, &mut env, remarks);
+    let found = credentials::find_routes(&Routing {
+        inputs,
+        egress: if mode == Network::Open { None } else { Some(&gateway.egress) },
+        has_own_network: matches!(doors, Doors::Inside),
+        secret: &target.secret,
+    })?;
+    env.extend(found.base_urls);
+    gateway.routes = found.routes;
+
+    if mode == Network::Open {
+        check_open_network(manifest, remarks)?;
+    } else {
+        gateway = backend.open_network(manifest, mode, gateway)?;
+    }
+    let mut name_tables = Vec::new();
+    if mode == Network::Allowlist {
+        let proxy = doors.open(&mut gateway, Serves::Proxy)?;
+        env.extend(proxy_variables(manifest, proxy, remarks));
+        if gateway.doors.iter().any(|door| door.serves == Serves::Names) {
+            name_tables = tables_for_stub(inputs, &gateway, &tree.areas);
+        } else {
+            // The proxy is the only way out. Since version 24, this makes Node's `fetch` use it.
+            env.insert("NODE_USE_ENV_PROXY".into(), "1".into());
         }
-        let is_shut = mode == Network::Open || mode == Network::None && manifest.names_mode;
-        if self.target.asks
-            && self.target.supervised
-            && self.plan.mounts()
-            && !is_shut
-            && !manifest.widen.hosts.is_empty()
-        {
-            let mut widened = egress.clone();
-            widened
-                .allow
-                .extend(manifest.widen.hosts.iter().map(|rule| (rule.clone(), Origin::Flag)));
-            (self.plan.gateway.widened, self.plan.network, mode) =
-                (Some(widened), Network::Allowlist, Network::Allowlist);
-        }
-        self.plan.gateway.egress = egress;
-        self.find_keys()?;
-        if mode != Network::Open && !self.plan.mounts() {
-            self.open_host_doors()?;
-        } else if mode != Network::Open {
-            self.open_doors()?;
-        } else if let Some((rule, origin)) = manifest.egress.deny.first() {
-            return Err(Error::new(format!(
-                "cannot deny `{rule}` from {origin}: the network is open"
-            ))
-            .with_hint("list the hosts to allow instead, or drop network.deny"));
-        } else if !manifest.publish.is_empty() || !manifest.egress.host_ports.is_empty() {
-            self.plan.notes.push("the network is open, so no port needs a bridge".into());
-        }
-        let is_served = !self.plan.gateway.is_idle() || !self.plan.agent.carried.is_empty();
-        if is_served && !self.target.supervised {
-            return Err(Error::new("--exec leaves no supervisor for an allowlist, ports, credentials or an agent's login")
-                .with_hint("drop --exec"));
-        }
-        self.hand_out_stand_ins()
+    }
+    let needs_supervisor = !gateway.is_idle() || !tree.agent.carried.is_empty();
+    if needs_supervisor && !target.supervised {
+        return Err(CompileError::UnsupervisedGateway);
     }
 
-    fn open_doors(&mut self) -> Result<()> {
-        let gateway = &mut self.plan.gateway;
-        gateway.publish = self.policy.manifest.publish.clone();
-        gateway.open_direct_doors();
-        let takes_loopback = |door: &&Door| {
-            let ip = door.address.ip();
-            ip.is_unspecified() || ip == Ipv4Addr::LOCALHOST
+    let known_keys = credentials::known_keys(inputs, &gateway.routes);
+    credentials::remove_copies_of_keys(manifest, &known_keys, &mut env, remarks);
+    let mut route_arguments = Vec::new();
+    for at in 0..gateway.routes.len() {
+        let address = doors.open(&mut gateway, Serves::Route(at))?;
+        let KeyedRoute { route, stand_in, .. } = &gateway.routes[at];
+        let url = format!("http://{address}{}", route.upstream.path);
+        for name in route.key_variables() {
+            env.insert(name.into(), stand_in.into());
+        }
+        route_arguments.extend(route.args.iter().map(|arg| arg.replace("{}", &url).into()));
+        env.insert((&route.base_url_env).into(), url.into());
+    }
+    Ok(Networking { mode, gateway, env, name_tables, route_arguments, known_keys })
+}
+
+/// The network mode, and a gateway that has its rules and nothing else yet. If the run `may_ask`
+/// for the hosts in `widen`, it needs an allowlist even where the policy allows no host.
+fn rules(manifest: &Manifest, may_ask: bool, remarks: &mut Remarks) -> (Network, Gateway) {
+    let mode = manifest.network;
+    let mut egress = manifest.egress.clone();
+    if mode != Network::Allowlist {
+        if egress.allow.iter().any(|(_, origin)| *origin != Origin::Agent) {
+            remarks.warn(format!("network.allow has no effect, as the network mode is {mode}"));
+        }
+        egress.allow.clear();
+    }
+    let is_final = mode == Network::Open || mode == Network::None && manifest.names_mode;
+    if !may_ask || is_final || manifest.widen.hosts.is_empty() {
+        return (mode, Gateway { egress, ..Gateway::default() });
+    }
+    let mut widened = egress.clone();
+    widened.allow.extend(manifest.widen.hosts.iter().map(|rule| (rule.clone(), Origin::Flag)));
+    (Network::Allowlist, Gateway { egress, widened: Some(widened), ..Gateway::default() })
+}
+
+fn check_open_network(manifest: &Manifest, remarks: &mut Remarks) -> Result<(), CompileError> {
+    if let Some((rule, origin)) = manifest.egress.deny.first() {
+        return Err(CompileError::DenyOnOpenNetwork { rule: rule.clone(), origin: *origin });
+    }
+    if !manifest.publish.is_empty() || !manifest.egress.host_ports.is_empty() {
+        remarks.note("the network is open, so no port needs a bridge");
+    }
+    Ok(())
+}
+
+/// Where the proxy and the credential routes listen.
+enum Doors<'a> {
+    /// In the command's own network.
+    Inside,
+    /// On these ports of the host's loopback, to which the command must be let through.
+    OnHost(&'a [u16]),
+    /// On these ports of the host's loopback, all of which the command can reach.
+    OnOpenNetwork(&'a [u16]),
+}
+
+impl Doors<'_> {
+    fn open(&self, gateway: &mut Gateway, serves: Serves) -> Result<SocketAddr, CompileError> {
+        let (Self::OnHost(ports) | Self::OnOpenNetwork(ports)) = self else {
+            return gateway.open_own_door(serves).ok_or(CompileError::TooManyRoutes);
         };
-        let mut ports = gateway.doors.iter().filter(takes_loopback).map(|door| door.address.port());
-        if let Some(port) = ports.find(|port| gateway.publish.contains(port)) {
-            return Err(Error::new(format!("port {port} is both published and a way out"))
-                .with_hint("publish another port"));
-        }
-        if self.plan.network == Network::Allowlist {
-            let stub = Door { address: (Ipv4Addr::LOCALHOST, 53).into(), serves: Serves::Names };
-            gateway.doors.push(stub);
-            let proxy = self.own_door(Serves::Proxy)?;
-            self.point_at_proxy(proxy);
-            self.point_at_stub();
-        }
-        Ok(())
-    }
-
-    /// With no network of its own, the command is let through to a few ports of the host's loopback.
-    fn open_host_doors(&mut self) -> Result<()> {
-        let backend = self.plan.backend;
-        if !self.policy.manifest.publish.is_empty() {
-            return Err(Error::new(format!(
-                "the {backend} backend has no network of its own to publish a port from"
-            ))
-            .with_hint("use --backend mount, or --net open"));
-        }
-        self.plan.gateway.open_host_ports();
-        if self.plan.network == Network::Allowlist {
-            let proxy = self.own_door(Serves::Proxy)?;
-            self.point_at_proxy(proxy);
-            // Since version 24, this makes Node's `fetch` use the proxy.
-            self.plan.env.insert("NODE_USE_ENV_PROXY".into(), "1".into());
-        }
-        if self.plan.carves() && self.plan.watch == Watch::Off && !self.plan.gateway.is_idle() {
-            return Err(Error::new("the landlock backend needs the watcher for an allowlist, ports or credentials")
-                .with_hint("run without --no-watch and --exec, and outside other sandboxes; or use --net none or --net open"));
-        }
-        Ok(())
-    }
-
-    pub(super) fn own_door(&mut self, serves: Serves) -> Result<SocketAddr> {
-        let too_many =
-            || Error::new("there are too many credential routes").with_hint("keep to a hundred");
-        if self.plan.has_own_network() {
-            return self.plan.gateway.open_own_door(serves).ok_or_else(too_many);
-        }
-        let gateway = &mut self.plan.gateway;
-        let address = (
-            Ipv4Addr::LOCALHOST,
-            *self.target.door_ports.get(gateway.doors.len()).ok_or_else(too_many)?,
-        )
-            .into();
+        let port = ports.get(gateway.doors.len()).ok_or(CompileError::TooManyRoutes)?;
+        let address = (Ipv4Addr::LOCALHOST, *port).into();
         gateway.doors.push(Door { address, serves });
-        gateway.on_host.extend((self.plan.network != Network::Open).then_some(address));
+        if matches!(self, Self::OnHost(_)) {
+            gateway.on_host.insert(address);
+        }
         Ok(address)
     }
+}
 
-    fn point_at_proxy(&mut self, proxy: SocketAddr) {
-        // `ALL_PROXY` is HTTP too: Python's httpx will not start if it names SOCKS.
-        for name in PROXY_VARIABLES {
-            let value = if name == "NO_PROXY" {
-                "localhost,127.0.0.1,::1".into()
-            } else {
-                format!("http://{proxy}")
-            };
-            for name in [name.to_owned(), name.to_ascii_lowercase()] {
-                if self.policy.manifest.env.contains_key(&name) {
-                    self.warn(format!("{name} is ignored: inside, it names stell's own proxy"));
-                }
-                self.plan.env.insert(name.into(), value.clone().into());
+fn proxy_variables(manifest: &Manifest, proxy: SocketAddr, remarks: &mut Remarks) -> Variables {
+    let url = &*format!("http://{proxy}");
+    let mut variables = Variables::new();
+    // `ALL_PROXY` is HTTP too: Python's httpx will not start if it names SOCKS.
+    for (name, value) in [
+        ("HTTP_PROXY", url),
+        ("HTTPS_PROXY", url),
+        ("ALL_PROXY", url),
+        ("NO_PROXY", "localhost,127.0.0.1,::1"),
+    ] {
+        for name in [name.to_owned(), name.to_ascii_lowercase()] {
+            if manifest.env.contains_key(&name) {
+                remarks.warn(format!("{name} is ignored: inside, it names stell's own proxy"));
             }
+            variables.insert(name.into(), value.into());
         }
     }
+    variables
+}
 
-    fn point_at_stub(&mut self) {
-        // The host's table would answer ahead of the stub, with addresses that lead nowhere inside.
-        let own = HostName::parse(&stell_base::os::host_name()).ok();
-        let own = own.filter(|name| self.plan.gateway.widest().may_resolve(name).is_err());
-        let own = own.map(|name| name.to_string()).unwrap_or_default();
-        for (path, content) in [
-            ("/etc/resolv.conf", "nameserver 127.0.0.1\nsearch .\n".into()),
-            ("/etc/hosts", format!("127.0.0.1 localhost {own}\n::1 localhost\n")),
-        ] {
-            let place = self.policy.host.find(path).filter(|it| self.plan.areas.shows(&it.real));
-            if let Some(place) = place {
-                let file = Area::Generated(self.generate(content.into()));
-                self.plan.areas.0.insert(place.real, file);
-            }
+/// The host's tables would answer ahead of the name stub, with addresses that lead nowhere inside.
+fn tables_for_stub(
+    inputs: &Inputs,
+    gateway: &Gateway,
+    areas: &Areas,
+) -> Vec<(PathBuf, GeneratedFile)> {
+    // The machine's own name means loopback, unless the policy allows it as a host.
+    let own_name = match HostName::parse(&stell_base::os::host_name()) {
+        Ok(name) if gateway.widest().may_resolve(&name).is_err() => name.to_string(),
+        _ => String::new(),
+    };
+    let mut tables = Vec::new();
+    for (path, content) in [
+        ("/etc/resolv.conf", "nameserver 127.0.0.1\nsearch .\n".into()),
+        ("/etc/hosts", format!("127.0.0.1 localhost {own_name}\n::1 localhost\n")),
+    ] {
+        if let Some(place) = inputs.host.find(path)
+            && areas.shows(&place.real)
+        {
+            tables.push((place.real, inputs.generate(content.into())));
         }
     }
+    tables
 }

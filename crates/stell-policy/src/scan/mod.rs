@@ -3,18 +3,18 @@
 pub(crate) mod links;
 pub(crate) mod sockets;
 
+use std::cmp::Ordering;
 use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use stell_base::os::{FileType, kind_of};
 use stell_base::paths::{bytes, exists, resolve};
-use stell_base::walk::{list, walk};
+use stell_base::walk::{Entry, Todo, list, walk};
 use stell_plan::folders::{is_build_marker, is_dependency_folder, is_vendored_folder};
 use stell_plan::pattern::Alive;
 use stell_plan::{Arrival, Patterns, Plan, RuleKind};
 
-use crate::Policy;
 use crate::baseline::Baseline;
 
 /// Leaves room for one more name within `PATH_MAX`.
@@ -37,73 +37,122 @@ pub(crate) enum Found {
     Marked(PathBuf),
 }
 
-/// Walks the project once for all `patterns`.
-pub(crate) fn scan(policy: &Policy, patterns: &Patterns, baseline: &Baseline) -> Vec<Found> {
-    let (root, matcher) = (&policy.root, &patterns.matcher);
-    let own = |pattern: usize| patterns.rules[pattern].kind.is_users();
-    let visit = |folder: PathBuf, mut alive: Alive, todo: &mut Vec<_>, found: &mut Vec<Found>| {
-        let before = (todo.len(), found.len());
-        loop {
-            let mut marked = false;
-            let listed = list(&folder, |entry| {
-                let path = || folder.join(entry.name);
-                found
-                    .extend(matcher.matched(&alive, entry.name).map(|at| Found::Match(path(), at)));
-                if entry.name == ".git" && folder != *root {
-                    found.push(Found::Repo(folder.clone()));
-                }
-                match entry.kind {
-                    FileType::RegularFile => marked |= is_build_marker(entry.name),
-                    FileType::Socket => found.push(Found::Socket(path())),
-                    FileType::Directory | FileType::Symlink => {
-                        let is_link = entry.kind == FileType::Symlink;
-                        let mut inner = matcher.enter(&alive, entry.name, is_link);
-                        if is_dependency_folder(entry.name) {
-                            matcher.retain(&mut inner, own);
-                        } else if is_vendored_folder(entry.name) {
-                            matcher.retain(&mut inner, |at| {
-                                patterns.rules[at].kind != RuleKind::SecretName
-                            });
-                        }
-                        if inner.is_empty() {
-                        } else if !is_link {
-                            todo.push((path(), inner));
-                        } else if let Some(target) = linked_folder(&path()) {
-                            found.extend(matcher.patterns(&inner).map(|at| Found::Via(path(), at)));
-                            todo.push((target, inner));
-                        }
-                    }
-                    _ => {}
-                }
-            });
-            let opaque = match listed {
-                Err(error) => error.kind() != ErrorKind::NotFound,
-                Ok(()) => bytes(&folder).len() > LONGEST_FOLDER,
-            };
-            let skipped = marked
-                && !matcher.patterns(&alive).all(own)
-                && baseline.accepts_build_folder(root, &folder);
-            if !opaque && !skipped {
-                return found.extend((!alive.is_empty()).then_some(Found::Folder(folder)));
-            }
-            todo.truncate(before.0);
-            found.truncate(before.1);
-            if opaque {
-                return found
-                    .extend(matcher.patterns(&alive).map(|at| Found::Opaque(folder.clone(), at)));
-            }
-            // List it again, for the user's own patterns alone.
-            found.push(Found::Marked(folder.clone()));
-            matcher.retain(&mut alive, own);
-        }
-    };
-    let mut found = walk(vec![(root.clone(), matcher.start().clone())], visit);
-    // Folders need no order, and are by far the most.
-    let is_folder = |found: &Found| matches!(found, Found::Folder(_));
-    found.sort_unstable_by(|a, b| {
-        if is_folder(a) && is_folder(b) { std::cmp::Ordering::Equal } else { a.cmp(b) }
+/// Walks the project at `root` once for all `patterns`.
+pub(crate) fn scan(root: &Path, patterns: &Patterns, baseline: &Baseline) -> Vec<Found> {
+    let scan = Scan { root, patterns, baseline };
+    let start = vec![(root.to_owned(), patterns.matcher.start().clone())];
+    let mut found =
+        walk(start, |folder, alive, todo, found| scan.visit(folder, alive, todo, found));
+    // Threads find things in any order, and a plan must not depend on it. Folders need no order,
+    // and are by far the most.
+    found.sort_unstable_by(|a, b| match (a, b) {
+        (Found::Folder(_), Found::Folder(_)) => Ordering::Equal,
+        _ => a.cmp(b),
     });
     found
+}
+
+struct Scan<'a> {
+    root: &'a Path,
+    patterns: &'a Patterns,
+    baseline: &'a Baseline,
+}
+
+impl Scan<'_> {
+    /// Matches the patterns that are `alive` in `folder` against its entries.
+    fn visit(
+        &self,
+        folder: PathBuf,
+        mut alive: Alive,
+        todo: &mut Todo<Alive>,
+        found: &mut Vec<Found>,
+    ) {
+        let matcher = &self.patterns.matcher;
+        let todo_before = todo.len();
+        let found_before = found.len();
+        let mut is_marked = false;
+        let listed = list(&folder, |entry| {
+            is_marked |= entry.kind == FileType::RegularFile && is_build_marker(entry.name);
+            self.judge(&folder, &entry, &alive, todo, found);
+        });
+        let is_opaque = match listed {
+            Err(error) => error.kind() != ErrorKind::NotFound,
+            Ok(()) => bytes(&folder).len() > LONGEST_FOLDER,
+        };
+        let is_skipped = is_marked
+            && matcher.patterns(&alive).any(|at| !self.is_users(at))
+            && self.baseline.accepts_build_folder(&folder);
+        if !is_opaque && !is_skipped {
+            if !alive.is_empty() {
+                found.push(Found::Folder(folder));
+            }
+            return;
+        }
+
+        // Neither was known until the listing ended, so what it gave is taken back.
+        todo.truncate(todo_before);
+        found.truncate(found_before);
+        if is_opaque {
+            found.extend(matcher.patterns(&alive).map(|at| Found::Opaque(folder.clone(), at)));
+        } else {
+            // List it again, for the user's own patterns alone.
+            found.push(Found::Marked(folder.clone()));
+            matcher.retain(&mut alive, |at| self.is_users(at));
+            self.visit(folder, alive, todo, found);
+        }
+    }
+
+    #[inline]
+    fn judge(
+        &self,
+        folder: &Path,
+        entry: &Entry,
+        alive: &Alive,
+        todo: &mut Todo<Alive>,
+        found: &mut Vec<Found>,
+    ) {
+        let matcher = &self.patterns.matcher;
+        // Most entries match nothing, and never need their path.
+        let path = || folder.join(entry.name);
+        for at in matcher.matched(alive, entry.name) {
+            found.push(Found::Match(path(), at));
+        }
+        if entry.name == ".git" && folder != self.root {
+            found.push(Found::Repo(folder.to_owned()));
+        }
+        match entry.kind {
+            FileType::Socket => found.push(Found::Socket(path())),
+            FileType::Directory | FileType::Symlink => {
+                let inner = self.alive_within(entry, alive);
+                if inner.is_empty() {
+                    return;
+                }
+                if entry.kind == FileType::Directory {
+                    todo.push((path(), inner));
+                } else if let Some(target) = linked_folder(&path()) {
+                    found.extend(matcher.patterns(&inner).map(|at| Found::Via(path(), at)));
+                    todo.push((target, inner));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The patterns that are worth following into `entry`.
+    fn alive_within(&self, entry: &Entry, alive: &Alive) -> Alive {
+        let matcher = &self.patterns.matcher;
+        let mut inner = matcher.enter(alive, entry.name, entry.kind == FileType::Symlink);
+        if is_dependency_folder(entry.name) {
+            matcher.retain(&mut inner, |at| self.is_users(at));
+        } else if is_vendored_folder(entry.name) {
+            matcher.retain(&mut inner, |at| self.patterns.rules[at].kind != RuleKind::SecretName);
+        }
+        inner
+    }
+
+    fn is_users(&self, pattern: usize) -> bool {
+        self.patterns.rules[pattern].kind.is_users()
+    }
 }
 
 fn linked_folder(link: &Path) -> Option<PathBuf> {

@@ -49,11 +49,14 @@ pub(super) fn init(shared: &Shared) -> Result<u8, Error> {
 
 pub(super) fn trust(shared: &Shared, yes: bool) -> Result<u8, Error> {
     let policy = shared.policy(&Flags::default())?;
-    let Untrusted { grants, withheld, .. } =
+    let Untrusted { grants, withheld, renews_baseline } =
         stell_policy::untrusted(&policy).map_err(Error::refused)?;
     let shows: Vec<String> = withheld.iter().map(shown).collect();
     let items = grants.iter().cloned().chain(shows.iter().map(|path| format!("read {path}")));
-    let list: String = items.map(|item| format!("  {item}\n")).collect();
+    let mut list: String = items.map(|item| format!("  {item}\n")).collect();
+    if renews_baseline {
+        list += "  the tracked files and build folders as they are now, since stell's record of them is damaged\n";
+    }
 
     if !list.is_empty() && !yes {
         let question =

@@ -1,0 +1,128 @@
+//! The holds that no pattern names: git's files, stell's own, an agent's settings, credentials and
+//! the host's sockets.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use stell_base::os::MetadataExt;
+use stell_base::paths::resolve;
+use stell_git::Repo;
+use stell_plan::{AgentFiles, Network, Rule, RuleKind, Shape, Sockets};
+
+use super::holder::Holder;
+use crate::compile::inputs::Inputs;
+use crate::preset::CATALOG;
+use crate::scan::sockets;
+
+/// Holds all that git runs or obeys, in `repos` and in the user's own config.
+pub(super) fn hold_git_files(holder: &mut Holder, repos: &[Repo]) {
+    let Inputs { host, root, user_git, .. } = holder.inputs;
+    let rule = Rule::built_in(RuleKind::Git, false);
+    let user_hooks = user_git.hooks(host);
+    let mut paths = user_git.files().to_vec();
+    for repo in repos {
+        paths.extend(repo.obeyed(host, root, &user_hooks));
+    }
+    for path in paths {
+        // A git folder is link-free, which saves resolving the way to it again.
+        let in_git_folder = repos
+            .iter()
+            .find_map(|repo| Some((&repo.git_dir, path.strip_prefix(&repo.git_dir).ok()?)));
+        let place = match in_git_folder {
+            Some((folder, rest)) => resolve(folder, rest),
+            None => host.resolve(&path),
+        };
+        holder.hold_place(&place, &rule);
+    }
+}
+
+/// Hides stell's state, and holds its config.
+pub(super) fn hold_own_files(holder: &mut Holder) {
+    let host = holder.inputs.host;
+    // Neither folder may exist yet. They are made before the command starts.
+    for (folder, hides) in [(&host.state, true), (&host.config, false)] {
+        let rule = Rule::built_in(RuleKind::Own, hides);
+        holder.hold_links(folder, &rule);
+        holder.hold_as(&folder.real, Shape::Folder, &rule);
+    }
+    if host.config_file().is_symlink() {
+        holder.hold_place(&host.resolve(host.config_file()), &Rule::built_in(RuleKind::Own, false));
+    }
+}
+
+/// Holds the settings wherever a grant would make them writable, and the profile itself.
+pub(super) fn hold_agent_settings(holder: &mut Holder, files: &AgentFiles) {
+    let Inputs { host, manifest, .. } = holder.inputs;
+    let rule = Rule::built_in(RuleKind::AgentSetting, false);
+    for path in &files.settings {
+        holder.hold_place(&host.resolve(path), &rule);
+    }
+    if let Some(profile) = manifest.agent.as_ref().and_then(|agent| agent.file.as_ref()) {
+        holder.hold_place(&host.resolve(profile), &Rule::built_in(RuleKind::Own, false));
+    }
+}
+
+/// Hides each well-known place for credentials, unless the user grants that very path.
+pub(super) fn hide_credentials(holder: &mut Holder) {
+    let Inputs { host, manifest, .. } = holder.inputs;
+    let rule = Rule::built_in(RuleKind::SecretPath, true);
+    for place in CATALOG.secret_paths.iter().filter_map(|path| host.find(path)) {
+        let Some(found) = &place.metadata else { continue };
+        let is_closed_anyway = found.uid() != host.uid && File::open(&place.real).is_err();
+        if is_closed_anyway {
+            continue;
+        }
+        let mut granted = manifest.read.keys().chain(manifest.write.keys());
+        if !granted.any(|path| host.resolve(path).real == place.real) {
+            holder.hold_place(&place, &rule);
+        }
+    }
+}
+
+/// A read-only mount does not shut a socket, so each that is not listed is hidden. `candidates` are
+/// those that the walk of the project met.
+pub(super) fn hide_sockets(holder: &mut Holder, reachable: &Sockets, mut candidates: Vec<PathBuf>) {
+    let Inputs { host, manifest, .. } = holder.inputs;
+    let listed: Vec<PathBuf> =
+        manifest.sockets.keys().map(|path| host.resolve(path).real).collect();
+    if *reachable == Sockets::Open {
+        hide_daemon_sockets(holder, &listed);
+        if !manifest.switches.confine_sockets {
+            return;
+        }
+    }
+    let (absolute, relative): (Vec<_>, Vec<_>) =
+        sockets::bound().into_iter().partition(|path| path.is_absolute());
+    candidates.extend(absolute.iter().map(|path| host.resolve(path).real));
+    if !relative.is_empty() {
+        // The kernel lists a path as it was given to `bind`, so these could be anywhere.
+        let granted = manifest.read.keys().chain(manifest.write.keys());
+        candidates.extend(sockets::beneath(granted.map(|path| host.resolve(path).real)));
+    }
+    let rule = Rule::built_in(RuleKind::Socket, true);
+    for path in candidates {
+        if holder.areas.shows(&path) && !listed.contains(&path) && sockets::is_live(&path) {
+            holder.hold(&path, &rule);
+        }
+    }
+}
+
+/// Even where sockets are open, not those of the daemons that would act for the command.
+fn hide_daemon_sockets(holder: &mut Holder, listed: &[PathBuf]) {
+    let Inputs { host, manifest, .. } = holder.inputs;
+    let rule = Rule::built_in(RuleKind::Socket, true);
+    let runtime = match host.path_var("XDG_RUNTIME_DIR") {
+        Some(named) => named.to_owned(),
+        None => format!("/run/user/{}", host.uid).into(),
+    };
+    // A resolver would look up any name for the command.
+    let resolvers: &[&str] =
+        if manifest.network == Network::Open { &[] } else { &CATALOG.resolver_sockets };
+    for path in CATALOG.daemon_sockets.iter().chain(resolvers) {
+        if let Some(place) = host.find(runtime.join(host.expand(path)))
+            && !listed.iter().any(|socket| socket.starts_with(&place.real))
+        {
+            holder.hold(&place.real, &rule);
+        }
+    }
+}

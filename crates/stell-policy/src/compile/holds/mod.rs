@@ -1,0 +1,148 @@
+//! The pass that decides which paths within the areas are read-only or hidden all the same.
+
+mod built_in;
+mod holder;
+mod project;
+mod secrets;
+mod spread;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use stell_base::text::shown;
+use stell_git::Repo;
+use stell_plan::{Area, Areas, Hold, Patterns, Plan, Rule, RuleKind, Seen};
+
+use super::error::CompileError;
+use super::inputs::{Inputs, Remarks};
+use super::lowering::Lowering;
+use super::tree::Tree;
+use crate::baseline::Baseline;
+use crate::manifest::Access;
+use holder::Holder;
+
+/// The holds, and what was learnt in placing them. [`Plan`] describes each field.
+pub(super) struct Held {
+    pub holds: BTreeMap<PathBuf, Hold>,
+    pub reserved: BTreeMap<PathBuf, Arc<Rule>>,
+    pub patterns: Patterns,
+    pub pins: BTreeSet<PathBuf>,
+    pub withheld: Vec<PathBuf>,
+    pub seen: Seen,
+    pub provisional: Vec<PathBuf>,
+    pub baseline: Option<serde_json::Value>,
+}
+
+/// `limit_files` are the folders through which the run's limits are set.
+pub(super) fn place(
+    inputs: &Inputs,
+    backend: &dyn Lowering,
+    tree: &Tree,
+    limit_files: &[&Path],
+    mut baseline: Baseline,
+    remarks: &mut Remarks,
+) -> Result<Held, CompileError> {
+    let switches = inputs.manifest.switches;
+    // To hide a secret's name, a backend that is not exact would have to freeze the project.
+    let hides_secret_names = switches.hide_secrets && backend.is_exact();
+    if hides_secret_names && let Some(warning) = baseline.damage_warning() {
+        remarks.warn(warning);
+    }
+    let areas = &tree.areas;
+    let mut holder = Holder {
+        inputs,
+        backend,
+        areas,
+        remarks,
+        holds: BTreeMap::new(),
+        reserved: BTreeMap::new(),
+    };
+
+    // The project.
+    let patterns = project::patterns(inputs, hides_secret_names);
+    let scanned_at = project::file_time();
+    let sighted = project::hold_matches(&mut holder, &patterns, &mut baseline)?;
+    let mut repos = sighted.repos;
+    let secrets = secrets::hide(&mut holder, sighted.secrets, &patterns, &repos, &mut baseline);
+
+    // The rest of what is in view.
+    if switches.protect_host_run {
+        let granted = areas.of(&Area::Write).filter(|path| *path != inputs.root);
+        repos.extend(granted.filter_map(Repo::at));
+        built_in::hold_git_files(&mut holder, &repos);
+    }
+    built_in::hold_own_files(&mut holder);
+    for path in limit_files {
+        holder.hold(path, &Rule::built_in(RuleKind::Cgroup, false));
+    }
+    built_in::hold_agent_settings(&mut holder, &tree.agent);
+    if switches.hide_secrets {
+        built_in::hide_credentials(&mut holder);
+    }
+    if backend.is_exact() {
+        built_in::hide_sockets(&mut holder, &tree.sockets, sighted.sockets);
+    }
+
+    spread::to_other_names(&mut holder);
+    let holds = holder::without_covered(holder.holds);
+    Ok(Held {
+        pins: pins(backend, areas, &holds),
+        holds,
+        reserved: holder.reserved,
+        patterns,
+        withheld: secrets.withheld,
+        seen: Seen {
+            at: scanned_at,
+            repos,
+            user_excludes: inputs.user_git.excludes(inputs.host),
+            folders: sighted.folders,
+            skipped: sighted.skipped,
+            spared: secrets.spared,
+        },
+        provisional: secrets.provisional,
+        baseline: if hides_secret_names { baseline.into_update() } else { None },
+    })
+}
+
+/// The folders on the way to a hold. Renaming one would carry the held path away, and free its name.
+fn pins(
+    backend: &dyn Lowering,
+    areas: &Areas,
+    holds: &BTreeMap<PathBuf, Hold>,
+) -> BTreeSet<PathBuf> {
+    let mut pins = BTreeSet::new();
+    // Such a backend freezes these folders, or leaves them to the watcher.
+    if !backend.is_exact() {
+        return pins;
+    }
+    for path in holds.keys() {
+        for folder in path.ancestors().skip(1) {
+            let is_mount_point = backend.has_namespaces() && areas.0.contains_key(folder);
+            if is_mount_point || !areas.writes(folder) {
+                break;
+            }
+            if folder.ancestors().any(|above| holds.contains_key(above)) {
+                continue;
+            }
+            // If it is pinned already, so are the folders above it.
+            if !pins.insert(folder.to_owned()) {
+                break;
+            }
+        }
+    }
+    pins
+}
+
+pub(super) fn warn_of_overruled_grants(inputs: &Inputs, plan: &Plan, remarks: &mut Remarks) {
+    for (access, path, _) in inputs.manifest.named_paths() {
+        // Any hold overrules a write, and only one that hides overrules the rest.
+        if let Some(hold) = plan.hold_on(&inputs.host.resolve(path).real, access != Access::Write) {
+            remarks.warn(format!(
+                "{access} {} has no effect, as a deny always wins: {}",
+                shown(path),
+                hold.rule
+            ));
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! Turns what the patterns match in the project into holds.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use stell_base::os::MetadataExt;
+use stell_base::text::shown;
+use stell_git::Repo;
+use stell_plan::pattern::{Matcher, Pattern};
+use stell_plan::{Origin, Patterns, Rule, RuleKind};
+
+use super::holder::Holder;
+use crate::baseline::Baseline;
+use crate::compile::error::CompileError;
+use crate::compile::inputs::Inputs;
+use crate::preset::CATALOG;
+use crate::scan::{Found, scan};
+use crate::{AGENT_LOCK, STELL_YAML};
+
+/// What the walk of the project met, besides what has been held.
+#[derive(Default)]
+pub(super) struct Sighted {
+    /// What has a secret's name. Some of it will be spared.
+    pub secrets: BTreeMap<PathBuf, Arc<Rule>>,
+    pub repos: Vec<Repo>,
+    pub sockets: Vec<PathBuf>,
+    /// The folders in which a pattern could match.
+    pub folders: Vec<PathBuf>,
+    /// The build folders that the built-in patterns did not enter.
+    pub skipped: Vec<PathBuf>,
+}
+
+/// The user's patterns, and then the built-in ones.
+pub(super) fn patterns(inputs: &Inputs, hides_secret_names: bool) -> Patterns {
+    let manifest = inputs.manifest;
+    let mut all: Vec<(Pattern, Rule)> = Vec::new();
+    for (list, hides) in [(&manifest.hide, true), (&manifest.protect, false)] {
+        for (pattern, origin) in list {
+            let rule = Rule {
+                kind: RuleKind::Pattern,
+                pattern: pattern.as_str().into(),
+                origin: *origin,
+                hides,
+            };
+            all.push((pattern.clone(), rule));
+        }
+    }
+    for name in [STELL_YAML, AGENT_LOCK] {
+        all.push(built_in("", name, RuleKind::PolicyFile));
+    }
+    if manifest.switches.protect_host_run {
+        for name in &CATALOG.host_run {
+            all.push(built_in("**/", name, RuleKind::HostRun));
+        }
+        for pattern in manifest.agent.iter().flat_map(|agent| &agent.profile.project_settings) {
+            all.push(built_in("", pattern.as_str(), RuleKind::HostRun));
+        }
+    }
+    if hides_secret_names {
+        for name in &CATALOG.secret_names {
+            all.push(built_in("**/", name, RuleKind::SecretName));
+        }
+    }
+    let matcher = Matcher::new(all.iter().map(|(pattern, _)| pattern));
+    Patterns { matcher, rules: all.into_iter().map(|(_, rule)| Arc::new(rule)).collect() }
+}
+
+/// The user is shown `name` without its `prefix`.
+fn built_in(prefix: &str, name: &str, kind: RuleKind) -> (Pattern, Rule) {
+    let pattern = format!("{prefix}{name}").parse().expect("a built-in pattern parses");
+    let hides = kind == RuleKind::SecretName;
+    (pattern, Rule { kind, pattern: name.into(), origin: Origin::BuiltIn, hides })
+}
+
+/// Walks the project, and holds each match but those of secret names.
+pub(super) fn hold_matches(
+    holder: &mut Holder,
+    patterns: &Patterns,
+    baseline: &mut Baseline,
+) -> Result<Sighted, CompileError> {
+    let Inputs { host, root, repo, .. } = holder.inputs;
+    let rules = &patterns.rules;
+    let mut sighted = Sighted { repos: repo.iter().cloned().collect(), ..Sighted::default() };
+    let mut has_matched = vec![false; rules.len()];
+    for found in scan(root, patterns, baseline) {
+        match found {
+            Found::Match(path, at) if rules[at].kind == RuleKind::SecretName => {
+                sighted.secrets.insert(path, rules[at].clone());
+            }
+            Found::Match(path, at) => {
+                has_matched[at] = true;
+                holder.hold_with_links(&path, &rules[at]);
+            }
+            Found::Via(link, at) => holder.hold_links(&host.resolve(link), &rules[at]),
+            Found::Opaque(folder, _) if folder == *root => {
+                return Err(CompileError::UnlistableRoot(folder));
+            }
+            Found::Opaque(folder, at) => hide_opaque(holder, &folder, &rules[at]),
+            Found::Repo(top) => {
+                if let Some(nested) = Repo::at(&top) {
+                    sighted.repos.push(nested);
+                }
+            }
+            Found::Socket(path) => sighted.sockets.push(path),
+            Found::Folder(folder) => sighted.folders.push(folder),
+            Found::Marked(folder) => {
+                // Asking keeps it in the baseline, if it is there.
+                baseline.vouches(&folder);
+                sighted.skipped.push(folder);
+            }
+        }
+    }
+    for (rule, has_matched) in rules.iter().zip(has_matched) {
+        if rule.kind == RuleKind::Pattern && !has_matched {
+            holder.remarks.warn(format!("`{}` matches nothing", shown(&rule.pattern)));
+        }
+    }
+    Ok(sighted)
+}
+
+/// A command can take away the right to list a folder in one run and give it back in the
+/// next. What the scan cannot see is therefore hidden whole.
+fn hide_opaque(holder: &mut Holder, folder: &Path, rule: &Rule) {
+    if !holder.backend.is_exact() && !rule.kind.is_users() {
+        return;
+    }
+    holder.hold(folder, &Arc::new(Rule { hides: true, ..rule.clone() }));
+    // Another user's closed folder is nothing to remark on.
+    if folder.symlink_metadata().is_ok_and(|found| found.uid() == holder.inputs.host.uid) {
+        holder.remarks.warn(format!("{} cannot be listed, so it is hidden whole", shown(folder)));
+    }
+}
+
+/// Now, by the clock that file times come from, which lags the precise one.
+#[cfg(target_os = "linux")]
+pub(super) fn file_time() -> (i64, i64) {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+    (now.tv_sec, now.tv_nsec)
+}
+
+/// Now, rounded down so that no later file time is before it.
+#[cfg(not(target_os = "linux"))]
+pub(super) fn file_time() -> (i64, i64) {
+    ((stell_base::state::now_ms() / 1000) as i64, 0)
+}

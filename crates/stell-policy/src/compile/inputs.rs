@@ -1,0 +1,146 @@
+//! What every pass reads, and where each leaves its remarks.
+
+use std::path::{Path, PathBuf};
+
+use stell_base::Host;
+use stell_base::paths::{Resolved, lexical};
+use stell_base::text::sha256;
+use stell_git::{Repo, UserConfig};
+use stell_plan::{Backend, GeneratedFile, Plan, StateFiles, Watch};
+
+use super::error::Unfit;
+use crate::preset::CATALOG;
+use crate::{Manifest, Policy};
+
+/// A policy, and the facts about its project that several passes need.
+pub(super) struct Inputs<'a> {
+    pub policy: &'a Policy,
+    pub manifest: &'a Manifest,
+    pub host: &'a Host,
+    pub root: &'a Path,
+    /// The command's first word.
+    pub program: Option<&'a Path>,
+    /// The repository that the project is in.
+    pub repo: Option<Repo>,
+    pub user_git: UserConfig,
+    /// The project's folder in stell's state.
+    pub state_folder: PathBuf,
+}
+
+impl<'a> Inputs<'a> {
+    pub(super) fn gather(policy: &'a Policy, program: Option<&'a Path>) -> Self {
+        let repo = Repo::around(&policy.root);
+        Self {
+            policy,
+            manifest: &policy.manifest,
+            host: &policy.host,
+            root: &policy.root,
+            program,
+            user_git: UserConfig::load(&policy.host, repo.as_ref()),
+            repo,
+            state_folder: policy.state_folder(),
+        }
+    }
+
+    /// The plan with only what is copied from the policy as it is. It grants nothing.
+    pub(super) fn empty_plan(&self, backend: Backend, watch: Watch) -> Plan {
+        Plan {
+            network: self.manifest.network,
+            syscalls: self.manifest.syscalls,
+            wall: self.manifest.limits.wall,
+            watch,
+            state: StateFiles { folder: self.state_folder.clone(), ..StateFiles::default() },
+            ..Plan::empty(self.root.to_owned(), self.host.cwd.clone(), backend)
+        }
+    }
+
+    /// A file in the state folder in which the run will find `content`.
+    pub(super) fn generate(&self, content: Vec<u8>) -> GeneratedFile {
+        let path = self.state_folder.join("generated").join(&sha256(&content)[..32]);
+        GeneratedFile { path, content }
+    }
+
+    pub(super) fn has_private_home(&self) -> bool {
+        self.manifest.switches.confine_reads && self.manifest.contains_writes()
+    }
+
+    /// Where the private home appears. A container may give a user `/` for a home.
+    pub(super) fn home_inside(&self) -> PathBuf {
+        let home = &self.host.home.real;
+        if home.parent().is_some() { home.clone() } else { "/home/stell".into() }
+    }
+
+    /// Whether the link-free path `real` can be granted for reading.
+    pub(super) fn check_readable(&self, real: &Path) -> Result<(), Unfit> {
+        // `$TMPDIR` may be a folder that the user set aside within the project.
+        let is_in_project =
+            real != Path::new("/tmp") && real.parent().is_some_and(|up| up.starts_with(self.root));
+        let is_shared_temp =
+            !is_in_project && self.host.shared_temp().iter().any(|dir| dir == real);
+        if is_shared_temp && self.manifest.contains_writes() {
+            Err(Unfit::SharedTemp)
+        } else if real.starts_with(&self.host.state.real) {
+            Err(Unfit::OwnState)
+        } else if real.starts_with("/proc") || real == Path::new("/dev") {
+            Err(Unfit::Provided)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Whether the path that was `written` so, and leads to `place`, can be granted for writing.
+    pub(super) fn check_writable(&self, written: &Path, place: &Resolved) -> Result<(), Unfit> {
+        let host = self.host;
+        // Either may be spelled through a link, so each is compared in both of its forms.
+        let homes =
+            [host.home.real.clone(), lexical("/".as_ref(), host.var("HOME").unwrap_or_default())];
+        let forms = [place.real.clone(), lexical("/".as_ref(), written)];
+        if forms.iter().any(|form| homes.iter().any(|home| home.starts_with(form))) {
+            Err(Unfit::Home)
+        } else if place.real.starts_with(&host.config.real) {
+            Err(Unfit::OwnConfig)
+        } else {
+            self.check_readable(&place.real)
+        }
+    }
+
+    /// Whether `real` may be shown without the user having named it.
+    pub(super) fn is_harmless(&self, real: &Path) -> bool {
+        let home = &self.host.home.real;
+        self.check_readable(real).is_ok()
+            && !home.starts_with(real)
+            && !real.starts_with("/dev")
+            && !CATALOG.is_secret_path(home, real)
+    }
+}
+
+/// What the passes have to tell the user, in the order in which they found it.
+pub(super) struct Remarks {
+    pub warnings: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+impl Remarks {
+    /// Starts with the warnings from reading `policy`.
+    pub(super) fn about(policy: &Policy) -> Self {
+        Self { warnings: policy.warnings.clone(), notes: Vec::new() }
+    }
+
+    /// Says, once, that something is weaker than it looks.
+    pub(super) fn warn(&mut self, warning: impl Into<String>) {
+        let warning = warning.into();
+        if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// Says something that weakens nothing.
+    pub(super) fn note(&mut self, note: impl Into<String>) {
+        self.notes.push(note.into());
+    }
+
+    /// `plan` with all that has been said.
+    pub(super) fn added_to(self, plan: Plan) -> Plan {
+        Plan { warnings: self.warnings, notes: self.notes, ..plan }
+    }
+}

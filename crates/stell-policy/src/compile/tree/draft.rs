@@ -1,0 +1,107 @@
+//! The command's file tree, while grants are gathered and once they are.
+
+use std::path::{Path, PathBuf};
+
+use stell_base::paths::Resolved;
+use stell_plan::{AgentFiles, Area, Areas, GeneratedFile, Overlay, Sockets};
+
+/// All that the command is given of the file system, before any hold.
+pub(in crate::compile) struct Tree {
+    pub areas: Areas,
+    pub overlays: Vec<Overlay>,
+    /// The files and folders in which changes can be undone.
+    pub kept: Vec<PathBuf>,
+    /// How many of those, at the start, are the project's own: its root and its git folder.
+    pub(super) kept_of_project: usize,
+    pub sockets: Sockets,
+    pub agent: AgentFiles,
+    /// The private temp folder, by its path inside.
+    pub temp: Option<PathBuf>,
+    pub generated: Vec<GeneratedFile>,
+}
+
+impl Tree {
+    /// Shows `file` in place of what is at `path`.
+    pub(in crate::compile) fn show_generated(&mut self, path: PathBuf, file: GeneratedFile) {
+        self.areas.0.insert(path, Area::Generated(file.path.clone()));
+        self.generated.push(file);
+    }
+}
+
+/// Grants as they are gathered, with the links that lead to them.
+pub(super) struct Draft {
+    pub areas: Areas,
+    /// Each link by its path and its text.
+    pub links: Vec<(PathBuf, PathBuf)>,
+    /// The project and the paths that the user grants for writing, links resolved.
+    writable: Vec<PathBuf>,
+    generated: Vec<GeneratedFile>,
+}
+
+impl Draft {
+    pub(super) fn new(writable: Vec<PathBuf>) -> Self {
+        Self { areas: Areas::default(), links: Vec::new(), writable, generated: Vec::new() }
+    }
+
+    /// Of two grants of one path, the wider stands.
+    pub(super) fn add(&mut self, place: Resolved, area: Area) {
+        let rank = |area: &Area| match area {
+            Area::Home(_) => 0,
+            Area::Read => 1,
+            Area::Cache => 2,
+            Area::Private(_) => 3,
+            Area::Write => 4,
+            _ => 5,
+        };
+        let slot = self.areas.0.entry(place.real).or_insert_with(|| area.clone());
+        if rank(&area) > rank(slot) {
+            *slot = area;
+        }
+        self.links.extend(place.links);
+    }
+
+    /// The area that shows `file`, which the run must then have written.
+    pub(super) fn area_for(&mut self, file: GeneratedFile) -> Area {
+        let area = Area::Generated(file.path.clone());
+        self.generated.push(file);
+        area
+    }
+
+    /// Whether `path` is in the project, or in a path that the user grants for writing.
+    pub(super) fn is_granted(&self, path: &Path) -> bool {
+        self.writable.iter().any(|folder| path.starts_with(folder))
+    }
+
+    /// A link on the way to `place` that a command could have made, to be granted its target.
+    pub(super) fn planted_link<'a>(&self, place: &'a Resolved) -> Option<&'a Path> {
+        let link =
+            place.links.iter().map(|(link, _)| &**link).find(|link| self.is_granted(link))?;
+        // A link to what is writable anyway gains nothing.
+        if self.areas.writes(&place.real) { None } else { Some(link) }
+    }
+
+    /// Drops each area that adds nothing to the one above it, then restores the links.
+    pub(super) fn finish(self) -> (Areas, Vec<GeneratedFile>) {
+        let mut areas = Areas::default();
+        for (path, area) in self.areas.0 {
+            let is_needless = match (areas.covering(&path), &area) {
+                (Some((_, above)), Area::Read | Area::Generated(_)) => above.shows_host(),
+                (Some((_, above)), Area::Write | Area::Cache) => *above == Area::Write,
+                _ => false,
+            };
+            if !is_needless {
+                areas.0.insert(path, area);
+            }
+        }
+        for (link, text) in self.links {
+            let is_out_of_view = matches!(
+                areas.covering(&link),
+                None | Some((_, Area::Home(_) | Area::Private(_) | Area::Temp))
+            );
+            if is_out_of_view {
+                areas.0.entry(link).or_insert(Area::Link(text));
+            }
+        }
+        (areas, self.generated)
+    }
+}
