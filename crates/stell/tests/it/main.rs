@@ -7,6 +7,7 @@ mod agents;
 mod cases;
 mod containment;
 mod credentials;
+mod damaged;
 mod denials;
 mod docs;
 mod egress;

@@ -6,13 +6,13 @@ use std::fs::{File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use stell_base::paths::read_bounded;
-use stell_base::state::make_private;
-use stell_base::text::{shown, some_of};
-use stell_base::{Context, Result};
+use stell_base::state::{make_private, random};
+use stell_base::text::{hex, shown, some_of};
+use stell_base::{Cause, Context, Error, Result};
 use stell_plan::Carried;
 
 use super::merge::{Versions, document};
@@ -28,10 +28,35 @@ const FILE: OFlags = OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::CLOE
 /// What tells that a file has changed.
 type Stamp = Option<(u64, u64, i64, i64)>;
 
+/// A carried file could not be brought up to date before the run.
+#[derive(Debug, thiserror::Error)]
+#[error("{source}")]
+struct NotBroughtIn {
+    copy: PathBuf,
+    source: Error,
+}
+
+impl Cause for NotBroughtIn {
+    fn hint(&self) -> Option<String> {
+        Some(format!("remove the sandbox's copy, {}", shown(&self.copy)))
+    }
+}
+
+/// What to do about a copy that is missing or damaged.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum BadCopy {
+    /// Make it anew, as no command of this run has started.
+    Replace,
+    /// Leave it, as the command may be half-way through writing it.
+    Leave,
+}
+
+/// Keeps one file and its copy in step.
 pub(super) struct Carrier {
     file: Carried,
     /// The copy as the run found it.
     at_start: Option<Vec<u8>>,
+    /// Those of the host's file and of the copy when they were last in step.
     stamps: [Stamp; 2],
 }
 
@@ -39,15 +64,16 @@ impl Carrier {
     /// First carries back what a run that was killed left behind.
     pub(super) fn bring_in(file: Carried) -> Result<Self> {
         make_private(&file.private)?;
-        file.base.parent().map_or(Ok(()), make_private)?;
+        make_folder_for(&file.base)?;
+        // A command may have locked it.
         std::fs::set_permissions(&file.private, Permissions::from_mode(0o700))
             .on("open", &file.private)?;
         let mut carrier = Self { file, at_start: None, stamps: [None; 2] };
-        let hint = format!(
-            "remove the sandbox's copy, {}",
-            shown(carrier.file.private.join(&carrier.file.copy))
-        );
-        carrier.at_start = carrier.synchronise(true).map_err(|error| error.with_hint(hint))?.copy;
+        let copy = carrier.file.private.join(&carrier.file.copy);
+        let versions = carrier
+            .synchronise(BadCopy::Replace)
+            .map_err(|source| NotBroughtIn { copy, source })?;
+        carrier.at_start = versions.copy;
         Ok(carrier)
     }
 
@@ -57,24 +83,25 @@ impl Carrier {
             path.symlink_metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()))
         };
         let now = [stamp(&self.file.path), stamp(&self.file.private.join(&self.file.copy))];
-        if now != self.stamps && self.synchronise(false).is_ok() {
+        if now != self.stamps && self.synchronise(BadCopy::Leave).is_ok() {
             self.stamps = now;
         }
     }
 
     /// What the user should know of it.
     pub(super) fn finish(self) -> Option<String> {
-        let (name, versions) = match self.synchronise(false) {
-            Ok(versions) => (shown(&self.file.path), versions),
+        let versions = match self.synchronise(BadCopy::Leave) {
+            Ok(versions) => versions,
             Err(error) => return Some(format!("{error}; the next run here tries again")),
         };
+        let name = shown(&self.file.path);
         if self.file.is_one_way() {
-            let changed = versions.copy != versions.base && versions.copy != self.at_start;
-            return changed.then(|| {
-                format!(
-                    "held back every change to {name}: the agent obeys it outside the sandbox too"
-                )
-            });
+            if versions.copy == versions.base || versions.copy == self.at_start {
+                return None;
+            }
+            return Some(format!(
+                "held back every change to {name}: the agent obeys it outside the sandbox too"
+            ));
         }
         if versions.host.is_some() && versions.base.is_none() {
             return Some(format!("{name} was kept from the agent, as it is not a JSON object"));
@@ -86,17 +113,16 @@ impl Carrier {
                 "{name} was removed or damaged inside, and yours is left as it was"
             ));
         }
-        let held = versions.held(&self.file, &self.at_start);
-        (!held.is_empty()).then(|| {
-            format!(
-                "held back from {name}, as not known to be harmless: {}",
-                some_of(held.iter().map(shown))
-            )
-        })
+        let left = versions.left_inside(&self.file, &self.at_start);
+        if left.is_empty() {
+            return None;
+        }
+        let keys = some_of(left.iter().map(shown));
+        Some(format!("held back from {name}, as not known to be harmless: {keys}"))
     }
 
-    /// With `mend`, a copy that is missing or damaged is made anew.
-    fn synchronise(&self, mend: bool) -> Result<Versions> {
+    /// Brings the three versions in step, and returns them.
+    fn synchronise(&self, bad_copy: BadCopy) -> Result<Versions> {
         let Carried { path, base, private, copy, .. } = &self.file;
         // Other runs of this project share the copy.
         let lock = File::open(base.parent().unwrap_or(base)).and_then(|it| it.lock().map(|()| it));
@@ -104,17 +130,21 @@ impl Carrier {
         let folder = open_beneath(private, copy.parent().unwrap_or("".as_ref()), true)
             .on("open", private)?;
         let name = copy.file_name().unwrap_or_default();
-        let old = Versions { host: read(path)?, base: read(base)?, copy: read_copy(&folder, name) };
+        let old =
+            Versions { host: read(path)?, base: read_base(base), copy: read_copy(&folder, name) };
         let mut new = old.merged(&self.file);
+        let mend = bad_copy == BadCopy::Replace;
+        // A file that goes one way only need not be JSON.
         if mend && (new.copy.is_none() || document(&new.copy).is_none() && !self.file.is_one_way())
         {
             new = Versions { base: None, copy: None, ..new }.merged(&self.file);
         }
         if new.host != old.host {
-            path.parent().map_or(Ok(()), make_private)?;
+            make_folder_for(path)?;
             replace(CWD, path.as_os_str(), &new.host).on("update", path)?;
         }
         if self.file.mounted && (new.copy != old.copy || mend && new.copy.is_none()) {
+            // It must exist to be mounted, and a new file under its name would not be the one mounted.
             let flags = FILE | OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC;
             write(&folder, name, flags, new.copy.as_deref().unwrap_or_default())
                 .on("copy", path)?;
@@ -130,11 +160,15 @@ impl Carrier {
 
 /// Opens the folder at `relative` beneath `top`, following no link. With `make`, what is missing is made.
 pub(super) fn open_beneath(top: &Path, relative: &Path, make: bool) -> io::Result<OwnedFd> {
-    relative.iter().try_fold(rustix::fs::open(top, FOLDER, Mode::empty())?, |folder, name| {
-        // If it cannot be made, it is there already or cannot be opened.
-        let _ = make.then(|| rustix::fs::mkdirat(&folder, name, Mode::RWXU));
-        Ok(rustix::fs::openat(&folder, name, FOLDER, Mode::empty())?)
-    })
+    let mut folder = rustix::fs::open(top, FOLDER, Mode::empty())?;
+    for name in relative {
+        if make {
+            // If it cannot be made, it is there already or cannot be opened.
+            let _ = rustix::fs::mkdirat(&folder, name, Mode::RWXU);
+        }
+        folder = rustix::fs::openat(&folder, name, FOLDER, Mode::empty())?;
+    }
+    Ok(folder)
 }
 
 fn read(path: &Path) -> Result<Option<Vec<u8>>> {
@@ -142,6 +176,17 @@ fn read(path: &Path) -> Result<Option<Vec<u8>>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some).on("read", path),
     }
+}
+
+/// A base that cannot be read is taken as one that is garbled: nothing counts as unchanged since,
+/// so the host's version stands and the base is written again. Taken as missing, it would make the
+/// copy look new, and bring back a login that the user has removed.
+fn read_base(path: &Path) -> Option<Vec<u8>> {
+    read(path).unwrap_or_else(|_| Some(b"\0".into()))
+}
+
+fn make_folder_for(file: &Path) -> Result<()> {
+    make_private(file.parent().unwrap_or(file))
 }
 
 /// Anything but a readable file of a sane size counts as missing.
@@ -170,7 +215,7 @@ fn replace(
 ) -> io::Result<()> {
     let Some(text) = text else { return Ok(rustix::fs::unlinkat(folder, name, AtFlags::empty())?) };
     let mut draft = name.to_owned();
-    draft.push(format!(".stell-{}", crate::run::random_text::<6>()?));
+    draft.push(format!(".stell-{}", hex(&random::<6>()?)));
     let written =
         write(folder, &draft, FILE | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, text)
             .and_then(|_| Ok(rustix::fs::renameat(folder, &draft, folder, name)?));

@@ -4,38 +4,46 @@ use serde_json::{Map, Value};
 use stell_plan::net::{is_distinct, is_stand_in, replace_key, stand_in};
 use stell_plan::{Carried, KeyPath};
 
-/// The content of the three versions of a carried file. `None` is a missing file.
+/// A file's content, or `None` if it is missing.
+type Text = Option<Vec<u8>>;
+
+/// The three versions of a carried file.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Versions {
-    pub host: Option<Vec<u8>>,
+    pub host: Text,
     /// What the sandbox was last shown of the host's.
-    pub base: Option<Vec<u8>>,
-    pub copy: Option<Vec<u8>>,
+    pub base: Text,
+    pub copy: Text,
 }
 
 /// A place in a document, and its new value, or `None` if it was removed.
 type Change<'a> = (Vec<&'a str>, Option<&'a Value>);
 
 /// A missing file is an empty document.
-pub(super) fn document(text: &Option<Vec<u8>>) -> Option<Value> {
+pub(super) fn document(text: &Text) -> Option<Value> {
     text.as_deref().map_or(Some(Map::new().into()), Carried::parse)
 }
 
-fn encode(document: &Value) -> Option<Vec<u8>> {
+fn encode(document: &Value) -> Text {
     Some(format!("{document:#}\n").into())
 }
 
 /// `text` with stand-ins for the API keys in it. What may hold one and cannot be read is not shown.
-fn without_keys(file: &Carried, text: &Option<Vec<u8>>) -> Option<Vec<u8>> {
+fn without_keys(file: &Carried, text: &Text) -> Text {
     let mut keys = file.known_keys.clone();
     let mut shown = text.clone()?;
     if !file.keys.is_empty() {
-        let (original, mut document) = document(text).map(|it| (it.clone(), it))?;
-        for key in file.keys.iter().flat_map(|at| replace_all(at, &mut document)) {
-            keys.extend(is_distinct(&key).then_some(key));
+        let original = document(text)?;
+        let mut replaced = original.clone();
+        for at in &file.keys {
+            keys.extend(replace_all(at, &mut replaced).into_iter().filter(|key| is_distinct(key)));
         }
-        shown = if document == original { shown } else { encode(&document)? };
+        // With no key in it, the file keeps its bytes.
+        if replaced != original {
+            shown = encode(&replaced)?;
+        }
     }
+    // A key may be elsewhere in the text too, as in a list of those that were approved.
     match String::from_utf8(shown) {
         Ok(text) => Some(keys.iter().fold(text, |text, key| replace_key(&text, key)).into()),
         Err(other) => Some(other.into_bytes()),
@@ -48,7 +56,7 @@ fn replace_all(at: &KeyPath, document: &mut Value) -> Vec<String> {
     at.texts(document).into_iter().filter(|key| !is_stand_in(key)).map(replace).collect()
 }
 
-fn has_stand_in(file: &Carried, text: &Option<Vec<u8>>) -> bool {
+fn has_stand_in(file: &Carried, text: &Text) -> bool {
     let mut document = document(text).unwrap_or_default();
     file.keys.iter().any(|at| at.texts(&mut document).iter().any(|key| is_stand_in(key)))
 }
@@ -57,47 +65,64 @@ impl Versions {
     /// The three once they are in step. Where both sides have changed, the host's stands.
     pub(super) fn merged(&self, file: &Carried) -> Self {
         let shown = without_keys(file, &self.host);
-        let whole = file.harmless.is_none() && shown == self.host;
-        let (host, copy) = match [&self.base, &shown, &self.copy].map(document) {
-            _ if file.is_one_way() && shown == self.base => return self.clone(),
-            _ if file.is_one_way() => (self.host.clone(), shown),
-            // Someone is half-way through writing the host's.
-            _ if document(&self.host).is_none() && document(&self.base).is_some() && !whole => {
-                return self.clone();
-            }
-            [Some(base), Some(now), Some(copy)]
-                if shown != self.base
-                    && self.copy != self.base
-                    && self.host.is_some()
-                    && self.copy.is_some() =>
-            {
-                self.merge_keys(file, &base, &now, &copy)
-            }
-            _ if shown != self.base && (whole || self.copy == self.base) => {
-                (self.host.clone(), shown)
-            }
-            // A copy that is missing or half-written is not carried back.
-            _ if self.copy.is_none() => return self.clone(),
-            [_, Some(_), None] => return self.clone(),
-            // A login with the stand-in would be none on the host.
-            _ if whole && has_stand_in(file, &self.copy) => return self.clone(),
-            _ if whole => (self.copy.clone(), without_keys(file, &self.copy)),
-            [base, Some(shown), Some(copy)] => {
-                self.merge_keys(file, &base.unwrap_or_default(), &shown, &copy)
-            }
-            _ => return self.clone(),
-        };
+        let Some((host, copy)) = self.reconciled(file, shown) else { return self.clone() };
         Self { base: without_keys(file, &host), host, copy }
     }
 
+    /// The new host's file and copy, or `None` to leave all as it is. `shown` is the host's file as
+    /// the sandbox may see it.
+    fn reconciled(&self, file: &Carried, shown: Text) -> Option<(Text, Text)> {
+        let host_changed = shown != self.base;
+        let copy_changed = self.copy != self.base;
+        if file.is_one_way() {
+            return host_changed.then(|| (self.host.clone(), shown));
+        }
+        // All of it may cross, and it has no key in it, so its bytes can be taken as they are.
+        let crosses_whole = file.harmless.is_none() && shown == self.host;
+        let [base_keys, shown_keys, copy_keys] = [&self.base, &shown, &self.copy].map(document);
+
+        // Someone is half-way through writing the host's.
+        if document(&self.host).is_none() && base_keys.is_some() && !crosses_whole {
+            return None;
+        }
+        if host_changed
+            && copy_changed
+            && self.host.is_some()
+            && self.copy.is_some()
+            && let (Some(base), Some(shown), Some(copy)) = (&base_keys, &shown_keys, &copy_keys)
+        {
+            return Some(self.merge_keys(file, base, shown, copy));
+        }
+        if host_changed && (crosses_whole || !copy_changed) {
+            return Some((self.host.clone(), shown));
+        }
+
+        // From here on, the copy may have something to carry back. One that is missing or
+        // half-written has not.
+        if self.copy.is_none() || shown_keys.is_some() && copy_keys.is_none() {
+            return None;
+        }
+        if crosses_whole {
+            // A login with the stand-in would be none on the host.
+            if has_stand_in(file, &self.copy) {
+                return None;
+            }
+            return Some((self.copy.clone(), without_keys(file, &self.copy)));
+        }
+        // Against a damaged base, all that the host has counts as changed.
+        Some(self.merge_keys(file, &base_keys.unwrap_or_default(), &shown_keys?, &copy_keys?))
+    }
+
+    /// The host's file with the copy's harmless changes, and the copy with all of the host's.
     fn merge_keys(
         &self,
         file: &Carried,
         base: &Value,
         shown: &Value,
         copy: &Value,
-    ) -> (Option<Vec<u8>>, Option<Vec<u8>>) {
-        let (outside, inside) = (changes(base, shown), changes(base, copy));
+    ) -> (Text, Text) {
+        let outside = changes(base, shown);
+        let inside = changes(base, copy);
         let overlap = |a: &[&str], b: &[&str]| a.starts_with(b) || b.starts_with(a);
         // A key is often removed because it has moved to a file that is not carried.
         let carried = inside.iter().filter(|(_, value)| value.is_some()).filter(|(keys, _)| {
@@ -114,14 +139,15 @@ impl Versions {
     }
 
     /// The keys that the copy has changed since it was `before`, and that were not carried back.
-    pub(super) fn held(&self, file: &Carried, before: &Option<Vec<u8>>) -> Vec<String> {
+    pub(super) fn left_inside(&self, file: &Carried, before: &Text) -> Vec<String> {
         let [Some(before), Some(base), Some(copy)] = [before, &self.base, &self.copy].map(document)
         else {
             return Vec::new();
         };
         let Some(harmless) = &file.harmless else { return Vec::new() };
-        let is_held = |(keys, value): &Change| {
+        let is_left = |(keys, value): &Change| {
             let old = lookup(&base, keys);
+            // Agents fill in empty settings by themselves, which is not worth a word.
             let is_default = old.is_none()
                 && value.is_some_and(|value| {
                     matches!(value, Value::Null | Value::Bool(false))
@@ -133,7 +159,7 @@ impl Versions {
         };
         let name = |(keys, _): Change| keys[..keys.len().min(3)].join(".");
         let mut names: Vec<String> =
-            changes(&before, &copy).into_iter().filter(is_held).map(name).collect();
+            changes(&before, &copy).into_iter().filter(is_left).map(name).collect();
         names.dedup();
         names
     }
@@ -152,7 +178,10 @@ fn changes<'a>(old: &'a Value, new: &'a Value) -> Vec<Change<'a>> {
         found: &mut Vec<Change<'a>>,
     ) {
         let Some(entries) = new.as_object() else {
-            return found.extend((old != Some(new)).then(|| (keys.clone(), Some(new))));
+            if old != Some(new) {
+                found.push((keys.clone(), Some(new)));
+            }
+            return;
         };
         let gone = old.and_then(Value::as_object).into_iter().flat_map(Map::keys);
         for key in gone.filter(|key| !entries.contains_key(*key)) {
@@ -170,24 +199,22 @@ fn changes<'a>(old: &'a Value, new: &'a Value) -> Vec<Change<'a>> {
 }
 
 /// `text` with `changes` made. If they change nothing, it keeps its bytes.
-fn applied<'a>(
-    text: &Option<Vec<u8>>,
-    changes: impl IntoIterator<Item = &'a Change<'a>>,
-) -> Option<Vec<u8>> {
+fn applied<'a>(text: &Text, changes: impl IntoIterator<Item = &'a Change<'a>>) -> Text {
     let Some(old) = document(text) else { return text.clone() };
     let mut new = old.clone();
     for (keys, value) in changes {
         let Some((last, above)) = keys.split_last() else { continue };
-        let parent = above.iter().fold(&mut new, |parent, key| {
-            let inner = &mut parent[key];
-            if !inner.is_object() {
-                *inner = Map::new().into();
+        let mut parent = &mut new;
+        for key in above {
+            parent = &mut parent[key];
+            if !parent.is_object() {
+                *parent = Map::new().into();
             }
-            inner
-        });
-        match value {
-            Some(value) => parent[last] = (*value).clone(),
-            None => drop(parent.as_object_mut().map(|entries| entries.remove(*last))),
+        }
+        if let Some(value) = value {
+            parent[last] = (*value).clone();
+        } else if let Some(entries) = parent.as_object_mut() {
+            entries.remove(*last);
         }
     }
     if new == old { text.clone() } else { encode(&new) }

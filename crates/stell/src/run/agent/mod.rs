@@ -30,11 +30,16 @@ impl Courier {
         if plan.agent.carried.is_empty() {
             return Ok(None);
         }
-        let carriers = plan.agent.carried.iter().cloned().map(Carrier::bring_in);
-        let (mut carriers, (stop, stopped)) = (carriers.collect::<Result<Vec<_>>>()?, channel());
+        let mut carriers = Vec::new();
+        for file in &plan.agent.carried {
+            carriers.push(Carrier::bring_in(file.clone())?);
+        }
+        let (stop, stopped) = channel();
         let thread = std::thread::Builder::new().spawn(move || {
             while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                carriers.iter_mut().for_each(Carrier::catch_up);
+                for carrier in &mut carriers {
+                    carrier.catch_up();
+                }
             }
             carriers
         });
@@ -55,15 +60,7 @@ pub(crate) fn remove_planted_links(plan: &Plan) -> Vec<String> {
         plan.agent.shared.iter().filter(|(_, is_folder)| **is_folder).map(|(path, _)| path);
     let mut findings = Vec::new();
     for folder in folders {
-        let swept = entries_beneath(folder).and_then(|entries| {
-            let paths =
-                entries.iter().map(|entry| folder.join(entry)).filter(|path| path.is_symlink());
-            let removed = paths.filter_map(|path| {
-                remove_if_new(&path, plan).map(|new| new.then_some(path)).transpose()
-            });
-            removed.collect::<std::io::Result<Vec<PathBuf>>>()
-        });
-        match swept.on("look for links in", folder) {
+        match remove_new_links_in(folder, plan).on("look for links in", folder) {
             Ok(links) => findings.extend(links.iter().map(|link| {
                 format!(
                     "removed the link {}: the agent would follow it outside the sandbox",
@@ -76,6 +73,18 @@ pub(crate) fn remove_planted_links(plan: &Plan) -> Vec<String> {
     findings
 }
 
+/// Returns the links that it has removed.
+fn remove_new_links_in(folder: &Path, plan: &Plan) -> std::io::Result<Vec<PathBuf>> {
+    let mut removed = Vec::new();
+    for entry in entries_beneath(folder)? {
+        let path = folder.join(entry);
+        if path.is_symlink() && remove_if_new(&path, plan)? {
+            removed.push(path);
+        }
+    }
+    Ok(removed)
+}
+
 fn entries_beneath(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     // This also looks in folders that the command has locked.
     #[cfg(target_os = "linux")]
@@ -84,6 +93,8 @@ fn entries_beneath(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     Ok(stell_base::walk::files_beneath(&[folder.into()], |_| true))
 }
 
+/// Removes `link` if it was made since the run's scan, and says whether it did. Another run may be
+/// changing the way to it, so no link is followed.
 fn remove_if_new(link: &Path, plan: &Plan) -> std::io::Result<bool> {
     let (folder, name) = link.parent().zip(link.file_name()).ok_or(rustix::io::Errno::INVAL)?;
     let folder = open_beneath("/".as_ref(), folder.strip_prefix("/").unwrap_or(folder), false)?;
