@@ -90,7 +90,8 @@ impl Pack<'_> {
         // The first byte has the type, and the lowest four bits of the size.
         let mut head = [0; 64];
         self.data.read_at(&mut head, offset).ok()?;
-        let (first, mut rest) = (head[0], &head[1..]);
+        let first = head[0];
+        let mut rest = &head[1..];
         let kind = first >> 4 & 7;
         let high = if first & 0x80 == 0 { 0 } else { take_size(&mut rest)? };
         let size = high.checked_mul(16)? + usize::from(first & 15);

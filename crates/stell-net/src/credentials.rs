@@ -7,41 +7,40 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use http_body_util::BodyExt;
-use hyper::body::{Body as _, Bytes, Frame, Incoming, SizeHint};
+use hyper::body::{Body as _, Bytes, Frame, SizeHint};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use rustls::pki_types::ServerName;
 use stell_base::text::sha256;
 use stell_plan::net::{KeyedRoute, Refusal};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::dial::{Dialer, Speech};
-use crate::exchange::{self, Body, Handler, Link, explain, failure, reply};
+use crate::delivery::Delivery;
+use crate::dial::{self, Dialer};
+use crate::ends::{Inner, Outer};
+use crate::error::{Failure, Loss};
+use crate::exchange::{self, Body, Handler, Link, explain, reply, too_large};
 use crate::head::{self, Caller};
 use crate::mask::Mask;
-use crate::traffic::{Meter, Metered};
-use crate::{Outcome, Via, websocket};
+use crate::traffic::{Meter, Outcome, Via};
+use crate::upload::Upload;
+use crate::upstream::Speech;
+use crate::websocket;
 
-pub(crate) async fn serve(dialer: Arc<Dialer>, at: usize, client: TcpStream) -> io::Result<()> {
+pub(crate) async fn serve(dialer: Arc<Dialer>, at: usize, client: Inner) -> io::Result<()> {
     let keyed = dialer.traffic.gateway.routes[at].clone();
+    let delivery = client.delivery.clone();
     let to = Some(&keyed.route.upstream.endpoint);
-    let mut caller =
-        Caller { client, early: Vec::new(), traffic: &dialer.traffic, via: Via::Route, to };
+    let mut caller = Caller { client, traffic: &dialer.traffic, via: Via::Route, to };
     caller.read_head().await?;
-    let Caller { client, early, .. } = caller;
-    exchange::serve(client, early, Injector { dialer, keyed, link: None }).await
+    exchange::serve(caller.client, Injector { dialer, delivery, keyed, link: None }).await
 }
 
 struct Injector {
     dialer: Arc<Dialer>,
+    delivery: Arc<Delivery>,
     keyed: KeyedRoute,
     link: Option<Link>,
-}
-
-/// Why a request, or a WebSocket message, of more than `most` bytes is refused.
-pub(crate) fn too_large(most: u64) -> String {
-    format!("the request is larger than max_request, {most} bytes")
 }
 
 /// Whether `path` lies at or beneath `base`, however the server reads it.
@@ -53,14 +52,14 @@ fn is_beneath(path: &str, base: &str) -> bool {
 }
 
 impl Injector {
-    fn has_stand_in(&self, request: &Request<Incoming>) -> bool {
+    fn has_stand_in(&self, request: &Request<Upload>) -> bool {
         let KeyedRoute { route, stand_in, .. } = &self.keyed;
         // Digests, so that the time taken to compare them tells nothing.
         request.headers().get(&route.header).map(sha256)
             == Some(sha256(route.format.replace("{}", stand_in)))
     }
 
-    fn objection(&self, request: &Request<Incoming>) -> Option<(StatusCode, String)> {
+    fn objection(&self, request: &Request<Upload>) -> Option<(StatusCode, String)> {
         let route = &self.keyed.route;
         Some(if !self.has_stand_in(request) && !self.keyed.lets_others_through {
             let reason =
@@ -85,23 +84,30 @@ impl Injector {
         {
             return Ok(self.link.insert(link));
         }
-        let (_, dialled) = self.dialer.dial(Via::Route, to, Speech::Anything).await?;
+        let (_, dialled) =
+            self.dialer.dial(Via::Route, to, Speech::Anything, &self.delivery).await?;
         let meter = Arc::new(self.dialer.traffic.meter(Via::Route, to));
-        let stream = Metered(dialled.stream, meter.clone());
-        let link = if upstream.tls {
-            let name = ServerName::try_from(to.host.to_string())
-                .map_err(|error| failure(&meter, &error))?;
-            let secured = self.dialer.tls.get_or_init(connector).connect(name, stream).await;
-            Link::over(secured.map_err(|error| failure(&meter, &error))?, meter).await?
-        } else {
-            Link::over(stream, meter).await?
+        let outer = Outer::new(dialled.stream, meter.clone(), self.delivery.clone());
+        if !upstream.tls {
+            return Ok(self.link.insert(Link::over(outer, meter).await?));
+        }
+        let fail = |failure: Failure| {
+            self.delivery.lose(Loss::Unreachable(failure.clone()));
+            meter.fail(failure)
         };
-        Ok(self.link.insert(link))
+        let name = ServerName::try_from(to.host.to_string())
+            .map_err(|error| fail(Failure::ServerName(error.into())))?;
+        let handshake = self.dialer.tls.get_or_init(connector).connect(name, outer);
+        let secured =
+            timeout(dial::PATIENCE, handshake).await.unwrap_or_else(|late| Err(late.into()));
+        let secured = secured.map_err(|error| fail(error.into()))?;
+        Ok(self.link.insert(Link::over(secured, meter).await?))
     }
 
-    async fn forward(&mut self, mut request: Request<Incoming>) -> Result<Response<Body>, Outcome> {
+    async fn forward(&mut self, mut request: Request<Upload>) -> Result<Response<Body>, Outcome> {
         let KeyedRoute { route, key, .. } = &self.keyed;
-        let (most, mask) = (route.max_request, Mask::new(&self.keyed));
+        let most = route.max_request;
+        let mask = Mask::new(&self.keyed);
         let wants_key = self.has_stand_in(&request);
         let value = |text: String| {
             HeaderValue::try_from(text).expect("the plan allows printable text alone")
@@ -140,7 +146,7 @@ impl Handler for Injector {
     // A model should stop working on a request that was cancelled.
     const WAITS_FOR_HALF_CLOSED: bool = false;
 
-    async fn handle(&mut self, request: Request<Incoming>) -> Response<Body> {
+    async fn handle(&mut self, request: Request<Upload>) -> Response<Body> {
         let to = self.keyed.route.upstream.endpoint.clone();
         if let Some((status, reason)) = self.objection(&request) {
             self.dialer.traffic.refuse(Via::Route, Some(&to), Refusal::firm(&reason));
@@ -178,13 +184,13 @@ pub(crate) fn connector() -> tokio_rustls::TlsConnector {
 }
 
 /// Most clients send all of a request before they read the answer.
-async fn discard(mut body: Incoming) {
+async fn discard(mut body: Upload) {
     let _ = timeout(head::PATIENCE, async { while let Some(Ok(_)) = body.frame().await {} }).await;
 }
 
 /// A request's body, which breaks off once it is too large.
 struct Capped {
-    body: Option<Incoming>,
+    body: Option<Upload>,
     seen: u64,
     most: u64,
     meter: Arc<Meter>,
@@ -205,18 +211,20 @@ impl hyper::body::Body for Capped {
         self.seen += data.as_ref().map_or(0, |data| data.len() as u64);
         if self.seen > self.most {
             self.meter.end_as(Outcome::Denied(Refusal::firm(too_large(self.most))));
-            self.body.take().map(discard).map(tokio::spawn);
+            if let Some(rest) = self.body.take() {
+                tokio::spawn(discard(rest));
+            }
             return Poll::Ready(Some(Err(too_large(self.most).into())));
         }
         Poll::Ready(data.map(Frame::data).map(Ok))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.as_ref().is_none_or(Incoming::is_end_stream)
+        self.body.as_ref().is_none_or(Upload::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.as_ref().map(Incoming::size_hint).unwrap_or_default()
+        self.body.as_ref().map(Upload::size_hint).unwrap_or_default()
     }
 }
 

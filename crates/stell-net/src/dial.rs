@@ -9,11 +9,13 @@ use stell_plan::net::{Egress, Endpoint, HostName, Pass};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use crate::delivery::Delivery;
+use crate::error::{Failure, Loss, ProxyFailure, Recipient};
 use crate::relay::Tunnel;
-use crate::upstream::UserProxy;
-use crate::{Outcome, Traffic, Via};
+use crate::traffic::{Outcome, Traffic, Via};
+use crate::upstream::{Dialled, Peer, Speech, UserProxy};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 /// For an address that is not the last to try, and for a look-up that a proxy can do instead.
 const SHORT_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -22,20 +24,6 @@ pub(crate) struct Dialer {
     user_proxy: UserProxy,
     /// The trusted roots, read when a route first needs them.
     pub tls: OnceLock<tokio_rustls::TlsConnector>,
-}
-
-/// What is said over a connection.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Speech {
-    Anything,
-    /// Plain HTTP, which the user's proxy wants to be given as such.
-    Http,
-}
-
-pub(crate) struct Dialled {
-    pub stream: TcpStream,
-    /// If it leads to a proxy that takes whole URLs, that proxy's `Proxy-Authorization`.
-    pub proxy: Option<Option<hyper::header::HeaderValue>>,
 }
 
 impl Dialer {
@@ -49,32 +37,48 @@ impl Dialer {
         via: Via,
         to: &Endpoint,
         speech: Speech,
+        delivery: &Delivery,
     ) -> Result<(Pass, Dialled), Outcome> {
         let attempt = async {
-            let egress = if via == Via::Route {
-                &self.traffic.gateway.egress
+            let (egress, pass) = if via == Via::Route {
+                let egress = &self.traffic.gateway.egress;
+                (egress, egress.may_route(to))
             } else {
-                self.traffic.rules_for(to).await.map_err(Outcome::Denied)?
+                let rules = self.traffic.rules_for(to, || delivery.is_ending()).await;
+                let egress = rules.map_err(Outcome::Denied)?;
+                (egress, egress.may_connect(to))
             };
-            let pass =
-                if via == Via::Route { egress.may_route(to) } else { egress.may_connect(to) };
             let pass = pass.map_err(Outcome::Denied)?;
             let dialled = self.connect(egress, &pass, speech).await?;
             Ok((pass, dialled))
         };
-        // The run may end first.
-        let mut unanswered =
-            Unanswered(&self.traffic, via, to, Some(Outcome::Failed("there was no answer".into())));
+        delivery.set_recipient(Some(Recipient::Server(to.clone())));
+        // This stands if the run ends first.
+        let outcome = Some(Outcome::Failed(Failure::Unanswered));
+        let mut unmade = Unmade { traffic: &self.traffic, via, to, outcome };
         // Boxed, so that an open connection does not carry the state of its dialling.
         let result: Result<_, Outcome> = Box::pin(attempt).await;
-        unanswered.3 = result.as_ref().err().cloned();
+        unmade.outcome = result.as_ref().err().cloned();
+        match &unmade.outcome {
+            Some(Outcome::Failed(failure)) => {
+                delivery.break_off(Loss::Unreachable(failure.clone()))
+            }
+            // A denial is reported as that, and not again as a loss.
+            Some(Outcome::Denied(_)) => delivery.set_recipient(None),
+            Some(Outcome::Allowed) | None => {}
+        }
         result
     }
 
-    pub(crate) async fn tunnel(&self, via: Via, to: &Endpoint) -> Result<Tunnel, Outcome> {
-        let (pass, dialled) = self.dial(via, to, Speech::Anything).await?;
+    pub(crate) async fn tunnel(
+        &self,
+        via: Via,
+        to: &Endpoint,
+        delivery: &Delivery,
+    ) -> Result<Tunnel, Outcome> {
+        let (pass, dialled) = self.dial(via, to, Speech::Anything, delivery).await?;
         Ok(Tunnel {
-            server: dialled.stream,
+            outer: dialled.stream.into(),
             meter: self.traffic.meter(via, to),
             screened: !pass.is_service(),
         })
@@ -90,41 +94,44 @@ impl Dialer {
         let proxy = self.user_proxy.leading_to(to, speech);
         let patience = if proxy.is_some() { SHORT_PATIENCE } else { PATIENCE };
         let found = timeout(patience, resolve(to)).await.unwrap_or_else(|late| Err(late.into()));
-        let addresses = match (found, &proxy) {
-            (Ok(found), _) => egress.admitted(pass, found).map_err(Outcome::Denied)?,
+        let addresses = match found {
+            Ok(found) => egress.admitted(pass, found).map_err(Outcome::Denied)?,
             // Behind a proxy, outside names often do not resolve at all.
-            (Err(_), Some(_)) => Vec::new(),
-            (Err(_), None) => return Err(Outcome::Failed("the name cannot be resolved".into())),
+            Err(_) if proxy.is_some() => Vec::new(),
+            Err(error) => return Err(Outcome::Failed(Failure::Unresolved(error.into()))),
         };
+        // To the user's proxy, loopback would mean its own machine.
         let dialled = match proxy.filter(|_| !addresses.iter().any(IpAddr::is_loopback)) {
             Some(proxy) => timeout(PATIENCE, proxy.connect(to, speech))
                 .await
-                .unwrap_or_else(|late| Err(late.into()))
-                .map_err(|error| format!("your own proxy failed: {}", cause(&error))),
+                .unwrap_or_else(|late| Err(ProxyFailure::Io(late.into())))
+                .map_err(|failure| Failure::UserProxy(failure.into())),
             None => first_to_answer(&addresses, to.port)
                 .await
-                .map(|stream| Dialled { stream, proxy: None })
-                .map_err(|error| cause(&error)),
+                .map(|stream| Dialled { stream, peer: Peer::Server }),
         };
-        dialled.inspect(|it| drop(it.stream.set_nodelay(true))).map_err(Outcome::Failed)
+        let dialled = dialled.map_err(Outcome::Failed)?;
+        let _ = dialled.stream.set_nodelay(true);
+        Ok(dialled)
     }
 }
 
 /// Reports a connection that was not made, also if the attempt is dropped half-way.
-struct Unanswered<'a>(&'a Traffic, Via, &'a Endpoint, Option<Outcome>);
-
-impl Drop for Unanswered<'_> {
-    fn drop(&mut self) {
-        let Self(traffic, via, to, outcome) = self;
-        if let Some(outcome) = outcome.take() {
-            traffic.report_unmade(*via, Some(to.host.clone()), Some(to.port), outcome);
-        }
-    }
+struct Unmade<'a> {
+    traffic: &'a Traffic,
+    via: Via,
+    to: &'a Endpoint,
+    /// `None` once it has been made.
+    outcome: Option<Outcome>,
 }
 
-/// An error's text, without its number.
-pub(crate) fn cause(error: &dyn std::error::Error) -> String {
-    error.to_string().split(" (os error").next().unwrap_or_default().into()
+impl Drop for Unmade<'_> {
+    fn drop(&mut self) {
+        if let Some(outcome) = self.outcome.take() {
+            let host = Some(self.to.host.clone());
+            self.traffic.report_unmade(self.via, host, Some(self.to.port), outcome);
+        }
+    }
 }
 
 async fn resolve(to: &Endpoint) -> io::Result<Vec<IpAddr>> {
@@ -147,7 +154,7 @@ pub fn look_up(host: &HostName) -> io::Result<Vec<IpAddr>> {
     })
 }
 
-async fn first_to_answer(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
+async fn first_to_answer(addresses: &[IpAddr], port: u16) -> Result<TcpStream, Failure> {
     let mut failure = None;
     for (at, address) in addresses.iter().enumerate() {
         let patience = if at + 1 < addresses.len() { SHORT_PATIENCE } else { PATIENCE };
@@ -157,5 +164,5 @@ async fn first_to_answer(addresses: &[IpAddr], port: u16) -> io::Result<TcpStrea
             Err(_) => failure = Some(io::ErrorKind::TimedOut.into()),
         }
     }
-    Err(failure.unwrap_or_else(|| io::Error::other("the name has no address")))
+    Err(failure.map_or(Failure::NoAddress, Failure::from))
 }

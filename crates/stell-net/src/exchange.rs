@@ -1,7 +1,7 @@
 //! Passes HTTP requests on, for the proxy and for credential routes.
 
 use std::error::Error;
-use std::io::{self, Cursor};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,17 +10,21 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::client::conn::http1::SendRequest;
 use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::server::conn::http1::UpgradeableConnection;
+use hyper::service::HttpService;
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper::{Request, Response, StatusCode, Version};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use stell_plan::net::Endpoint;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Mutex;
 
-use crate::dial::cause;
-use crate::traffic::Meter;
-use crate::{Outcome, head};
+use crate::delivery::Delivery;
+use crate::ends::Inner;
+use crate::error::Loss;
+use crate::head;
+use crate::traffic::{Meter, Outcome};
+use crate::upload::Upload;
 
 pub(crate) type Body = UnsyncBoxBody<Bytes, Box<dyn Error + Send + Sync>>;
 pub(crate) type Stream = TokioIo<Upgraded>;
@@ -31,40 +35,57 @@ const IDLE: Duration = Duration::from_secs(120);
 /// Answers the requests of one client.
 pub(crate) trait Handler: Send + 'static {
     /// Whether a client that has closed its half still wants its answer, or has given up on it.
+    /// Its request is delivered either way.
     const WAITS_FOR_HALF_CLOSED: bool;
 
-    fn handle(&mut self, request: Request<Incoming>)
-    -> impl Future<Output = Response<Body>> + Send;
+    fn handle(&mut self, request: Request<Upload>) -> impl Future<Output = Response<Body>> + Send;
     /// Carries on once the client's connection has turned to another protocol, if it has.
     fn finish(&mut self) -> impl Future<Output = io::Result<()>> + Send;
 }
 
-/// `early` is what the client has sent so far.
-pub(crate) async fn serve<H: Handler>(
-    client: TcpStream,
-    early: Vec<u8>,
-    handler: H,
-) -> io::Result<()> {
-    let (handler, (from, to)) = (Arc::new(Mutex::new(handler)), client.into_split());
-    let service = hyper::service::service_fn(|request| {
+pub(crate) async fn serve<H: Handler>(client: Inner, handler: H) -> io::Result<()> {
+    let delivery = client.delivery.clone();
+    let handler = Arc::new(Mutex::new(handler));
+    let service = hyper::service::service_fn(|request: Request<Incoming>| {
         let handler = handler.clone();
+        let request = request.map(|body| Upload::new(body, delivery.clone()));
         async move { io::Result::Ok(handler.lock().await.handle(request).await) }
     });
-    hyper::server::conn::http1::Builder::new()
+    // Left to itself, hyper would drop a request as soon as its client closed, sent or not.
+    let connection = hyper::server::conn::http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE)
-        .half_close(H::WAITS_FOR_HALF_CLOSED)
+        .half_close(true)
         .max_buf_size(2 * head::LARGEST)
         .preserve_header_case(true)
         .title_case_headers(true)
-        .serve_connection(
-            TokioIo::new(tokio::io::join(Cursor::new(early).chain(from), to)),
-            service,
-        )
-        .with_upgrades()
-        .await
-        .map_err(io::Error::other)?;
+        .serve_connection(TokioIo::new(client), service)
+        .with_upgrades();
+    let mut requests = Requests { connection: None, delivery: &delivery };
+    tokio::select! {
+        biased;
+        served = requests.connection.insert(connection) => served.map_err(io::Error::other)?,
+        () = delivery.client_done(), if !H::WAITS_FOR_HALF_CLOSED => return Ok(()),
+    }
+    drop(requests);
     handler.lock().await.finish().await
+}
+
+/// A client's connection, which owns up to any request that it has read and not begun on. That is
+/// one which the client sent without waiting for the answer to the one before.
+struct Requests<'a, S: HttpService<Incoming, ResBody = Body>> {
+    connection: Option<UpgradeableConnection<TokioIo<Inner>, S>>,
+    delivery: &'a Delivery,
+}
+
+impl<S: HttpService<Incoming, ResBody = Body>> Drop for Requests<'_, S> {
+    fn drop(&mut self) {
+        let parts = self.connection.take().and_then(UpgradeableConnection::into_parts);
+        // Some clients end a body with an empty line too many.
+        if parts.is_some_and(|parts| !parts.read_buf.trim_ascii().is_empty()) {
+            self.delivery.lose(Loss::Ended);
+        }
+    }
 }
 
 /// A connection to a server, which one client's requests take turns on.
@@ -85,7 +106,7 @@ impl Link {
             .preserve_header_case(true)
             .title_case_headers(true)
             .handshake(TokioIo::new(stream));
-        let (sender, connection) = shaken.await.map_err(|error| failure(&meter, &error))?;
+        let (sender, connection) = shaken.await.map_err(|error| meter.fail(error))?;
         tokio::spawn(connection.with_upgrades());
         Ok(Self { sender, meter, switching: None })
     }
@@ -100,19 +121,18 @@ impl Link {
         &mut self,
         mut request: Request<Body>,
     ) -> Result<Response<Incoming>, Outcome> {
-        let asks = request
-            .headers()
-            .contains_key(header::UPGRADE)
-            .then(|| hyper::upgrade::on(&mut request));
+        let mut client_side = None;
+        if request.headers().contains_key(header::UPGRADE) {
+            client_side = Some(hyper::upgrade::on(&mut request));
+        }
         *request.version_mut() = Version::HTTP_11;
-        let mut response = self
-            .sender
-            .send_request(request)
-            .await
-            .map_err(|error| failure(&self.meter, &error))?;
+        let mut response =
+            self.sender.send_request(request).await.map_err(|error| self.meter.fail(error))?;
         let switches = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        self.switching =
-            asks.filter(|_| switches).map(|client| [client, hyper::upgrade::on(&mut response)]);
+        self.switching = match client_side {
+            Some(client) if switches => Some([client, hyper::upgrade::on(&mut response)]),
+            _ => None,
+        };
         strip_hop_headers(response.headers_mut(), switches);
         *response.version_mut() = Version::HTTP_11;
         Ok(response)
@@ -123,13 +143,6 @@ impl Link {
         let [client, server] = self.switching.take()?;
         Some([client.await.ok()?, server.await.ok()?].map(TokioIo::new))
     }
-}
-
-/// Ends `meter` as failed.
-pub(crate) fn failure(meter: &Meter, error: &dyn Error) -> Outcome {
-    let outcome = Outcome::Failed(cause(error));
-    meter.end_as(outcome.clone());
-    outcome
 }
 
 /// Removes the headers that speak of one connection and not of the message.
@@ -154,6 +167,11 @@ pub(crate) fn reply(status: StatusCode, text: &str) -> Response<Body> {
     let body = Full::from(format!("stell: {text}\n")).map_err(Into::into).boxed_unsync();
     let response = Response::builder().status(status).header(header::CONTENT_TYPE, "text/plain");
     response.header(header::CONNECTION, "close").body(body).expect("the headers are constants")
+}
+
+/// Why a request, or a WebSocket message, of more than `most` bytes is refused.
+pub(crate) fn too_large(most: u64) -> String {
+    format!("the request is larger than max_request, {most} bytes")
 }
 
 /// The status and the words for a connection that was not made.

@@ -1,31 +1,20 @@
 //! Reads a client's first request within a bound on its size and time.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use hyper::StatusCode;
 use stell_plan::net::{Endpoint, Refusal};
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
+use tokio::time::timeout;
 
-use crate::{Traffic, Via};
+use crate::ends::Inner;
+use crate::traffic::{Traffic, Via};
 
 pub(crate) const LARGEST: usize = 32 << 10;
 pub(crate) const MOST_HEADERS: usize = 100;
 /// The time that a client has to say what it wants.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
-
-/// Appends what `client` sends next, and returns its length. Nothing is held while it waits.
-pub(crate) async fn read_more(client: &TcpStream, bytes: &mut Vec<u8>) -> io::Result<usize> {
-    loop {
-        client.readable().await?;
-        let mut more = [0; 4096];
-        match client.try_read(&mut more) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            other => return other.inspect(|length| bytes.extend(&more[..*length])),
-        }
-    }
-}
 
 /// Whether the empty line that ends the headers is in `bytes`.
 pub(crate) fn is_whole(bytes: &[u8]) -> bool {
@@ -34,9 +23,7 @@ pub(crate) fn is_whole(bytes: &[u8]) -> bool {
 
 /// A client that is about to send HTTP.
 pub(crate) struct Caller<'a> {
-    pub client: TcpStream,
-    /// What it has sent so far.
-    pub early: Vec<u8>,
+    pub client: Inner,
     pub traffic: &'a Traffic,
     pub via: Via,
     pub to: Option<&'a Endpoint>,
@@ -46,24 +33,21 @@ impl Caller<'_> {
     /// Reads until the first request's headers are whole, or refuses it and fails.
     pub(crate) async fn read_head(&mut self) -> io::Result<()> {
         let read = async {
-            while !is_whole(&self.early) && self.early.len() <= LARGEST {
-                if read_more(&self.client, &mut self.early).await? == 0 {
-                    return Err(io::ErrorKind::UnexpectedEof.into());
+            while !is_whole(self.client.early()) && self.client.early().len() <= LARGEST {
+                if self.client.read_more().await? == 0 {
+                    return Err(ErrorKind::UnexpectedEof.into());
                 }
             }
             io::Result::Ok(())
         };
-        match tokio::time::timeout(PATIENCE, read).await {
-            Ok(Ok(())) if !is_whole(&self.early) => {
-                self.refuse(
-                    StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
-                    "its headers are too large",
-                )
-                .await
+        match timeout(PATIENCE, read).await {
+            Ok(Ok(())) if !is_whole(self.client.early()) => {
+                let status = StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE;
+                self.refuse(status, "its headers are too large").await
             }
             Ok(read) => read,
             // A client may connect ahead of need.
-            Err(late) if self.early.is_empty() => Err(late.into()),
+            Err(late) if self.client.early().is_empty() => Err(late.into()),
             Err(_) => self.refuse(StatusCode::REQUEST_TIMEOUT, "its headers came too slowly").await,
         }
     }
@@ -78,10 +62,10 @@ impl Caller<'_> {
         self.client.write_all(answer.as_bytes()).await?;
         self.client.shutdown().await?;
         // Closing with bytes unread would reset the connection ahead of the answer.
-        let drain =
-            async { while read_more(&self.client, &mut Vec::new()).await.is_ok_and(|n| n > 0) {} };
-        let _ = tokio::time::timeout(Duration::from_secs(1), drain).await;
-        Err(io::ErrorKind::PermissionDenied.into())
+        let mut nowhere = tokio::io::sink();
+        let drain = tokio::io::copy(&mut self.client, &mut nowhere);
+        let _ = Box::pin(timeout(Duration::from_secs(1), drain)).await;
+        Err(ErrorKind::PermissionDenied.into())
     }
 }
 

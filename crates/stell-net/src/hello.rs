@@ -45,7 +45,8 @@ pub(crate) fn read(bytes: &[u8]) -> Greeting {
         _ => return Greeting::NotTls,
     }
     // The hello may be cut into any number of records.
-    let (mut records, mut handshake) = (Reader(bytes), Vec::new());
+    let mut records = Reader(bytes);
+    let mut handshake = Vec::new();
     loop {
         let Some((&[kind, ..], fragment)) = records.take(3).zip(records.field(2)) else {
             return if bytes.len() > LARGEST { Greeting::Malformed } else { Greeting::Partial };
@@ -60,20 +61,32 @@ pub(crate) fn read(bytes: &[u8]) -> Greeting {
     }
 }
 
+/// The name in `hello`, if it has one. `None` if it is malformed.
 fn server_name(mut hello: Reader) -> Option<Option<HostName>> {
     // The version and random bytes, then the session, the ciphers and the compression methods.
     hello.take(2 + 32)?;
-    [1, 2, 1].into_iter().try_for_each(|width| hello.field(width).map(drop))?;
+    for width in [1, 2, 1] {
+        hello.field(width)?;
+    }
     let mut extensions = if hello.0.is_empty() { Reader(&[]) } else { hello.field(2)? };
     let mut names = Vec::new();
     while !extensions.0.is_empty() {
-        let (kind, mut data) = (extensions.number(2)?, extensions.field(2)?);
-        let mut list = if kind == SERVER_NAME { data.field(2)? } else { continue };
+        let kind = extensions.number(2)?;
+        let mut data = extensions.field(2)?;
+        if kind != SERVER_NAME {
+            continue;
+        }
+        // Each entry of the list is a type and a name.
+        let mut list = data.field(2)?;
         while list.take(1).is_some() {
             names.push(HostName::parse(str::from_utf8(list.field(2)?.0).ok()?).ok()?);
         }
     }
-    (names.len() <= 1 && hello.0.is_empty()).then(|| names.pop())
+    // Given two names, or bytes after the end, a server might choose otherwise.
+    if names.len() > 1 || !hello.0.is_empty() {
+        return None;
+    }
+    Some(names.pop())
 }
 
 #[cfg(test)]
@@ -91,8 +104,8 @@ mod tests {
 
     #[test]
     fn the_name_is_found_however_the_hello_is_cut() {
-        let (whole, named) =
-            (hello_for("a.example"), Greeting::Hello(HostName::parse("a.example").ok()));
+        let whole = hello_for("a.example");
+        let named = Greeting::Hello(HostName::parse("a.example").ok());
         assert_eq!(read(&whole), named);
         assert!((0..whole.len()).all(|length| read(&whole[..length]) == Greeting::Partial));
         let record = |part: &[u8]| [&[22, 3, 1, 0, part.len() as u8], part].concat();

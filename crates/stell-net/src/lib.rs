@@ -7,13 +7,17 @@
 //! ```
 //!
 //! The sandbox's network has no route out. Its only way out is a listening socket that was made
-//! inside and handed here, and every way from there goes through `dial`. This crate is internal
-//! to `stell`, and its interface may change in any release.
+//! inside and handed here, and every way from there goes through `dial`. When the command ends,
+//! `delivery` sees out what it had sent. This crate is internal to `stell`,
+//! and its interface may change in any release.
 #![cfg(unix)]
 #![forbid(unsafe_code)]
 
 mod credentials;
+mod delivery;
 mod dial;
+mod ends;
+mod error;
 mod exchange;
 mod head;
 mod hello;
@@ -21,13 +25,16 @@ mod mask;
 mod proxy;
 mod relay;
 mod server;
+mod socket;
 mod socks;
 mod stub;
 mod traffic;
+mod upload;
 mod upstream;
 mod websocket;
 
 pub use dial::look_up;
+pub use error::{Failure, GatewayError, Loss, ProxyFailure, Recipient};
 pub use server::{Server, Serving};
 pub use traffic::{Ask, Connection, Outcome, Traffic, Via};
 
@@ -49,6 +56,9 @@ pub mod fuzz {
 
     /// `None` while more bytes are needed.
     pub fn hello(bytes: &[u8]) -> Option<String> {
-        Some(hello::read(bytes)).filter(|it| *it != Greeting::Partial).map(|it| format!("{it:?}"))
+        match hello::read(bytes) {
+            Greeting::Partial => None,
+            greeting => Some(format!("{greeting:?}")),
+        }
     }
 }

@@ -35,10 +35,11 @@ impl Mask {
     }
 
     fn blot(&self, text: &mut [u8]) {
+        if self.key.is_empty() {
+            return;
+        }
         let mut from = 0;
-        while let Some(at) =
-            memchr::memmem::find(&text[from..], &self.key).filter(|_| !self.key.is_empty())
-        {
+        while let Some(at) = memchr::memmem::find(&text[from..], &self.key) {
             from += at + self.key.len();
             text[from - self.key.len()..from].fill(b'*');
         }
@@ -48,14 +49,15 @@ impl Mask {
     pub(crate) fn push(&mut self, part: &[u8]) -> Vec<u8> {
         let mut text = [&self.tail, part].concat();
         self.blot(&mut text);
+        // The longest end of the text that the next part could turn into the key.
         let matched =
             (0..self.key.len()).rfind(|length| text.ends_with(&self.key[..*length])).unwrap_or(0);
         let tail_start = text.len() - matched;
-        let (start, end) = (
-            self.passed,
-            if matched < WORTH_HOLDING { text.len() } else { tail_start.max(self.passed) },
-        );
-        (self.tail, self.passed) = (text[tail_start..].into(), end - tail_start);
+        // The old tail may have been passed on in part, and the new one may be held back.
+        let start = self.passed;
+        let end = if matched < WORTH_HOLDING { text.len() } else { tail_start.max(start) };
+        self.tail = text[tail_start..].into();
+        self.passed = end - tail_start;
         text.truncate(end);
         text.drain(..start);
         text
@@ -125,10 +127,12 @@ mod tests {
             parts in proptest::collection::vec(proptest::sample::select(vec![KEY, "sk-", "s", &KEY[..12], " x"]), 0..8),
             cut in 1usize..20,
         ) {
-            let (text, mut mask) = (parts.concat(), Mask::of(KEY));
+            let text = parts.concat();
+            let mut mask = Mask::of(KEY);
             let mut out: Vec<u8> = text.as_bytes().chunks(cut).flat_map(|part| mask.push(part)).collect();
             out.extend(mask.rest());
-            let (out, wanted) = (String::from_utf8(out).unwrap(), text.replace(KEY, &"*".repeat(KEY.len())));
+            let out = String::from_utf8(out).unwrap();
+            let wanted = text.replace(KEY, &"*".repeat(KEY.len()));
             proptest::prop_assert_eq!(out.len(), text.len());
             proptest::prop_assert!(!out.contains(&KEY[WORTH_HOLDING..]));
             proptest::prop_assert!(out.bytes().zip(wanted.bytes()).all(|(a, b)| a == b || b == b'*'));

@@ -1,76 +1,178 @@
 //! Carries bytes between two sockets.
 
 use std::cell::RefCell;
-use std::io;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::io::{self, ErrorKind};
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use rustix::net::{RecvFlags, Shutdown};
+use rustix::net::RecvFlags;
 use stell_plan::net::{HostName, Refusal};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 
+use crate::delivery::{Delivery, LONGEST_WAIT};
+use crate::ends::Inner;
+use crate::error::Loss;
 use crate::hello::{self, Greeting};
-use crate::traffic::Meter;
-use crate::{Outcome, head};
+use crate::traffic::{Meter, Outcome};
+use crate::{head, socket};
 
 thread_local! {
     /// Bytes stay in the kernel's queue until they are sent on, so all connections share one buffer.
     static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; 256 << 10]);
 }
 
-/// A connection to the outside that is waiting for its client.
+/// On Linux, this drops TCP's bytes without copying them.
+#[cfg(target_os = "linux")]
+const DISCARD: RecvFlags = RecvFlags::TRUNC;
+#[cfg(not(target_os = "linux"))]
+const DISCARD: RecvFlags = RecvFlags::empty();
+
+/// A connection to the outside that is waiting for its inner end.
 pub(crate) struct Tunnel {
-    pub server: TcpStream,
+    pub outer: Arc<TcpStream>,
     pub meter: Meter,
     /// Whether a TLS server name must be the host's.
     pub screened: bool,
 }
 
+/// The side on which a relay failed.
+enum Broken {
+    Reading(io::Error),
+    Writing(io::Error),
+}
+
 impl Tunnel {
-    /// `early` is what the client has sent already.
-    pub(crate) async fn carry(self, client: TcpStream, mut early: Vec<u8>) -> io::Result<()> {
-        let opening = async {
-            if self.screened
-                && let Some(reason) = objection(&client, &mut early, &self.meter.to.host).await?
-            {
-                self.meter.end_as(Outcome::Denied(Refusal::firm(reason)));
-                return Err(io::ErrorKind::PermissionDenied.into());
-            }
-            let early = std::mem::take(&mut early);
-            let mut rest = &early[..];
-            while !rest.is_empty() {
-                self.server.writable().await?;
-                let written = match self.server.try_write(rest) {
-                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
-                    other => other?,
-                };
-                self.meter.sent.fetch_add(written as u64, Relaxed);
-                rest = &rest[written..];
-            }
-            Ok(())
+    /// Relays until both sides have finished.
+    pub(crate) async fn carry(self, mut inner: Inner) -> io::Result<()> {
+        let socket = inner.socket.clone();
+        let delivery = inner.delivery.clone();
+        delivery.set_outer(&self.outer);
+        let mut outward = pin!(self.outward(&mut inner));
+        let mut inward = pin!(self.inward(&socket, &delivery));
+        let (sent, received) = tokio::select! {
+            sent = &mut outward => match sent {
+                Ok(()) => (sent, inward.await),
+                Err(_) => (sent, Ok(())),
+            },
+            received = &mut inward => match &received {
+                Ok(()) => (outward.await, received),
+                Err(Broken::Reading(_)) => {
+                    delivery.break_off(Loss::Ended);
+                    (Err(ErrorKind::ConnectionReset.into()), received)
+                }
+                Err(Broken::Writing(error)) => {
+                    // The command has gone, and what it sent before that is still to be passed on.
+                    delivery.note_inner_error(error);
+                    let sent = Box::pin(timeout(LONGEST_WAIT, self.discarding_during(outward))).await;
+                    delivery.break_off(Loss::TooSlow(LONGEST_WAIT));
+                    (sent.unwrap_or_else(|late| Err(late.into())), received)
+                }
+            },
         };
-        both_ways(&client, &self.server, &self.meter, opening).await
+        // A clean close would pass for the end of the data.
+        if sent.is_err() {
+            socket::reset(&self.outer);
+        }
+        if sent.is_err() || received.is_err() {
+            socket::reset(&socket);
+        }
+        sent
+    }
+
+    /// Passes on what the command sends. Nothing leaves before its first words have been screened.
+    async fn outward(&self, inner: &mut Inner) -> io::Result<()> {
+        if self.screened
+            && let Some(reason) = objection(inner, &self.meter.to.host).await?
+        {
+            self.meter.end_as(Outcome::Denied(Refusal::firm(reason)));
+            inner.delivery.set_recipient(None);
+            return Err(ErrorKind::PermissionDenied.into());
+        }
+        while !inner.early().is_empty() {
+            self.outer.writable().await?;
+            let written = match self.outer.try_write(inner.early()) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+                other => other.inspect_err(|_| inner.delivery.lose(Loss::Ended))?,
+            };
+            self.meter.sent.fetch_add(written as u64, Relaxed);
+            inner.consume(written);
+        }
+
+        let delivery = &inner.delivery;
+        let count = |length| {
+            self.meter.sent.fetch_add(length as u64, Relaxed);
+            delivery.note_taken(length);
+        };
+        match pass_on(&inner.socket, || Some(&self.outer), count).await {
+            Ok(()) => {}
+            Err(Broken::Reading(error)) => delivery.note_inner_error(&error),
+            // A server may answer and hang up before it has read the whole request.
+            Err(Broken::Writing(_)) => {
+                delivery.lose(Loss::Ended);
+                return Ok(());
+            }
+        }
+        // A reset would drop what is still in the outer socket, and a clean end would hide it.
+        let _flushing = delivery.hold();
+        if delivery.was_reset() {
+            if Box::pin(timeout(LONGEST_WAIT, socket::flushed(&self.outer))).await.is_err() {
+                delivery.lose(Loss::TooSlow(LONGEST_WAIT));
+            }
+            return Err(ErrorKind::ConnectionReset.into());
+        }
+        if !socket::is_flushed(&self.outer) {
+            socket::flushed(&self.outer).await?;
+            // A connection that breaks is "flushed" too.
+            if self.outer.peer_addr().is_err() {
+                delivery.lose(Loss::Ended);
+            }
+        }
+        let _ = socket::finish(&self.outer);
+        Ok(())
+    }
+
+    /// Passes on what the far end sends, or discards it once the command has ended.
+    async fn inward(&self, inner: &TcpStream, delivery: &Delivery) -> Result<(), Broken> {
+        let to = || if delivery.is_ending() { None } else { Some(inner) };
+        let count = |length| {
+            self.meter.received.fetch_add(length as u64, Relaxed);
+        };
+        pass_on(&self.outer, to, count).await?;
+        socket::finish(inner).map_err(Broken::Writing)
+    }
+
+    /// Runs `work`. A server that cannot write may stop reading, so what it sends is discarded.
+    async fn discarding_during<T>(&self, work: impl Future<Output = T>) -> T {
+        let discard = async {
+            let _ = pass_on(&self.outer, || None, drop).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            done = work => done,
+            never = discard => never,
+        }
     }
 }
 
-/// Reads the client's first words into `early`, and says why they may not be passed on.
-async fn objection(
-    client: &TcpStream,
-    early: &mut Vec<u8>,
-    host: &HostName,
-) -> io::Result<Option<String>> {
+/// Reads the command's first words, and says why they may not be passed on.
+async fn objection(inner: &mut Inner, host: &HostName) -> io::Result<Option<String>> {
     // In some protocols the server speaks first, and the client much later.
-    if early.is_empty() && head::read_more(client, early).await? == 0 {
+    if inner.early().is_empty() && inner.read_more().await? == 0 {
         return Ok(None);
     }
     let whole = async {
-        while hello::read(early) == Greeting::Partial && head::read_more(client, early).await? > 0 {
+        while hello::read(inner.early()) == Greeting::Partial {
+            if inner.read_more().await? == 0 {
+                break;
+            }
         }
         io::Result::Ok(())
     };
-    tokio::time::timeout(head::PATIENCE, whole).await.unwrap_or(Ok(()))?;
-    Ok(match hello::read(early) {
+    timeout(head::PATIENCE, whole).await.unwrap_or(Ok(()))?;
+    Ok(match hello::read(inner.early()) {
         Greeting::NotTls | Greeting::Hello(None) => None,
         Greeting::Hello(Some(name))
             if name == *host || name.is_loopback() && host.is_loopback() =>
@@ -82,77 +184,53 @@ async fn objection(
     })
 }
 
-/// Relays until both sides have finished. Nothing leaves the sandbox before `opening` is done.
-pub(crate) async fn both_ways(
-    inner: &TcpStream,
-    outer: &TcpStream,
-    meter: &Meter,
-    opening: impl Future<Output = io::Result<()>>,
-) -> io::Result<()> {
-    let outward = async {
-        opening.await?;
-        match one_way(inner, outer, &meter.sent).await {
-            // A server may answer and hang up before it has read the whole request.
-            Err(Broken::Writing) => Ok(()),
-            other => other.map_err(io::Error::from),
-        }
-    };
-    let inward = async { Ok(one_way(outer, inner, &meter.received).await?) };
-    // A clean close would pass for the end of the data.
-    tokio::try_join!(outward, inward).map(drop).inspect_err(|_| drop([inner, outer].map(reset)))
-}
-
-/// The side on which a relay failed.
-enum Broken {
-    Reading,
-    Writing,
-}
-
-impl From<Broken> for io::Error {
-    fn from(_: Broken) -> Self {
-        io::ErrorKind::ConnectionReset.into()
-    }
-}
-
-/// On Linux, this drops TCP's bytes without copying them.
-#[cfg(target_os = "linux")]
-const DISCARD: RecvFlags = RecvFlags::TRUNC;
-#[cfg(not(target_os = "linux"))]
-const DISCARD: RecvFlags = RecvFlags::empty();
-
-async fn one_way(from: &TcpStream, to: &TcpStream, count: &AtomicU64) -> Result<(), Broken> {
-    let waits = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
+/// Moves bytes until `from` ends: to the socket that `to` names at the time, or to nowhere.
+/// `count` is told of those that were sent on.
+async fn pass_on<'a>(
+    from: &TcpStream,
+    to: impl Fn() -> Option<&'a TcpStream>,
+    count: impl Fn(usize),
+) -> Result<(), Broken> {
     loop {
         tokio::task::consume_budget().await;
-        from.readable().await.map_err(|_| Broken::Reading)?;
-        to.writable().await.map_err(|_| Broken::Writing)?;
-        let is_over = BUFFER.with_borrow_mut(|buffer| {
-            let peek = || Ok(rustix::net::recv(from, &mut buffer[..], RecvFlags::PEEK)?.0);
-            let length = match from.try_io(Interest::READABLE, peek) {
-                Ok(0) => return Ok(true),
-                Ok(length) => length,
-                Err(error) if waits(&error) => return Ok(false),
-                Err(_) => return Err(Broken::Reading),
-            };
-            let sent = match to.try_write(&buffer[..length]) {
-                Err(error) if waits(&error) => return Ok(false),
-                other => other.map_err(|_| Broken::Writing)?,
-            };
-            count.fetch_add(sent as u64, Relaxed);
-            let dropped = rustix::net::recv(from, &mut buffer[..sent], DISCARD);
-            if dropped.is_ok_and(|(_, length)| length == sent) {
-                Ok(false)
-            } else {
-                Err(Broken::Reading)
-            }
-        });
-        if is_over? {
-            return rustix::net::shutdown(to, Shutdown::Write).map_err(|_| Broken::Writing);
+        from.readable().await.map_err(Broken::Reading)?;
+        match to() {
+            Some(to) => to.writable().await.map_err(Broken::Writing)?,
+            // Nothing slows a discarded download, which would leave the rest of its task no turn.
+            None => tokio::task::yield_now().await,
+        }
+        // The command may have ended during that wait, so `to` is asked again.
+        match BUFFER.with_borrow_mut(|buffer| move_once(from, to(), buffer))? {
+            Moved::Sent(length) => count(length),
+            Moved::NothingSent => {}
+            Moved::End => return Ok(()),
         }
     }
 }
 
-/// Makes closing `stream` reset the connection.
-pub(crate) fn reset(stream: &TcpStream) -> io::Result<()> {
-    Ok(rustix::net::sockopt::set_socket_linger(stream, Some(Duration::ZERO))?)
+enum Moved {
+    Sent(usize),
+    NothingSent,
+    End,
+}
+
+/// Peeks at what has arrived, sends what fits, and only then takes that much out of the queue.
+fn move_once(from: &TcpStream, to: Option<&TcpStream>, buffer: &mut [u8]) -> Result<Moved, Broken> {
+    let peek = || Ok(rustix::net::recv(from, &mut *buffer, RecvFlags::PEEK)?.0);
+    let arrived = match from.try_io(Interest::READABLE, peek) {
+        Ok(0) => return Ok(Moved::End),
+        Ok(length) => length,
+        Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(Moved::NothingSent),
+        Err(error) => return Err(Broken::Reading(error)),
+    };
+    let (length, moved) = match to.map(|to| to.try_write(&buffer[..arrived])) {
+        None => (arrived, Moved::NothingSent),
+        Some(Ok(sent)) => (sent, Moved::Sent(sent)),
+        Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => return Ok(Moved::NothingSent),
+        Some(Err(error)) => return Err(Broken::Writing(error)),
+    };
+    match rustix::net::recv(from, &mut buffer[..length], DISCARD) {
+        Ok((_, dropped)) if dropped == length => Ok(moved),
+        _ => Err(Broken::Reading(ErrorKind::ConnectionReset.into())),
+    }
 }

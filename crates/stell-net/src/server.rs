@@ -3,27 +3,33 @@
 use std::io::{self, PipeReader, PipeWriter, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
+use std::pin::pin;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::Resource;
-use stell_base::{Context, Host, Result};
+use stell_base::{Context, Error, Host, Result};
 use stell_plan::net::{HostName, Refusal, Serves};
 use tokio::net::unix::pipe;
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::Semaphore;
 
+use crate::delivery::{Ending, LONGEST_WAIT};
 use crate::dial::Dialer;
+use crate::ends::Inner;
+use crate::error::{Failure, GatewayError, Recipient};
+use crate::relay::Tunnel;
+use crate::traffic::{Traffic, Via};
 use crate::upstream::UserProxy;
-use crate::{Outcome, Traffic, Via, credentials, head, proxy, relay, stub};
+use crate::{credentials, head, proxy, socket, stub};
 
 const MOST_CONNECTIONS: u64 = 2048;
 /// Descriptors that are left for the watcher and the journal.
 const RESERVED_DESCRIPTORS: u64 = 128;
-/// Once the command has ended, the time for what it last sent to be delivered.
-const GRACE: Duration = Duration::from_millis(500);
+/// More than a listener's queue holds. A process outside the run could fill it again for ever.
+const MOST_LEFT_WAITING: usize = 1 << 16;
 
 /// Makes a TCP socket inside the sandbox: for IPv6 if the flag is set.
 type SocketInside = Box<dyn Fn(bool) -> io::Result<OwnedFd> + Send + Sync>;
@@ -34,9 +40,13 @@ pub struct Server {
     doors: Vec<(Serves, OwnedFd)>,
 }
 
-/// A gateway at work. Dropping it closes its connections, and waits until each has been reported.
+/// A gateway at work. Dropping it [stops](Self::stop) it.
 #[derive(Debug)]
-pub struct Serving(Option<(PipeWriter, JoinHandle<io::Result<()>>)>);
+pub struct Serving {
+    stop: PipeWriter,
+    /// Returns what could not be delivered.
+    thread: Option<JoinHandle<io::Result<Vec<GatewayError>>>>,
+}
 
 fn listen_on_host(port: u16) -> Result<TcpListener> {
     TcpListener::bind((Ipv4Addr::LOCALHOST, port))
@@ -49,11 +59,11 @@ impl Server {
     pub fn new(traffic: Arc<Traffic>, host: &Host) -> Result<Self> {
         let mut doors = Vec::new();
         for port in &traffic.gateway.publish {
-            let both = [
-                Some(listen_on_host(*port)?),
-                TcpListener::bind((Ipv6Addr::LOCALHOST, *port)).ok(),
-            ];
-            doors.extend(both.into_iter().flatten().map(|it| (Serves::Published, it.into())));
+            doors.push((Serves::Published, listen_on_host(*port)?.into()));
+            // The host may have no IPv6.
+            if let Ok(listener) = TcpListener::bind((Ipv6Addr::LOCALHOST, *port)) {
+                doors.push((Serves::Published, listener.into()));
+            }
         }
         Ok(Self { dialer: Dialer::new(traffic, UserProxy::of(host)?), doors })
     }
@@ -68,19 +78,19 @@ impl Server {
         let started = io::pipe().and_then(|(stopped, stop)| {
             let thread =
                 std::thread::Builder::new().spawn(|| self.run(stopped, Box::new(inside)))?;
-            Ok(Serving(Some((stop, thread))))
+            Ok(Serving { stop, thread: Some(thread) })
         });
         started.step("start the gateway")
     }
 
-    fn run(self, stopped: PipeReader, inside: SocketInside) -> io::Result<()> {
+    fn run(self, stopped: PipeReader, inside: SocketInside) -> io::Result<Vec<GatewayError>> {
         // Many commands never connect, and need no runtime.
         let mut ready: Vec<_> =
             self.doors.iter().map(|(_, door)| PollFd::new(door, PollFlags::IN)).collect();
         ready.push(PollFd::new(&stopped, PollFlags::IN));
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, None))?;
         if ready[..self.doors.len()].iter().all(|door| door.revents().is_empty()) {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let mut builder = tokio::runtime::Builder::new_current_thread();
         let runtime = builder.enable_all().max_blocking_threads(16).build()?;
@@ -90,14 +100,20 @@ impl Server {
         served
     }
 
-    async fn serve(self, stopped: PipeReader, inside: SocketInside) -> io::Result<()> {
+    async fn serve(
+        self,
+        stopped: PipeReader,
+        inside: SocketInside,
+    ) -> io::Result<Vec<GatewayError>> {
         let descriptors = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let spare = descriptors.saturating_sub(RESERVED_DESCRIPTORS + self.doors.len() as u64);
+        // A connection takes two.
         let most = (spare / 2).clamp(8, MOST_CONNECTIONS) as u32;
-        let (stop, stopping) = watch::channel(false);
+        let ending = Arc::new(Ending::default());
         let porter = Arc::new(Porter {
             dialer: Arc::new(self.dialer),
             room: Semaphore::new(most as usize).into(),
+            ending: ending.clone(),
             inside,
         });
         let mut doors = tokio::task::JoinSet::new();
@@ -105,34 +121,35 @@ impl Server {
             rustix::io::ioctl_fionbio(&door, true)?;
             if serves == Serves::Names {
                 let door = UdpSocket::from_std(door.into())?;
-                doors.spawn(stub::serve(porter.dialer.traffic.clone(), door, stopping.clone()));
+                doors.spawn(stub::serve(porter.dialer.traffic.clone(), door, ending.clone()));
             } else {
                 let door = tokio::net::TcpListener::from_std(door.into())?;
-                doors.spawn(porter.clone().attend(serves, door, stopping.clone()));
+                doors.spawn(porter.clone().attend(serves, door));
             }
         }
         pipe::Receiver::from_owned_fd(stopped.into())?.readable().await?;
-        stop.send_replace(true);
+        ending.begin();
         doors.join_all().await;
-        let _ = tokio::time::timeout(GRACE, porter.room.acquire_many(most)).await;
-        Ok(())
+        // Each connection now ends by itself, within the bound. The timeout is for one that a
+        // process outside the run keeps too busy to look at the time.
+        let all_ended = porter.room.acquire_many(most);
+        let _ = tokio::time::timeout(LONGEST_WAIT + Duration::from_secs(1), all_ended).await;
+        Ok(ending.take_losses())
     }
 }
 
+/// Takes connections in at the doors.
 struct Porter {
     dialer: Arc<Dialer>,
+    /// A permit for each connection that may be open.
     room: Arc<Semaphore>,
+    ending: Arc<Ending>,
     inside: SocketInside,
 }
 
 impl Porter {
-    /// Takes what comes to `door`. When told to stop, it still takes what the command left there.
-    async fn attend(
-        self: Arc<Self>,
-        serves: Serves,
-        door: tokio::net::TcpListener,
-        mut stopping: watch::Receiver<bool>,
-    ) {
+    /// Takes what comes to `door`. Once the command has ended, it still takes what was left there.
+    async fn attend(self: Arc<Self>, serves: Serves, door: tokio::net::TcpListener) {
         // A client that has gone again cannot be admitted, and needs nothing more.
         loop {
             tokio::select! {
@@ -141,102 +158,141 @@ impl Porter {
                     // Out of descriptors or memory, for now.
                     Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
                 },
-                _ = stopping.changed() => break,
+                _ = self.ending.begun() => break,
             }
         }
+        // Whoever waits at a published port has nobody left to talk to.
+        if serves == Serves::Published {
+            return;
+        }
         let Ok(door) = door.into_std() else { return };
-        while serves != Serves::Published
-            && let Ok((client, _)) = door.accept()
-        {
+        for accepted in door.incoming().take(MOST_LEFT_WAITING) {
+            let client = match accepted {
+                Ok(client) => client,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
+                Err(_) => break,
+            };
             let client = client.set_nonblocking(true).and_then(|()| TcpStream::from_std(client));
             let _ = client.and_then(|client| self.admit(serves, client));
         }
     }
 
     fn admit(self: &Arc<Self>, serves: Serves, client: TcpStream) -> io::Result<()> {
-        let traffic = &self.dialer.traffic;
         let dialled = client.local_addr()?;
         let Ok(place) = self.room.clone().try_acquire_owned() else {
-            let refusal = Refusal::firm("too many connections are open");
-            let (via, to) = match serves {
-                Serves::Route(at) => {
-                    (Via::Route, Some(traffic.gateway.routes[at].route.upstream.endpoint.clone()))
-                }
-                Serves::Proxy => (Via::Http, None),
-                Serves::Published => (Via::Published, Some(traffic.meaning(dialled))),
-                _ => (Via::Direct, Some(traffic.meaning(dialled))),
-            };
-            if matches!(via, Via::Route | Via::Http) {
-                // Closing with the request unread would reset the connection ahead of the answer.
-                let mut client = client.into_std()?;
-                let _ = io::Read::read(&mut client, &mut [0; 4096]);
-                let _ = client.write(
-                    head::answer(hyper::StatusCode::SERVICE_UNAVAILABLE, &refusal.reason)
-                        .as_bytes(),
-                );
-            }
-            traffic.refuse(via, to.as_ref(), refusal);
-            return Ok(());
+            return self.turn_away(serves, client, dialled);
         };
         client.set_nodelay(true)?;
         let porter = self.clone();
         tokio::spawn(async move {
-            // A connection that breaks is its two ends' business.
-            let _ = match serves {
-                Serves::Route(at) => {
-                    Box::pin(credentials::serve(porter.dialer.clone(), at, client)).await
-                }
-                Serves::Proxy => proxy::serve(porter.dialer.clone(), client).await,
-                Serves::Published => porter.lead_in(client, dialled.port()).await,
-                _ => porter.lead_out(client, dialled).await,
-            };
+            if serves == Serves::Published {
+                Box::pin(porter.lead_in(client, dialled.port())).await;
+            } else {
+                let inner = Inner::new(client, porter.ending.clone());
+                let delivery = inner.delivery.clone();
+                delivery.oversee(pin!(porter.lead_out(serves, inner, dialled))).await;
+            }
             drop(place);
         });
         Ok(())
     }
 
-    async fn lead_out(&self, client: TcpStream, dialled: SocketAddr) -> io::Result<()> {
-        match self.dialer.tunnel(Via::Direct, &self.dialer.traffic.meaning(dialled)).await {
-            Ok(tunnel) => tunnel.carry(client, Vec::new()).await,
-            Err(_) => relay::reset(&client),
+    fn turn_away(&self, serves: Serves, client: TcpStream, dialled: SocketAddr) -> io::Result<()> {
+        let traffic = &self.dialer.traffic;
+        let refusal = Refusal::firm("too many connections are open");
+        let (via, to) = match serves {
+            Serves::Route(at) => {
+                (Via::Route, Some(traffic.gateway.routes[at].route.upstream.endpoint.clone()))
+            }
+            Serves::Proxy => (Via::Http, None),
+            Serves::Published => (Via::Published, Some(traffic.meaning(dialled))),
+            _ => (Via::Direct, Some(traffic.meaning(dialled))),
+        };
+        if matches!(via, Via::Route | Via::Http) {
+            // Closing with the request unread would reset the connection ahead of the answer.
+            let mut client = client.into_std()?;
+            let _ = io::Read::read(&mut client, &mut [0; 4096]);
+            let answer = head::answer(hyper::StatusCode::SERVICE_UNAVAILABLE, &refusal.reason);
+            let _ = client.write(answer.as_bytes());
+        }
+        traffic.refuse(via, to.as_ref(), refusal);
+        Ok(())
+    }
+
+    /// Serves a connection that the command has made. If it breaks, that is its two ends' business.
+    async fn lead_out(&self, serves: Serves, inner: Inner, dialled: SocketAddr) -> io::Result<()> {
+        match serves {
+            Serves::Route(at) => Box::pin(credentials::serve(self.dialer.clone(), at, inner)).await,
+            Serves::Proxy => proxy::serve(self.dialer.clone(), inner).await,
+            _ => {
+                let to = self.dialer.traffic.meaning(dialled);
+                let Ok(tunnel) = self.dialer.tunnel(Via::Direct, &to, &inner.delivery).await else {
+                    socket::reset(&inner.socket);
+                    return Ok(());
+                };
+                tunnel.carry(inner).await
+            }
         }
     }
 
-    async fn lead_in(&self, client: TcpStream, port: u16) -> io::Result<()> {
+    /// Joins a `visitor` from the host to the server inside on the published `port`.
+    async fn lead_in(&self, visitor: TcpStream, port: u16) {
         let meter =
             self.dialer.traffic.meter(Via::Published, &HostName::Name("localhost".into()).at(port));
         let connect = async |address: SocketAddr| {
             let socket = std::net::TcpStream::from((self.inside)(address.is_ipv6())?);
-            socket.set_nonblocking(true).and_then(|()| socket.set_nodelay(true))?;
+            socket.set_nonblocking(true)?;
+            socket.set_nodelay(true)?;
             TcpSocket::from_std_stream(socket).connect(address).await
         };
-        let server = match connect((Ipv4Addr::LOCALHOST, port).into()).await {
-            Err(_) => connect((Ipv6Addr::LOCALHOST, port).into()).await,
-            connected => connected,
+        let connect_either = async {
+            match connect((Ipv4Addr::LOCALHOST, port).into()).await {
+                Err(_) => connect((Ipv6Addr::LOCALHOST, port).into()).await,
+                connected => connected,
+            }
         };
-        let Ok(server) = server else {
-            meter.end_as(Outcome::Failed("nothing inside listens on that port".into()));
-            return relay::reset(&client);
+        let too_late = async {
+            self.ending.begun().await;
+            // A server may have answered and ended before the runtime heard of the connection.
+            tokio::time::sleep(Duration::from_millis(10)).await;
         };
-        relay::both_ways(&server, &client, &meter, async { Ok(()) }).await
+        let server = tokio::select! {
+            biased;
+            connected = connect_either => connected.ok(),
+            () = too_late => None,
+        };
+        let Some(server) = server else {
+            meter.fail(Failure::NothingListens);
+            return socket::reset(&visitor);
+        };
+        let inner = Inner::new(server, self.ending.clone());
+        let delivery = inner.delivery.clone();
+        delivery.set_recipient(Some(Recipient::Visitor(port)));
+        let tunnel = Tunnel { outer: visitor.into(), meter, screened: false };
+        delivery.oversee(pin!(tunnel.carry(inner))).await;
     }
 }
 
 impl Serving {
-    /// Ends it, and says whether it had failed.
-    pub fn stop(&mut self) -> Result<()> {
-        let Some((mut stop, thread)) = self.0.take() else { return Ok(()) };
-        // A copy of the pipe may live on in another run's init, so closing it would not do.
-        let _ = (!thread.is_finished()).then(|| stop.write(b"."));
-        thread
-            .join()
-            .unwrap_or_else(|_| Err(io::Error::other("it panicked")))
-            .step("serve the network")
+    /// Call it once the command has ended. It waits up to 10 seconds for what the command had sent to
+    /// be delivered, and then closes and reports each connection. It returns what the user should be
+    /// warned of: bytes that were not delivered, or a failure of the gateway.
+    pub fn stop(&mut self) -> Vec<Error> {
+        let Some(thread) = self.thread.take() else { return Vec::new() };
+        if !thread.is_finished() {
+            // A copy of the pipe may live on in another run's init, so closing it would not do.
+            let _ = self.stop.write(b".");
+        }
+        let Ok(served) = thread.join() else { return vec![GatewayError::Panicked.into()] };
+        match served.step("serve the network") {
+            Ok(losses) => losses.into_iter().map(Error::from).collect(),
+            Err(error) => vec![error],
+        }
     }
 }
 
 impl Drop for Serving {
     fn drop(&mut self) {
-        let _ = self.stop();
+        self.stop();
     }
 }

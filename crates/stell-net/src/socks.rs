@@ -5,16 +5,21 @@ use std::net::IpAddr;
 
 use stell_plan::net::{Endpoint, HostName, Refusal};
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 
 use crate::dial::Dialer;
+use crate::ends::Inner;
+use crate::head;
 use crate::hello::Reader;
-use crate::{Outcome, Via, head};
+use crate::traffic::{Outcome, Via};
 
 pub(crate) const VERSION: u8 = 5;
 const NO_LOGIN: u8 = 0;
 const NO_METHOD: u8 = 0xff;
-const CONNECT: usize = 1;
+const CONNECT: u8 = 1;
+
+const IPV4: u8 = 1;
+const NAME: u8 = 3;
+const IPV6: u8 = 4;
 
 const SUCCEEDED: u8 = 0;
 const NOT_ALLOWED: u8 = 2;
@@ -22,57 +27,78 @@ const UNREACHABLE: u8 = 4;
 const UNSUPPORTED_COMMAND: u8 = 7;
 const UNSUPPORTED_ADDRESS: u8 = 8;
 
-/// A reply code, and the reason.
-type Rejection = (u8, String);
+/// Why a request is not even put to the rules.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Rejection {
+    #[error("its request came too slowly")]
+    TooSlow,
+    #[error("its kind of address is unknown")]
+    UnknownAddress,
+    #[error("only outgoing TCP is carried")]
+    NotConnect,
+    #[error(transparent)]
+    BadName(stell_base::Error),
+}
 
-/// `early` is what the client has sent so far.
-pub(crate) async fn serve(
-    dialer: &Dialer,
-    mut client: TcpStream,
-    mut early: Vec<u8>,
-) -> io::Result<()> {
-    let asked = async {
-        let methods =
-            |from: &mut Reader| from.take(1).and(from.field(1)).map(|it| it.0.contains(&NO_LOGIN));
-        let agreed = next(&client, &mut early, methods).await?;
-        client.write_all(&[VERSION, if agreed { NO_LOGIN } else { NO_METHOD }]).await?;
-        if !agreed {
-            return Err(io::ErrorKind::Unsupported.into());
+impl Rejection {
+    fn code(&self) -> u8 {
+        match self {
+            Self::TooSlow | Self::BadName(_) => NOT_ALLOWED,
+            Self::UnknownAddress => UNSUPPORTED_ADDRESS,
+            Self::NotConnect => UNSUPPORTED_COMMAND,
         }
-        next(&client, &mut early, request).await
-    };
-    let late = Ok(Err((NOT_ALLOWED, "its request came too slowly".into())));
-    let tunnel = match tokio::time::timeout(head::PATIENCE, asked).await.unwrap_or(late)? {
-        Ok(to) => dialer.tunnel(Via::Socks, &to).await.map_err(|outcome| match outcome {
-            Outcome::Denied(_) => NOT_ALLOWED,
-            _ => UNREACHABLE,
-        }),
-        Err((code, reason)) => {
-            dialer.traffic.refuse(Via::Socks, None, Refusal::firm(reason));
-            Err(code)
-        }
-    };
-    let code = *tunnel.as_ref().err().unwrap_or(&SUCCEEDED);
-    client.write_all(&[VERSION, code, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
-    match tunnel {
-        Ok(tunnel) => tunnel.carry(client, early).await,
-        Err(_) => Ok(()),
     }
 }
 
-/// Reads until `parse` has enough, and takes what it used from `early`.
-async fn next<T>(
-    client: &TcpStream,
-    early: &mut Vec<u8>,
-    parse: impl Fn(&mut Reader) -> Option<T>,
-) -> io::Result<T> {
+pub(crate) async fn serve(dialer: &Dialer, mut client: Inner) -> io::Result<()> {
+    let asked = tokio::time::timeout(head::PATIENCE, negotiate(&mut client)).await;
+    let to = match asked.unwrap_or(Ok(Err(Rejection::TooSlow)))? {
+        Ok(to) => to,
+        Err(rejection) => {
+            dialer.traffic.refuse(Via::Socks, None, Refusal::firm(rejection.to_string()));
+            return reply(&mut client, rejection.code()).await;
+        }
+    };
+    match dialer.tunnel(Via::Socks, &to, &client.delivery).await {
+        Ok(tunnel) => {
+            // A client that has gone may have sent its bytes ahead. The relay finds out.
+            let _ = reply(&mut client, SUCCEEDED).await;
+            tunnel.carry(client).await
+        }
+        Err(Outcome::Denied(_)) => reply(&mut client, NOT_ALLOWED).await,
+        Err(_) => reply(&mut client, UNREACHABLE).await,
+    }
+}
+
+/// Agrees on no login, and reads the request.
+async fn negotiate(client: &mut Inner) -> io::Result<Result<Endpoint, Rejection>> {
+    let offers_no_login = |from: &mut Reader| {
+        let _version = from.take(1)?;
+        Some(from.field(1)?.0.contains(&NO_LOGIN))
+    };
+    if !next(client, offers_no_login).await? {
+        client.write_all(&[VERSION, NO_METHOD]).await?;
+        return Err(io::ErrorKind::Unsupported.into());
+    }
+    client.write_all(&[VERSION, NO_LOGIN]).await?;
+    next(client, request).await
+}
+
+async fn reply(client: &mut Inner, code: u8) -> io::Result<()> {
+    // The rest is the address that the proxy has bound, which is not told.
+    client.write_all(&[VERSION, code, 0, 1, 0, 0, 0, 0, 0, 0]).await
+}
+
+/// Reads until `parse` has enough, and consumes what it used.
+async fn next<T>(client: &mut Inner, parse: impl Fn(&mut Reader) -> Option<T>) -> io::Result<T> {
     loop {
-        let mut rest = Reader(early);
+        let mut rest = Reader(client.early());
         if let Some(parsed) = parse(&mut rest) {
-            *early = rest.0.to_vec();
+            let used = client.early().len() - rest.0.len();
+            client.consume(used);
             return Ok(parsed);
         }
-        if head::read_more(client, early).await? == 0 {
+        if client.read_more().await? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
     }
@@ -80,19 +106,16 @@ async fn next<T>(
 
 /// `None` if it takes more bytes.
 pub(crate) fn request(from: &mut Reader) -> Option<Result<Endpoint, Rejection>> {
-    let [version, command, _, kind] = [(); 4].map(|()| from.number(1));
-    let host = match kind? {
-        1 => Ok(IpAddr::from(*from.take(4)?.first_chunk::<4>()?).into()),
-        4 => Ok(IpAddr::from(*from.take(16)?.first_chunk::<16>()?).into()),
-        3 => HostName::parse(&String::from_utf8_lossy(from.field(1)?.0)),
-        _ => return Some(Err((UNSUPPORTED_ADDRESS, "its kind of address is unknown".into()))),
+    let &[version, command, _reserved, kind] = from.take(4)?.first_chunk()?;
+    let host = match kind {
+        IPV4 => Ok(IpAddr::from(*from.take(4)?.first_chunk::<4>()?).into()),
+        IPV6 => Ok(IpAddr::from(*from.take(16)?.first_chunk::<16>()?).into()),
+        NAME => HostName::parse(&String::from_utf8_lossy(from.field(1)?.0)),
+        _ => return Some(Err(Rejection::UnknownAddress)),
     };
     let port = from.number(2)? as u16;
-    Some(match host {
-        _ if version != Some(VERSION.into()) || command != Some(CONNECT) => {
-            Err((UNSUPPORTED_COMMAND, "only outgoing TCP is carried".into()))
-        }
-        Ok(host) => Ok(host.at(port)),
-        Err(error) => Err((NOT_ALLOWED, error.to_string())),
-    })
+    if version != VERSION || command != CONNECT {
+        return Some(Err(Rejection::NotConnect));
+    }
+    Some(host.map(|host| host.at(port)).map_err(Rejection::BadName))
 }

@@ -8,10 +8,10 @@ use rustix::net::{RecvFlags, SendFlags};
 use stell_plan::net::HostName;
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
-use tokio::sync::watch;
 
+use crate::delivery::Ending;
 use crate::hello::Reader;
-use crate::{Outcome, Traffic, Via};
+use crate::traffic::{Outcome, Traffic, Via};
 
 const HEADER: usize = 12;
 const A: usize = 1;
@@ -32,16 +32,12 @@ struct Question {
     end: usize,
 }
 
-/// When told to stop, it still takes the queries that the command left at `door`.
-pub(crate) async fn serve(
-    traffic: Arc<Traffic>,
-    door: UdpSocket,
-    mut stopping: watch::Receiver<bool>,
-) {
+/// Once the command has ended, it still takes the queries that were left at `door`.
+pub(crate) async fn serve(traffic: Arc<Traffic>, door: UdpSocket, ending: Arc<Ending>) {
     loop {
         tokio::select! {
             _ = door.async_io(Interest::READABLE, || answer_one(&traffic, &door)) => {}
-            _ = stopping.changed() => break,
+            _ = ending.begun() => break,
         }
     }
     while answer_one(&traffic, &door).is_ok() {}
@@ -94,12 +90,14 @@ fn question(query: &[u8]) -> Option<Question> {
     if header[2] & 0xf8 != 0 || header[4..6] != [0, 1] {
         return None;
     }
+    // A length of 64 or more would be a pointer to elsewhere in the query. An empty label ends the name.
     let mut labels = Vec::new();
     while let label @ [_, ..] = from.field(1).filter(|label| label.0.len() < 64)?.0 {
         labels
             .push(str::from_utf8(label).ok().filter(|text| text.is_ascii() && !text.contains('.')));
     }
-    let (kind, class) = (from.number(2)?, from.number(2)?);
+    let kind = from.number(2)?;
+    let class = from.number(2)?;
     let labels: Option<Vec<&str>> = labels.into_iter().collect();
     let name = labels.and_then(|labels| HostName::parse(&labels.join(".")).ok());
     Some(Question {
@@ -129,7 +127,7 @@ mod tests {
     proptest::proptest! {
         #[test]
         fn any_query_gets_no_answer_or_one_with_its_id(labels in proptest::collection::vec(0u8..8, 0..40)) {
-            let traffic = Traffic::new(<_>::default(), None, drop);
+            let traffic = Traffic::new(stell_plan::net::Gateway::default(), None, drop);
             proptest::prop_assert!(answer(&traffic, &query(&labels)).is_none_or(|it| it[..2] == [7, 7]));
         }
     }

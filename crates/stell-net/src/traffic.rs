@@ -1,16 +1,14 @@
 //! What the parts of one gateway share: the rules, the names handed out, and the report.
 
 use std::collections::HashMap;
-use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::pin::Pin;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use stell_plan::net::{Egress, Endpoint, FIRST_STAND_IN_ADDRESS, Gateway, HostName, Refusal};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::error::Failure;
 
 /// A wildcard rule lets the command ask for any number of names.
 const MOST_NAMES: usize = 1 << 16;
@@ -51,14 +49,14 @@ impl Via {
 }
 
 /// What became of a connection.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub enum Outcome {
     /// It was made.
     Allowed,
     /// It was refused.
     Denied(Refusal),
     /// It was allowed, and could not be made.
-    Failed(String),
+    Failed(Failure),
 }
 
 /// One connection, once it is over.
@@ -81,11 +79,16 @@ pub struct Connection {
 /// Says whether a person has approved an endpoint, or `None` while nobody has said.
 pub type Ask = Box<dyn Fn(&Endpoint) -> Option<bool> + Send + Sync>;
 
+/// The names that have been given an address inside. The address follows from the name's number.
+struct Names {
+    numbers: HashMap<HostName, usize>,
+    in_order: Vec<HostName>,
+}
+
 /// The traffic of one run.
 pub struct Traffic {
     pub(crate) gateway: Gateway,
-    /// Each name with its number, and the names in that order.
-    names: Mutex<(HashMap<HostName, usize>, Vec<HostName>)>,
+    names: Mutex<Names>,
     report: Box<dyn Fn(Connection) + Send + Sync>,
     ask: Option<Ask>,
 }
@@ -97,7 +100,8 @@ impl Traffic {
         ask: Option<Ask>,
         report: impl Fn(Connection) + Send + Sync + 'static,
     ) -> Arc<Self> {
-        let names = (gateway.names.iter().cloned().zip(0..).collect(), gateway.names.clone());
+        let in_order = gateway.names.clone();
+        let names = Names { numbers: in_order.iter().cloned().zip(0..).collect(), in_order };
         Arc::new(Self { gateway, names: Mutex::new(names), report: Box::new(report), ask })
     }
 
@@ -105,18 +109,23 @@ impl Traffic {
     pub fn note_dial(&self, address: SocketAddr) {
         let to = self.meaning(address);
         let own = to.host.is_loopback() || address.ip().is_unspecified() || to.port == 0;
-        if !own && !self.gateway.has_door(address) {
-            let verdict = self.gateway.egress.may_connect(&to);
-            verdict
-                .err()
-                .into_iter()
-                .for_each(|refusal| self.refuse(Via::Direct, Some(&to), refusal));
+        if !own
+            && !self.gateway.has_door(address)
+            && let Err(refusal) = self.gateway.egress.may_connect(&to)
+        {
+            self.refuse(Via::Direct, Some(&to), refusal);
         }
     }
 
     /// The rules to judge `to` by: the wider ones if only they allow it, once that is approved.
-    pub(crate) async fn rules_for(&self, to: &Endpoint) -> Result<&Egress, Refusal> {
-        let (own, wider) = (&self.gateway.egress, self.gateway.widest());
+    /// The wait for an answer ends when `is_too_late`.
+    pub(crate) async fn rules_for(
+        &self,
+        to: &Endpoint,
+        is_too_late: impl Fn() -> bool,
+    ) -> Result<&Egress, Refusal> {
+        let own = &self.gateway.egress;
+        let wider = self.gateway.widest();
         let (Err(refusal), Ok(_), Some(ask)) =
             (own.may_connect(to), wider.may_connect(to), &self.ask)
         else {
@@ -126,6 +135,7 @@ impl Traffic {
             loop {
                 match ask(to) {
                     Some(answer) => return answer,
+                    None if is_too_late() => return false,
                     None => tokio::time::sleep(Duration::from_millis(100)).await,
                 }
             }
@@ -141,23 +151,24 @@ impl Traffic {
 
     /// The address that stands for `name` inside.
     pub(crate) fn address_for(&self, name: &HostName) -> Option<Ipv4Addr> {
-        let (numbers, names) = &mut *self.names.lock().expect("no holder panics");
-        if !numbers.contains_key(name) && names.len() < MOST_NAMES {
-            numbers.insert(name.clone(), names.len());
-            names.push(name.clone());
+        let Names { numbers, in_order } = &mut *self.names.lock().expect("no holder panics");
+        if !numbers.contains_key(name) && in_order.len() < MOST_NAMES {
+            numbers.insert(name.clone(), in_order.len());
+            in_order.push(name.clone());
         }
         numbers.get(name).map(|at| (u32::from(FIRST_STAND_IN_ADDRESS) + *at as u32).into())
     }
 
     /// What a program inside means when it dials `address`.
     pub(crate) fn meaning(&self, address: SocketAddr) -> Endpoint {
-        let (ip, port) = (address.ip().to_canonical(), address.port());
+        let ip = address.ip().to_canonical();
+        let port = address.port();
         let number = match ip {
             IpAddr::V4(ip) => u32::from(ip).checked_sub(FIRST_STAND_IN_ADDRESS.into()),
             IpAddr::V6(_) => None,
         };
         let names = self.names.lock().expect("no holder panics");
-        match number.and_then(|at| names.1.get(at as usize)) {
+        match number.and_then(|at| names.in_order.get(at as usize)) {
             Some(name) => name.clone().at(port),
             None => self.gateway.widest().behind(HostName::from(ip).at(port)),
         }
@@ -179,8 +190,14 @@ impl Traffic {
     }
 
     pub(crate) fn meter(self: &Arc<Self>, via: Via, to: &Endpoint) -> Meter {
-        let (sent, received, outcome) = Default::default();
-        Meter { traffic: self.clone(), via, to: to.clone(), sent, received, outcome }
+        Meter {
+            traffic: self.clone(),
+            via,
+            to: to.clone(),
+            sent: AtomicU64::new(0),
+            received: AtomicU64::new(0),
+            outcome: OnceLock::new(),
+        }
     }
 }
 
@@ -200,6 +217,13 @@ impl Meter {
         self.outcome.get_or_init(|| outcome);
     }
 
+    /// Ends it as failed, and returns that outcome.
+    pub(crate) fn fail(&self, failure: impl Into<Failure>) -> Outcome {
+        let outcome = Outcome::Failed(failure.into());
+        self.end_as(outcome.clone());
+        outcome
+    }
+
     pub(crate) fn is_denied(&self) -> bool {
         matches!(self.outcome.get(), Some(Outcome::Denied(_)))
     }
@@ -215,42 +239,5 @@ impl Drop for Meter {
             sent: *self.sent.get_mut(),
             received: *self.received.get_mut(),
         });
-    }
-}
-
-/// A stream to the outside, with its meter.
-pub(crate) struct Metered<S>(pub S, pub Arc<Meter>);
-
-impl<S: AsyncRead + Unpin> AsyncRead for Metered<S> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        task: &mut Context,
-        buffer: &mut ReadBuf,
-    ) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        let read = Pin::new(&mut self.0).poll_read(task, buffer);
-        self.1.received.fetch_add((buffer.filled().len() - before) as u64, Relaxed);
-        read
-    }
-}
-
-impl<S: AsyncWrite + Unpin> AsyncWrite for Metered<S> {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        task: &mut Context,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(task, bytes).map_ok(|length| {
-            self.1.sent.fetch_add(length as u64, Relaxed);
-            length
-        })
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, task: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(task)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, task: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(task)
     }
 }

@@ -1,17 +1,39 @@
 //! The user's own proxy, from the usual variables.
 
-use std::io;
-
 use hyper::Uri;
+use hyper::header::HeaderValue;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
-use stell_base::{Error, Host, Result};
+use stell_base::{Host, Result};
 use stell_plan::net::Endpoint;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_socks::tcp::Socks5Stream;
 
-use crate::dial::{Dialled, Speech};
+use crate::error::{GatewayError, ProxyFailure};
 use crate::head;
+
+/// What is said over a connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Speech {
+    Anything,
+    /// Plain HTTP, which the user's proxy wants to be given as such.
+    Http,
+}
+
+/// Who reads what is written to a connection.
+#[derive(Debug, Clone)]
+pub(crate) enum Peer {
+    /// The server, directly or through a tunnel.
+    Server,
+    /// A proxy that takes whole URLs, with this `Proxy-Authorization`.
+    HttpProxy { login: Option<HeaderValue> },
+}
+
+/// A connection that has been made.
+pub(crate) struct Dialled {
+    pub stream: TcpStream,
+    pub peer: Peer,
+}
 
 pub(crate) struct UserProxy(Matcher);
 
@@ -24,7 +46,7 @@ impl UserProxy {
             let set = host.var(&name.to_ascii_lowercase()).or_else(|| host.var(name));
             set.unwrap_or_default().to_string_lossy().trim().to_owned()
         };
-        let proxy = |name: &str| {
+        let proxy = |name: &'static str| {
             let url = value(name);
             // The matcher passes over what it cannot read, and the traffic would go around the proxy.
             let read = || {
@@ -36,8 +58,7 @@ impl UserProxy {
             if url.is_empty() || read().is_some_and(spoken) {
                 return Ok(url);
             }
-            Err(Error::new(format!("{name} does not name a proxy that stell can use"))
-                .with_hint("set it to an http:// or socks5:// URL, or unset it"))
+            Err(GatewayError::UnusableProxy(name))
         };
         let matcher = Matcher::builder().http(proxy("HTTP_PROXY")?).https(proxy("HTTPS_PROXY")?);
         Ok(Self(matcher.all(proxy("ALL_PROXY")?).no(value("NO_PROXY")).build()))
@@ -51,36 +72,47 @@ impl UserProxy {
 
 impl Hop {
     /// The proxy is given the name, since that is what its own rules go by.
-    pub(crate) async fn connect(&self, to: &Endpoint, speech: Speech) -> io::Result<Dialled> {
-        let (uri, authorization) = (self.0.uri(), self.0.basic_auth());
+    pub(crate) async fn connect(
+        &self,
+        to: &Endpoint,
+        speech: Speech,
+    ) -> Result<Dialled, ProxyFailure> {
+        let uri = self.0.uri();
         let is_http = uri.scheme_str() == Some("http");
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
         let port = uri.port_u16().unwrap_or(if is_http { 80 } else { 1080 });
         let mut stream = TcpStream::connect((host, port)).await?;
         if !is_http {
-            let target = (to.host.to_string(), to.port);
-            let target = (&*target.0, target.1);
-            let tunnel = match self.0.raw_auth() {
-                Some((user, password)) => {
-                    Socks5Stream::connect_with_password_and_socket(stream, target, user, password)
-                        .await
-                }
-                None => Socks5Stream::connect_with_socket(stream, target).await,
-            };
-            return Ok(Dialled {
-                stream: tunnel.map_err(io::Error::other)?.into_inner(),
-                proxy: None,
-            });
+            return Ok(Dialled { stream: self.ask_socks(stream, to).await?, peer: Peer::Server });
         }
         if speech == Speech::Http {
-            return Ok(Dialled { stream, proxy: Some(authorization.cloned()) });
+            let login = self.0.basic_auth().cloned();
+            return Ok(Dialled { stream, peer: Peer::HttpProxy { login } });
         }
-        let login = authorization.and_then(|value| value.to_str().ok());
-        let login =
-            login.map(|value| format!("Proxy-Authorization: {value}\r\n")).unwrap_or_default();
-        stream
-            .write_all(format!("CONNECT {to} HTTP/1.1\r\nHost: {to}\r\n{login}\r\n").as_bytes())
-            .await?;
+        self.ask_connect(&mut stream, to).await?;
+        Ok(Dialled { stream, peer: Peer::Server })
+    }
+
+    async fn ask_socks(&self, stream: TcpStream, to: &Endpoint) -> Result<TcpStream, ProxyFailure> {
+        let host = to.host.to_string();
+        let target = (&*host, to.port);
+        let tunnel = match self.0.raw_auth() {
+            Some((user, password)) => {
+                Socks5Stream::connect_with_password_and_socket(stream, target, user, password)
+                    .await?
+            }
+            None => Socks5Stream::connect_with_socket(stream, target).await?,
+        };
+        Ok(tunnel.into_inner())
+    }
+
+    async fn ask_connect(&self, stream: &mut TcpStream, to: &Endpoint) -> Result<(), ProxyFailure> {
+        let login = match self.0.basic_auth().and_then(|value| value.to_str().ok()) {
+            Some(value) => format!("Proxy-Authorization: {value}\r\n"),
+            None => String::new(),
+        };
+        let request = format!("CONNECT {to} HTTP/1.1\r\nHost: {to}\r\n{login}\r\n");
+        stream.write_all(request.as_bytes()).await?;
         // Byte by byte, as the server's own greeting may be right behind it.
         let mut answer = Vec::new();
         while !head::is_whole(&answer[answer.len().saturating_sub(4)..])
@@ -91,9 +123,9 @@ impl Hop {
         let mut headers = [httparse::EMPTY_HEADER; head::MOST_HEADERS];
         let mut response = httparse::Response::new(&mut headers);
         match response.parse(&answer).ok().and(response.code) {
-            Some(200..300) => Ok(Dialled { stream, proxy: None }),
-            Some(code) => Err(io::Error::other(format!("it answered {code}"))),
-            None => Err(io::Error::other("its answer is not HTTP")),
+            Some(200..300) => Ok(()),
+            Some(code) => Err(ProxyFailure::Status(code)),
+            None => Err(ProxyFailure::NotHttp),
         }
     }
 }

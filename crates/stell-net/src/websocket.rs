@@ -5,12 +5,10 @@ use std::io;
 use stell_plan::net::{KeyedRoute, Refusal};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, BufWriter};
 
-use crate::Outcome;
-use crate::credentials::too_large;
-use crate::exchange::Stream;
+use crate::exchange::{Stream, too_large};
 use crate::hello::Reader;
 use crate::mask::Mask;
-use crate::traffic::Meter;
+use crate::traffic::{Meter, Outcome};
 
 const FINAL: u8 = 0x80;
 const CONTROL: u8 = 0x08;
@@ -37,9 +35,13 @@ async fn outward(
     most: u64,
     meter: &Meter,
 ) -> io::Result<()> {
-    let (mut header, mut message) = ([0; 14], 0u64);
+    let mut header = [0; 14];
+    // The size so far of a message that is cut into frames.
+    let mut message = 0u64;
     while from.read_exact(&mut header[..2]).await.is_ok() {
-        let (kind, short) = (header[0], header[1] & !MASKED);
+        let kind = header[0];
+        // The length, or a sign that it follows in `width` bytes. A masking key may come after it.
+        let short = header[1] & !MASKED;
         let width = match short {
             126 => 2,
             127 => 8,
@@ -47,8 +49,10 @@ async fn outward(
         };
         let end = 2 + width + if header[1] & MASKED == 0 { 0 } else { 4 };
         from.read_exact(&mut header[2..end]).await?;
-        let length =
-            Reader(&header[2..]).number(width).filter(|_| width > 0).unwrap_or(short.into()) as u64;
+        let length = match Reader(&header[2..]).number(width) {
+            Some(long) if width > 0 => long as u64,
+            _ => short.into(),
+        };
         // A control frame may come between the frames of a message, and does not end it.
         let is_control = kind & CONTROL != 0;
         let size = if is_control { length } else { message.saturating_add(length) };

@@ -35,7 +35,7 @@ impl Record {
         let Connection { via, host, port, outcome, sent, received } = connection;
         let (verdict, reason) = match outcome {
             Outcome::Allowed => ("allowed", None),
-            Outcome::Failed(cause) => ("failed", Some(shown(cause))),
+            Outcome::Failed(cause) => ("failed", Some(shown(cause.to_string()))),
             Outcome::Denied(refusal) => {
                 self.denials += 1;
                 if self.denials > MOST_DENIALS {
@@ -132,9 +132,9 @@ impl Network {
     }
 
     pub(crate) fn finish(mut self) -> Report {
-        let stopped = self.serving.as_mut().map_or(Ok(()), Serving::stop);
+        let stopped = self.serving.as_mut().map(Serving::stop).unwrap_or_default();
         let mut record = self.record.lock().expect("no holder panics");
-        let problems = stopped.err().into_iter().chain(record.failure.take());
+        let problems = stopped.into_iter().chain(record.failure.take());
         let mut report =
             Report { findings: problems.map(|it| it.to_string()).collect(), ..Report::default() };
         let mut denied = std::mem::take(&mut record.denied);

@@ -8,6 +8,7 @@ mod cases;
 mod containment;
 mod credentials;
 mod damaged;
+mod delivery;
 mod denials;
 mod docs;
 mod egress;
