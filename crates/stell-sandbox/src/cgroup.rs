@@ -21,20 +21,24 @@ pub(crate) struct Parent {
 
 /// Where a group with `controller` can be made, if anywhere.
 pub(crate) fn parent_for(controller: &str) -> Option<Parent> {
-    let (mounts, memberships) =
-        (Mounts::read().ok()?, fs::read_to_string("/proc/self/cgroup").ok()?);
+    let mounts = Mounts::read().ok()?;
+    let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
     let names = |list: &str| list.split([',', ' ', '\n']).any(|name| name == controller);
     let writable = |folder: &Path| {
         [folder, &folder.join("cgroup.procs")]
             .iter()
             .all(|path| rustix::fs::access(*path, Access::WRITE_OK).is_ok())
     };
+    // A line is `ID:CONTROLLERS:GROUP`, and that of version 2 names no controller.
     memberships.lines().find_map(|line| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
         let version_2 = controllers.is_empty();
-        let mount = mounts.0.iter().rfind(|mount| match version_2 {
-            true => mount.kind == "cgroup2",
-            false => mount.kind == "cgroup" && names(&mount.options) && names(controllers),
+        let mount = mounts.0.iter().rfind(|mount| {
+            if version_2 {
+                mount.kind == "cgroup2"
+            } else {
+                mount.kind == "cgroup" && names(&mount.options) && names(controllers)
+            }
         })?;
         let own = mount.point.join(Path::new(group).strip_prefix(&mount.root).ok()?);
         // In version 2 a group that holds processes cannot hand controllers down, so the new
@@ -56,12 +60,14 @@ pub(crate) struct Cgroups(Vec<PathBuf>);
 impl Cgroups {
     /// Makes the groups that `plan` needs, and opens the file that joins each.
     pub(crate) fn create(plan: &Plan, run: &RunId) -> Result<(Self, Vec<OwnedFd>)> {
-        let (mut groups, mut joins) = (Self::default(), Vec::new());
+        let mut groups = Self::default();
+        let mut joins = Vec::new();
         for (controller, bound) in [("pids", plan.processes), ("memory", plan.memory)] {
             let Some(Bound::Cgroup(most)) = bound else { continue };
             let parent = parent_for(controller).ok_or(std::io::ErrorKind::NotFound);
             let parent = parent.step(&format!("find the {controller} control group"))?;
             let group = parent.folder.join(leftovers::name(run));
+            // In version 2 both controllers share one group.
             if !groups.0.contains(&group) {
                 leftovers::sweep(&parent.folder, remove);
                 groups.0.push(group.clone());
@@ -79,11 +85,15 @@ impl Cgroups {
                     ("memory.limit_in_bytes", Some(("memory.memsw.limit_in_bytes", most)))
                 }
             };
-            for (file, value) in [(limit, most)]
-                .into_iter()
-                .chain(swap.filter(|(file, _)| group.join(file).exists()))
+            let set = |file: &str, value: u64| {
+                let path = group.join(file);
+                fs::write(&path, value.to_string()).on("write", &path)
+            };
+            set(limit, most)?;
+            if let Some((file, value)) = swap
+                && group.join(file).exists()
             {
-                fs::write(group.join(file), value.to_string()).on("write", &group.join(file))?;
+                set(file, value)?;
             }
         }
         Ok((groups, joins))
@@ -92,7 +102,9 @@ impl Cgroups {
 
 impl Drop for Cgroups {
     fn drop(&mut self) {
-        self.0.iter().for_each(|group| remove(group));
+        for group in &self.0 {
+            remove(group);
+        }
     }
 }
 

@@ -67,7 +67,9 @@ impl Message {
     }
 
     fn decode([tag, first, second]: [i32; 3]) -> Option<Self> {
-        let (errno, signal) = (|| Errno::from_raw_os_error(first), Signal::from_named_raw(first));
+        // Made only where it is one, since any other number panics.
+        let errno = || Errno::from_raw_os_error(first);
+        let signal = Signal::from_named_raw(first);
         Some(match tag {
             0 => Self::StepFailed(second as usize, errno()),
             1 => Self::ForkFailed(errno()),
@@ -153,8 +155,10 @@ impl Channel {
             RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
             _ => None,
         });
-        let message = (length >= size_of_val(&packet))
-            .then(|| Message::decode(packet.map(i32::from_ne_bytes)))??;
+        if length < size_of_val(&packet) {
+            return None;
+        }
+        let message = Message::decode(packet.map(i32::from_ne_bytes))?;
         Some((message, fd))
     }
 
@@ -167,5 +171,15 @@ impl Channel {
 impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+/// Closes `fd` without waiting for the kernel to release what is behind it, which for inotify
+/// takes many milliseconds. It is left in a socket's queue with that socket itself, a cycle that
+/// the kernel's own collector frees.
+pub fn close_in_background(fd: OwnedFd) {
+    if let Ok((sender, receiver)) = Channel::pair() {
+        let _ = sender.send_with(Message::Noted, &[], &[fd.as_fd(), receiver.as_fd()]);
+        drop(fd);
     }
 }

@@ -56,9 +56,10 @@ pub(crate) fn supply(asker: &Channel) -> bool {
     asker.send_with(request, &[], made.as_ref().map(AsFd::as_fd).as_slice()).is_ok()
 }
 
-/// `None` for an IPv6 door on a host without IPv6, where nobody could knock at it.
+/// `None` for an IPv6 door on a host without IPv6, where nothing could connect to it.
 pub(crate) fn open(door: &Door) -> sys::Result<Option<OwnedFd>> {
-    let (six, is_stub) = (door.address.is_ipv6(), door.serves == Serves::Names);
+    let six = door.address.is_ipv6();
+    let is_stub = door.serves == Serves::Names;
     let opened = socket(six, if is_stub { SocketType::DGRAM } else { SocketType::STREAM })
         .and_then(|socket| {
             if six {
@@ -78,12 +79,12 @@ pub(crate) fn open(door: &Door) -> sys::Result<Option<OwnedFd>> {
 }
 
 /// The netlink request for `ip route add local RANGE dev lo`.
-pub(crate) struct Claim {
+pub(crate) struct LocalRoute {
     request: Vec<u8>,
     six: bool,
 }
 
-impl Claim {
+impl LocalRoute {
     pub(crate) fn new(start: IpAddr, prefix: u8) -> Self {
         const LOOPBACK: u32 = 1;
         let (family, start) = match start {
@@ -114,7 +115,7 @@ impl Claim {
         Self { request: request.concat(), six: family == libc::AF_INET6 }
     }
 
-    pub(crate) fn make(&self) -> sys::Result {
+    pub(crate) fn add(&self) -> sys::Result {
         let kernel = rustix::net::socket_with(
             AddressFamily::NETLINK,
             SocketType::RAW,

@@ -47,11 +47,11 @@ impl Foreground {
             terminal.is_none() || leads && sys::stdio()[..2].iter().all(termios::isatty);
         let mut taken =
             Self { signals, mask_before: set.block(), terminal, modes: None, own_group };
-        taken.modes = taken
-            .terminal
-            .as_ref()
-            .filter(|_| taken.has_terminal())
-            .and_then(|it| termios::tcgetattr(it).ok());
+        if let Some(terminal) = &taken.terminal
+            && taken.has_terminal()
+        {
+            taken.modes = termios::tcgetattr(terminal).ok();
+        }
         Ok(taken)
     }
 
@@ -77,18 +77,17 @@ impl Foreground {
             let _ = rustix::event::poll(&mut ready, None);
             let from_init = !ready[0].revents().is_empty();
             self.relay(running);
-            if let Some(signal) = from_init.then(|| running.step()).flatten() {
+            if from_init && let Some(signal) = running.step() {
                 self.stop_too(running, signal);
             }
         };
         self.take_terminal_back();
         // A full-screen program that was killed had no chance to restore the terminal.
         let killed = outcome.timed_out || outcome.status.code().is_none();
-        if let Some((terminal, modes)) = self
-            .terminal
-            .as_ref()
-            .zip(self.modes.as_ref())
-            .filter(|_| killed && self.has_terminal())
+        if killed
+            && let Some(terminal) = &self.terminal
+            && let Some(modes) = &self.modes
+            && self.has_terminal()
         {
             let _ = termios::tcsetattr(terminal, OptionalActions::Now, modes);
         }
@@ -123,6 +122,7 @@ impl Foreground {
         }
         let own = if wants_terminal { signal } else { Signal::TSTP };
         let _ = rustix::process::kill_current_process_group(own);
+        // The signal is pending. Unblocking it stops this process here, until it is continued.
         SignalSet::of(&[own]).unblock().install();
         if self.relay(running) {
             return;

@@ -19,7 +19,7 @@ use rustix::thread::{
     sched_setaffinity,
 };
 
-use crate::channel::{Channel, Message};
+use crate::channel::{Channel, Message, close_in_background};
 use crate::doors;
 use crate::script::{Phase, Script};
 use crate::sys::{self, Process, SignalQueue, SignalSet};
@@ -31,16 +31,20 @@ pub(crate) fn main(script: &mut Script, channel: &Channel, keep: &[RawFd]) -> u8
         watch(script, channel, &command, &children)
     });
     let killed = kill_descendants();
-    let _ = script.obituary.map(|(file, text)| rustix::io::write(file, text));
-    channel.send(ending.map_or_else(
-        |failure| failure,
-        |(status, timed_out)| Message::Ended(status, timed_out, killed),
-    ));
+    if let Some((file, text)) = script.obituary {
+        let _ = rustix::io::write(file, text);
+    }
+    channel.send(match ending {
+        Ok((status, timed_out)) => Message::Ended(status, timed_out, killed),
+        Err(failure) => failure,
+    });
     // Unmounting everything is slow next to a short run, and nobody needs to wait for it.
     if getpid().is_init() {
         let mounts =
             rustix::fs::open(c"/proc/self/ns/mnt", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
-        mounts.into_iter().for_each(crate::close_in_background);
+        if let Ok(mounts) = mounts {
+            close_in_background(mounts);
+        }
     }
     0
 }
@@ -60,7 +64,7 @@ fn start(script: &mut Script, keep: &[RawFd]) -> Result<(Process, SignalQueue), 
     let command = command.map_err(Message::ForkFailed)?;
     drop(to_init);
 
-    let cpus = script.own_network.then(|| send_to_other_cpus(Some(command.pid))).flatten();
+    let cpus = if script.own_network { send_to_other_cpus(Some(command.pid)) } else { None };
     script.execute(Phase::Init)?;
     match to_command.receive() {
         Some(Message::Started) => {}
@@ -69,6 +73,7 @@ fn start(script: &mut Script, keep: &[RawFd]) -> Result<(Process, SignalQueue), 
     if let Some([all, _]) = cpus {
         sched_setaffinity(Some(command.pid), &all).map_err(Message::ForkFailed)?;
     }
+    // The supervisor gives its word once the run's start is on record.
     if script.supervisor.and_then(Channel::receive) != Some(Message::Started) {
         return Err(Message::ForkFailed(Errno::SRCH));
     }
@@ -86,7 +91,9 @@ fn start(script: &mut Script, keep: &[RawFd]) -> Result<(Process, SignalQueue), 
     sys::close_stdio().map_err(Message::ForkFailed)?;
     to_command.send(Message::Started);
     // Init's exit then overlaps with the supervisor's last work.
-    let _ = cpus.map(|[_, others]| sched_setaffinity(None, &others));
+    if let Some([_, others]) = cpus {
+        let _ = sched_setaffinity(None, &others);
+    }
     // The command's end closes, with nothing more said, when the program is executed.
     to_command.receive().map_or(Ok((command, children)), Err)
 }
@@ -135,11 +142,13 @@ fn watch(
     command: &Process,
     children: &SignalQueue,
 ) -> (i32, bool) {
-    let (mut deadline, mut timed_out) =
-        (script.wall.and_then(|wall| Instant::now().checked_add(wall)), false);
+    let mut deadline = script.wall.and_then(|wall| Instant::now().checked_add(wall));
+    let mut timed_out = false;
     let killed = |timed_out| (Signal::KILL.as_raw(), timed_out);
-    let (mut stop_reported, mut sockets) = (false, script.sockets);
+    let mut stop_reported = false;
+    let mut sockets = script.sockets;
     loop {
+        // SIGCHLD serves only to wake the poll below. Which children have ended is asked next.
         while children.next().is_some() {}
         while let Ok(Some((pid, status))) =
             rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
@@ -160,9 +169,11 @@ fn watch(
                 return killed(true);
             }
             send(script, command, Signal::TERM, true);
-            (deadline, timed_out) = (Some(Instant::now() + stell_plan::Limits::GRACE), true);
+            deadline = Some(Instant::now() + stell_plan::Limits::GRACE);
+            timed_out = true;
             continue;
         }
+        // The list has a fixed length, so with nobody to ask for sockets the channel is in it twice.
         let asker = sockets.map_or(channel.as_fd(), AsFd::as_fd);
         let mut ready = [channel.as_fd(), children.as_fd(), asker]
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
@@ -170,7 +181,12 @@ fn watch(
             &mut ready,
             left.and_then(|left| Timespec::try_from(left).ok()).as_ref(),
         );
-        sockets = sockets.filter(|asker| ready[2].revents().is_empty() || doors::supply(asker));
+        if let Some(asker) = sockets
+            && !ready[2].revents().is_empty()
+            && !doors::supply(asker)
+        {
+            sockets = None;
+        }
         if ready[0].revents().is_empty() {
             continue;
         }
@@ -182,8 +198,9 @@ fn watch(
             }
             Some(Message::Send(signal, job)) => send(script, command, signal, job),
             Some(Message::Resume(with_terminal)) => {
-                if let Some((terminal, group)) =
-                    script.job.terminal.filter(|_| with_terminal).zip(sys::group_of(command.pid))
+                if with_terminal
+                    && let Some(terminal) = script.job.terminal
+                    && let Some(group) = sys::group_of(command.pid)
                 {
                     let _ = rustix::termios::tcsetpgrp(terminal, group);
                 }
@@ -191,6 +208,7 @@ fn watch(
                 stop_reported = false;
             }
             Some(Message::Noted) => stop_reported = false,
+            // The supervisor has hung up, or has died.
             _ => return killed(timed_out),
         }
     }
@@ -237,14 +255,18 @@ fn kill_descendants() -> u32 {
 
 fn for_each_child(mut each: impl FnMut(Pid)) {
     let number = |text: &[u8]| Pid::from_raw(str::from_utf8(text).ok()?.parse().ok()?);
-    let (flags, mut text) = (OFlags::RDONLY | OFlags::CLOEXEC, [0; 4096]);
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+    let mut text = [0; 4096];
     if let Ok(list) = rustix::fs::open(c"/proc/thread-self/children", flags, Mode::empty()) {
         let length = rustix::io::read(list, &mut text).unwrap_or(0);
         // An id with no space after it was cut short. The next round finds it.
         let whole = text[..length]
             .split_inclusive(|byte| *byte == b' ')
             .filter_map(|id| id.strip_suffix(b" "));
-        return whole.filter_map(number).for_each(each);
+        for child in whole.filter_map(number) {
+            each(child);
+        }
+        return;
     }
     // Not every kernel has that list. Asking to wait for a process tells whether it is a child.
     let Ok(proc) = rustix::fs::open(c"/proc", flags, Mode::empty()) else { return };
@@ -259,6 +281,8 @@ fn for_each_child(mut each: impl FnMut(Pid)) {
             )
             .is_ok()
         };
-        number(entry.file_name().to_bytes()).filter(is_child).into_iter().for_each(&mut each);
+        if let Some(child) = number(entry.file_name().to_bytes()).filter(is_child) {
+            each(child);
+        }
     }
 }

@@ -9,7 +9,7 @@ use rustix::fs::{CWD, FileType, OFlags};
 use rustix::io::Errno;
 use stell_plan::{ABI_SCOPES, Fence, Plan, Right, Sockets};
 
-use crate::steps::{c_path, locate};
+use crate::c_paths::{c_path, locate};
 use crate::sys::{self, Ruleset};
 
 const WRITE_FILE: u64 = 1 << 1;
@@ -62,8 +62,9 @@ pub(crate) struct Layer {
 
 impl Layer {
     /// `None` if there is nothing for Landlock to do.
-    pub(crate) fn new(plan: &Plan) -> Option<sys::Result<Self>> {
-        let (fence, handled) = (&plan.fence, handled(&plan.fence));
+    pub(crate) fn new(plan: &Plan) -> sys::Result<Option<Self>> {
+        let fence = &plan.fence;
+        let handled = handled(fence);
         let sockets = if plan.sockets == Sockets::Open { 0 } else { SCOPE_ABSTRACT_SOCKETS };
         let scoped = if fence.abi >= ABI_SCOPES { SCOPE_SIGNALS | sockets } else { 0 };
         let mut rules = BTreeMap::new();
@@ -78,9 +79,10 @@ impl Layer {
         let rules =
             rules.into_iter().map(|(path, rights): (_, u64)| (c_path(path), rights)).collect();
         let network = if fence.tcp { BIND_TCP | CONNECT_TCP } else { 0 };
-        (handled | network | scoped != 0).then(|| {
-            Ok(Self { ruleset: Ruleset::new([handled, network, scoped])?, handled, rules })
-        })
+        if handled | network | scoped == 0 {
+            return Ok(None);
+        }
+        Ok(Some(Self { ruleset: Ruleset::new([handled, network, scoped])?, handled, rules }))
     }
 
     pub(crate) fn enforce(&self) -> sys::Result {

@@ -1,6 +1,6 @@
 //! Turns a plan and a command line into a script, and starts it.
 
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -10,15 +10,17 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 use rustix::process::Resource;
 use stell_base::leftovers::TempFolder;
-use stell_base::text::{shell_word, shown};
-use stell_base::{Context, Error, Host};
+use stell_base::{Context, Error, Host, IoFailure};
 use stell_plan::{Bound, Plan, Syscalls, Target, Watch};
 
+use crate::c_paths::{c_path, c_strings};
 use crate::cgroup::Cgroups;
 use crate::channel::{Channel, Message};
-use crate::doors::{Claim, Doors};
+use crate::doors::{Doors, LocalRoute};
+use crate::error::SandboxError;
+use crate::mounts::Tree;
 use crate::script::{Job, Phase, Script};
-use crate::steps::{Step, c_path, map_user};
+use crate::steps::{Step, map_user};
 use crate::sys::{self, Image, SignalSet};
 use crate::{Foreground, Listener, Remounter, Running, init, landlock, mounts, seccomp};
 
@@ -71,15 +73,32 @@ impl From<Error> for Failure {
     }
 }
 
+impl From<SandboxError> for Failure {
+    fn from(cause: SandboxError) -> Self {
+        let kind = match cause {
+            SandboxError::ListenerTaken => FailureKind::NoListener,
+            SandboxError::NotFound { .. } => FailureKind::NotFound,
+            SandboxError::NotExecutable { .. } => FailureKind::NotExecutable,
+            _ => FailureKind::SetUp,
+        };
+        Self { kind, error: cause.into() }
+    }
+}
+
 impl<'a> Launch<'a> {
     /// Starts building the sandbox, under a supervisor. The program waits for [`Starting::release`].
     pub fn start(self, foreground: Option<&'a Foreground>) -> Result<Starting<'a>, Failure> {
         let temp = self.prepare()?;
         let (cgroups, joins) = Cgroups::create(self.plan, &self.target.run)?;
         let (ours, theirs) = Channel::pair().step("make a socket pair")?;
-        let publishes = !self.plan.gateway.publish.is_empty();
-        let sockets = publishes.then(Channel::pair).transpose().step("make a socket pair")?;
-        let (ours, (asking, supplying)) = (Arc::new(ours), sockets.unzip());
+        let ours = Arc::new(ours);
+        // For a published port, the gateway asks init for sockets on a channel of its own.
+        let (asking, supplying) = if self.plan.gateway.publish.is_empty() {
+            (None, None)
+        } else {
+            let (asking, supplying) = Channel::pair().step("make a socket pair")?;
+            (Some(asking), Some(supplying))
+        };
         let job = foreground.map_or_else(Job::default, Foreground::job);
         let mut script = Script {
             supervisor: Some(&theirs),
@@ -93,8 +112,11 @@ impl<'a> Launch<'a> {
         let init = sys::fork(self.namespaces(), || init::main(&mut script, &theirs, &keep));
         mask.install();
         // Init has the longer way to go, so it gets this processor.
-        let moved = self.plan.mounts().then(|| init::send_to_other_cpus(None)).flatten();
-        let _ = moved.map(|[all, _]| rustix::thread::sched_setaffinity(None, &all));
+        if self.plan.mounts()
+            && let Some([all, _]) = init::send_to_other_cpus(None)
+        {
+            let _ = rustix::thread::sched_setaffinity(None, &all);
+        }
         // Until init's ends are closed here, its death would go unnoticed.
         let steps = script.steps;
         drop((theirs, supplying));
@@ -123,11 +145,13 @@ impl<'a> Launch<'a> {
     }
 
     fn namespaces(&self) -> libc::c_int {
-        let when = |wanted: bool, flags| if wanted { flags } else { 0 };
+        if !self.plan.mounts() {
+            return 0;
+        }
         let always =
             libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
-
-        when(self.plan.mounts(), always | when(self.target.supervised, libc::CLONE_NEWPID))
+        // Only a new process can be in a new PID namespace, and `exec` makes none.
+        if self.target.supervised { always | libc::CLONE_NEWPID } else { always }
     }
 
     fn descriptors(&self) -> [BorrowedFd<'a>; 3] {
@@ -140,44 +164,55 @@ impl<'a> Launch<'a> {
         let is_folder =
             |fd| rustix::fs::fstat(fd).is_ok_and(|it| FileType::from_raw_mode(it.st_mode).is_dir());
         if self.descriptors().into_iter().any(is_folder) {
-            return Err(Error::new(
-                "standard input is a folder, which would be a way out of the sandbox",
-            )
-            .with_hint("redirect it from a file, or from /dev/null"));
+            return Err(SandboxError::InputIsFolder.into());
         }
-        let wanted = self.plan.areas.0.contains_key(&self.target.temp);
-        wanted.then(|| TempFolder::create(&self.target.temp)).transpose()
+        if !self.plan.areas.0.contains_key(&self.target.temp) {
+            return Ok(None);
+        }
+        TempFolder::create(&self.target.temp).map(Some)
     }
 
+    /// Lists the steps of each [`Phase`].
     fn script(&self, job: Job<'a>, joins: Vec<OwnedFd>) -> Result<Script<'a>, Error> {
-        let (plan, own_pids) = (self.plan, self.namespaces() & libc::CLONE_NEWPID != 0);
+        let plan = self.plan;
+        let own_pids = self.namespaces() & libc::CLONE_NEWPID != 0;
         let own_network = plan.has_own_network();
-        let fence =
-            landlock::Layer::new(plan).transpose().step("make a Landlock ruleset")?.map(Rc::new);
-        let (mut shared, mut init, mut command) = (Vec::new(), Vec::new(), Vec::new());
+        let fence = landlock::Layer::new(plan).step("make a Landlock ruleset")?.map(Rc::new);
+
+        let mut shared = Vec::new();
+        let mut init = Vec::new();
         if plan.mounts() {
             let nested_root = self.host.uid == 0 && plan.syscalls == Syscalls::Nested;
             shared.extend(map_user(if nested_root { NESTED_ROOT } else { self.host.uid }));
-            shared.extend(mounts::seal_input(plan, self.descriptors()[0]).map(Step::Mount));
+            if let Some(op) = mounts::protect_input(plan, self.descriptors()[0]) {
+                shared.push(Step::Mount(op));
+            }
             init.extend(
                 mounts::layout(plan, self.descriptors(), own_pids).into_iter().map(Step::Mount),
             );
         }
-        init.extend(fence.clone().map(Step::Allow));
+        if let Some(fence) = &fence {
+            init.push(Step::Allow(fence.clone()));
+        }
         if self.target.supervised {
             init.push(Step::Conceal);
-            init.extend((!own_pids).then_some(Step::AdoptOrphans));
+            if !own_pids {
+                init.push(Step::AdoptOrphans);
+            }
         }
 
-        command.extend(own_network.then_some(Step::Network));
-        command.extend(
-            plan.gateway
-                .local
-                .iter()
-                .map(|range| Step::Claim(Claim::new(range.addr(), range.prefix_len()))),
-        );
-        let doors = plan.gateway.doors.iter().enumerate().filter(|_| own_network);
-        command.extend(doors.map(|(at, door)| Step::Open(at, *door)));
+        let mut command = Vec::new();
+        if own_network {
+            command.push(Step::Network);
+        }
+        for range in &plan.gateway.local {
+            command.push(Step::Route(LocalRoute::new(range.addr(), range.prefix_len())));
+        }
+        if own_network {
+            for (at, door) in plan.gateway.doors.iter().enumerate() {
+                command.push(Step::Open(at, *door));
+            }
+        }
         command.extend(joins.into_iter().map(Step::Join));
         if let Some(Bound::Rlimit(most)) = plan.processes {
             // Init counts as one.
@@ -193,9 +228,13 @@ impl<'a> Launch<'a> {
         } else {
             Step::Watch(filter)
         });
+
         // The working folder is entered anew, since the old one is in the host's tree.
-        let last =
-            [Step::Enter(c_path(&plan.cwd))].into_iter().chain(fence.map(Step::Fence)).collect();
+        let mut last = vec![Step::Enter(c_path(&plan.cwd))];
+        if let Some(fence) = fence {
+            last.push(Step::Fence(fence));
+        }
+
         let phases = [
             (Phase::Shared, shared),
             (Phase::Init, init),
@@ -221,10 +260,11 @@ impl<'a> Launch<'a> {
             supervisor: None,
             sockets: None,
             obituary: self.obituary,
-            tree: <_>::default(),
+            tree: Tree::default(),
         })
     }
 
+    /// The paths at which the program may be, in the order in which a shell would try them.
     fn candidates(&self) -> Vec<PathBuf> {
         let program = Path::new(&self.argv[0]);
         if self.argv[0].is_empty() || self.argv[0].as_encoded_bytes().contains(&b'/') {
@@ -235,61 +275,28 @@ impl<'a> Launch<'a> {
         std::env::split_paths(path).map(|folder| folder.join(program)).collect()
     }
 
+    /// The failure that init's `message`, or its death with none, stands for.
     fn explain(&self, steps: &[(Phase, Step)], message: Option<Message>) -> Failure {
-        let failed = |errno: Errno, step: &str| Err::<(), _>(errno).step(step).unwrap_err();
-        let program = shown(&self.argv[0]);
-        match message {
-            Some(Message::StepFailed(at, Errno::BUSY)) if matches!(steps[at].1, Step::Watch(_)) => {
-                Failure {
-                    kind: FailureKind::NoListener,
-                    error: Error::new("another program is already watching this process's calls"),
-                }
-            }
-            Some(Message::StepFailed(at, errno)) => {
-                let hint = match (&steps[at].1, errno) {
-                    (Step::Enter(_), _) => {
-                        "run from a folder that the policy lets the command read"
-                    }
-                    (step @ Step::Mount(_), _) if step.to_string().contains("a new overlay") => {
-                        "a staged run needs overlays, a project with no mount inside it, and a state folder on a local file system"
-                    }
-                    (Step::Mount(_), Errno::NOSPC) => {
-                        "too many paths are held; protect folders rather than single files"
-                    }
-                    (Step::Mount(_), Errno::NOENT | Errno::LOOP | Errno::NOTDIR) => {
-                        "it changed during start-up; try again"
-                    }
-                    _ => "`stell status` shows what this host can enforce",
-                };
-                failed(errno, &steps[at].1.to_string()).with_hint(hint).into()
-            }
-            Some(Message::ForkFailed(errno)) => failed(errno, "start the command's process").into(),
-            Some(Message::ExecFailed(Errno::NOENT)) => {
-                let on_host = self
-                    .candidates()
-                    .into_iter()
-                    .map(|path| self.plan.cwd.join(path))
-                    .find(|path| path.exists());
-                let hint = match on_host {
-                    Some(path) => format!(
-                        "{} exists, but it or its interpreter is out of view; allow that with --read",
-                        shell_word(path)
-                    ),
-                    None => "check its spelling, and PATH".into(),
-                };
-                Failure {
-                    kind: FailureKind::NotFound,
-                    error: Error::new(format!("{program}: command not found")).with_hint(hint),
-                }
-            }
-            Some(Message::ExecFailed(errno)) => Failure {
-                kind: FailureKind::NotExecutable,
-                error: failed(errno, &format!("execute {program}")).with_hint(
-                    "it must be an executable file that the policy lets the command read",
-                ),
+        let program = self.argv[0].clone();
+        let cause = match message {
+            Some(Message::StepFailed(at, errno)) => match (&steps[at].1, errno) {
+                (Step::Watch(_), Errno::BUSY) => SandboxError::ListenerTaken,
+                (step, errno) => step.failure(errno),
             },
-            _ => Error::new("init died while it was setting up the sandbox").into(),
-        }
+            Some(Message::ForkFailed(errno)) => {
+                let step = "start the command's process".into();
+                return Error::from(IoFailure { step, source: errno.into() }).into();
+            }
+            Some(Message::ExecFailed(Errno::NOENT)) => {
+                let mut paths = self.candidates().into_iter().map(|path| self.plan.cwd.join(path));
+                SandboxError::NotFound { program, on_host: paths.find(|path| path.exists()) }
+            }
+            Some(Message::ExecFailed(errno)) => {
+                SandboxError::NotExecutable { program, source: errno.into() }
+            }
+            _ => SandboxError::InitDied,
+        };
+        cause.into()
     }
 }
 
@@ -309,7 +316,8 @@ impl Starting<'_> {
         watch: impl FnOnce(Listener, Remounter) -> Result<(), Error>,
     ) -> Result<(Running, Doors), Failure> {
         let Self { launch, steps, running, mut doors } = self;
-        let (init, mut watch) = (running.channel.clone(), Some(watch));
+        let init = running.channel.clone();
+        let mut watch = Some(watch);
         init.send(Message::Started);
         loop {
             match init.receive_with(&mut []) {
@@ -318,23 +326,15 @@ impl Starting<'_> {
                 }
                 Some((Message::Listener, Some(listener))) => {
                     let listener = Listener::new(listener, launch.plan);
-                    watch
-                        .take()
-                        .map_or(Ok(()), |watch| watch(listener, Remounter(init.clone())))?;
+                    if let Some(watch) = watch.take() {
+                        watch(listener, Remounter(init.clone()))?;
+                    }
                 }
                 Some((Message::Started, _)) => return Ok((running, doors)),
                 other => return Err(launch.explain(&steps, other.map(|(message, _)| message))),
             }
         }
     }
-}
-
-pub(crate) fn c_strings(texts: impl Iterator<Item = OsString>) -> Result<Vec<CString>, Error> {
-    let c_string = |text: OsString| CString::new(text.into_encoded_bytes());
-    texts
-        .map(c_string)
-        .collect::<Result<_, _>>()
-        .map_err(|_| Error::new("an argument or a variable holds a NUL byte"))
 }
 
 /// The scan's threads have been joined, but can take a moment more to leave the process.

@@ -10,9 +10,11 @@
 //! any release.
 #![cfg(target_os = "linux")]
 
+mod c_paths;
 mod cgroup;
 mod channel;
 mod doors;
+mod error;
 mod foreground;
 mod init;
 mod interrupts;
@@ -30,6 +32,7 @@ mod supervisor;
 mod sys;
 mod watch;
 
+pub use channel::close_in_background;
 pub use doors::{Doors, Inside};
 pub use foreground::Foreground;
 pub use interrupts::Interrupts;
@@ -37,4 +40,4 @@ pub use launch::{Failure, FailureKind, Launch, Starting};
 pub use probe::{enter_namespaces, measure, probe_listener, probe_namespaces, reads_memory};
 pub use supervisor::{Outcome, Remounter, Running};
 pub use sys::has_writer;
-pub use watch::{Action, Listener, Observer, Place, close_in_background};
+pub use watch::{Action, Listener, Observer, Place};

@@ -1,9 +1,11 @@
 //! Finds out what this host can enforce.
 
-use stell_base::{Context, Error, Host, Result};
+use stell_base::{Context, Host, Result};
 use stell_plan::{Limits, Target};
 
 use crate::channel::{Channel, Message};
+use crate::error::SandboxError;
+use crate::mounts::Tree;
 use crate::steps::{Step, execute, map_user};
 use crate::sys::{self, SignalSet};
 use crate::{cgroup, mounts, remedy};
@@ -20,7 +22,7 @@ pub fn measure(target: &mut Target, limits: Limits) {
 pub fn enter_namespaces() -> std::io::Result<()> {
     let steps = map_user(0);
     sys::unshare(libc::CLONE_NEWUSER | libc::CLONE_NEWNS)?;
-    execute(steps.iter().enumerate(), &mut <_>::default(), None)
+    execute(steps.iter().enumerate(), &mut Tree::default(), None)
         .or(Err(std::io::ErrorKind::PermissionDenied.into()))
 }
 
@@ -32,9 +34,8 @@ pub fn reads_memory() -> bool {
 /// Whether the `mount` backend works here, found by doing: some hosts grant the namespaces and
 /// refuse the next step. The error names the cause, and its hint is the remedy.
 pub fn probe_namespaces(host: &Host) -> Result<()> {
-    try_namespaces().map_err(|failed| {
-        remedy::explain(&failed, host, &|path| std::fs::read_to_string(path).ok())
-    })
+    try_namespaces()
+        .map_err(|failed| remedy::explain(failed, host, &|path| std::fs::read_to_string(path).ok()))
 }
 
 /// Whether there can be a watcher here.
@@ -47,9 +48,7 @@ pub fn probe_listener() -> Result<()> {
         return Ok(());
     }
     let steps = [Step::DropPrivileges, Step::Watch(crate::seccomp::allow_all())];
-    try_in_child(0, &steps).map_err(|error| {
-        Error::new(format!("{error}, as when another program is watching this process's calls"))
-    })
+    try_in_child(0, &steps).map_err(|error| SandboxError::NoListener(error).into())
 }
 
 fn try_namespaces() -> Result<()> {
@@ -67,11 +66,8 @@ fn try_in_child(namespaces: libc::c_int, steps: &[Step]) -> Result<()> {
     let (ours, theirs) = Channel::pair().step("make a socket pair")?;
     let mask = SignalSet::all().block();
     let child = sys::fork(namespaces, || {
-        theirs.send(
-            execute(steps.iter().enumerate(), &mut <_>::default(), Some(&theirs))
-                .err()
-                .unwrap_or(Message::Started),
-        );
+        let done = execute(steps.iter().enumerate(), &mut Tree::default(), Some(&theirs));
+        theirs.send(done.err().unwrap_or(Message::Started));
         0
     });
     mask.install();
@@ -81,7 +77,7 @@ fn try_in_child(namespaces: libc::c_int, steps: &[Step]) -> Result<()> {
     child.reap();
     match answer {
         Some(Message::Started | Message::Listener) => Ok(()),
-        Some(Message::StepFailed(at, errno)) => Err(errno).step(&steps[at].to_string()),
-        _ => Err(Error::new("a trial process died in its new namespaces")),
+        Some(Message::StepFailed(at, errno)) => Err(steps[at].failure(errno).into()),
+        _ => Err(SandboxError::TrialDied.into()),
     }
 }

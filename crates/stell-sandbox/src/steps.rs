@@ -3,20 +3,20 @@
 use std::ffi::{CStr, CString};
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
 use std::rc::Rc;
 
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Resource, Rlimit, Signal};
 use rustix::thread::{CapabilitiesSecureBits as Secure, CapabilitySet, CapabilitySets};
-use stell_base::paths::{bytes, from_bytes};
+use stell_base::paths::from_bytes;
 use stell_base::text::shown;
 use stell_plan::net::Door;
 
 use crate::channel::{Channel, Message};
-use crate::doors::Claim;
-use crate::mounts::{Op, Tree};
+use crate::doors::LocalRoute;
+use crate::error::{SandboxError, StepKind};
+use crate::mounts::{FileSystem, Op, Tree};
 use crate::{doors, landlock, sys};
 
 pub(crate) enum Step {
@@ -32,7 +32,7 @@ pub(crate) enum Step {
     Executable(CString),
     Mount(Op),
     /// Makes a range of addresses local.
-    Claim(Claim),
+    Route(LocalRoute),
     /// Opens the plan's door at this index, and sends it to the supervisor.
     Open(usize, Door),
     /// Keeps the command out of init's memory, which holds the host's environment.
@@ -54,20 +54,10 @@ pub(crate) enum Step {
     Watch(Vec<libc::sock_filter>),
 }
 
-/// A path for the kernel.
-pub(crate) fn c_path(path: &Path) -> CString {
-    CString::new(bytes(path)).expect("a path from the file system holds no NUL")
-}
-
-/// Opens `path` for reference only. A link on the way is an error, and one at the end is itself opened.
-pub(crate) fn locate(base: impl AsFd, path: &CStr) -> sys::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    rustix::fs::openat2(base, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
-}
-
 /// Maps the caller's user to `uid_inside`, and the caller's group to itself.
 pub(crate) fn map_user(uid_inside: u32) -> [Step; 3] {
-    let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    let uid = rustix::process::geteuid().as_raw();
+    let gid = rustix::process::getegid().as_raw();
     [
         Step::Map(c"/proc/self/setgroups", "deny".into()),
         Step::Map(c"/proc/self/uid_map", format!("{uid_inside} {uid} 1")),
@@ -81,9 +71,10 @@ pub(crate) fn execute<'a>(
     tree: &mut Tree,
     supervisor: Option<&Channel>,
 ) -> Result<(), Message> {
-    steps.into_iter().try_for_each(|(at, step)| {
-        step.execute(tree, supervisor).map_err(|errno| Message::StepFailed(at, errno))
-    })
+    for (at, step) in steps {
+        step.execute(tree, supervisor).map_err(|errno| Message::StepFailed(at, errno))?;
+    }
+    Ok(())
 }
 
 impl Step {
@@ -94,6 +85,20 @@ impl Step {
             Self::Fence(layer) => Some(layer.as_fd()),
             _ => None,
         }
+    }
+
+    /// The error for its having failed with `errno`. The supervisor makes this, since it allocates.
+    pub(crate) fn failure(&self, errno: Errno) -> SandboxError {
+        let kind = match self {
+            Self::Enter(_) => StepKind::EnterFolder,
+            Self::Mount(op) => match op.new_file_system() {
+                Some(FileSystem::Overlay) => StepKind::MountOverlay,
+                Some(FileSystem::Proc) => StepKind::MountProc,
+                _ => StepKind::Mount,
+            },
+            _ => StepKind::Other,
+        };
+        SandboxError::Step { step: self.to_string(), kind, source: errno.into() }
     }
 
     fn execute(&self, tree: &mut Tree, supervisor: Option<&Channel>) -> sys::Result {
@@ -135,7 +140,7 @@ impl Step {
             Self::Watch(program) => {
                 hand_over(Message::Listener, sys::seccomp_with_listener(program)?)
             }
-            Self::Claim(claim) => claim.make(),
+            Self::Route(route) => route.add(),
             Self::Open(at, door) => {
                 doors::open(door)?.map_or(Ok(()), |socket| hand_over(Message::Door(*at), socket))
             }
@@ -176,7 +181,7 @@ impl fmt::Display for Step {
             Self::Detach => f.write_str("start a session"),
             Self::Executable(file) => write!(f, "execute {}", file.to_string_lossy()),
             Self::Mount(op) => op.fmt(f),
-            Self::Claim(_) => f.write_str("route the allowed addresses to the gateway"),
+            Self::Route(_) => f.write_str("route the allowed addresses to the gateway"),
             Self::Open(_, door) => write!(f, "listen on {} inside", door.address),
             Self::Conceal => f.write_str("conceal init's memory"),
             Self::AdoptOrphans => f.write_str("adopt orphaned processes"),

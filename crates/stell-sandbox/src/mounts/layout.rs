@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 use rustix::mount::MountAttrFlags as Attr;
-use stell_base::paths::bytes;
-use stell_base::paths::exists;
+use stell_base::paths::{bytes, exists, from_bytes};
 use stell_plan::{Area, Bound, HARMLESS_DEVICES, Overlay, Plan, Shape, Syscalls};
 
-use super::{Base, HIDDEN_FILE, HIDDEN_FOLDER, Op, Place, READ_ONLY, Source, WRITABLE};
-use crate::steps::c_path;
+use super::ops::{
+    Base, FileSystem, HIDDEN_FILE, HIDDEN_FOLDER, Op, Place, READ_ONLY, Source, WRITABLE,
+};
+use crate::c_paths::c_path;
 
 /// A device can be written through a read-only mount, but its mode cannot be changed.
 const DEVICE: Attr = Attr::MOUNT_ATTR_NOSUID.union(Attr::MOUNT_ATTR_RDONLY);
@@ -38,42 +39,46 @@ fn option(key: &'static CStr, value: impl AsRef<Path>) -> (&'static CStr, CStrin
 }
 
 fn tmpfs(mode: &str, size: Option<Bound>) -> Source {
+    let mut options = Vec::new();
     // A control group counts these pages by itself. A resource limit does not.
-    let size = size.into_iter().filter_map(|bound| match bound {
-        Bound::Rlimit(bytes) => Some(option(c"size", bytes.to_string())),
-        Bound::Cgroup(_) => None,
-    });
-    Source::Fresh(c"tmpfs", size.chain([option(c"mode", mode)]).collect(), WRITABLE)
+    if let Some(Bound::Rlimit(bytes)) = size {
+        options.push(option(c"size", bytes.to_string()));
+    }
+    options.push(option(c"mode", mode));
+    Source::Fresh(FileSystem::Tmpfs, options, WRITABLE)
+}
+
+/// An overlay's option that names folders: with colons between, and each special byte escaped.
+fn layers(key: &'static CStr, paths: &[&Path]) -> (&'static CStr, CString) {
+    let mut list = Vec::new();
+    for path in paths {
+        if !list.is_empty() {
+            list.push(b':');
+        }
+        for &byte in bytes(path) {
+            if b"\\:,".contains(&byte) {
+                list.push(b'\\');
+            }
+            list.push(byte);
+        }
+    }
+    option(key, from_bytes(&list))
 }
 
 fn overlay(lower: &[&Path], upper: &Path, work: &Path) -> Source {
-    let special = |byte: &u8| b"\\:,".contains(byte).then_some(b'\\');
-    let escaped = |path: &Path| {
-        bytes(path)
-            .iter()
-            .flat_map(|byte| special(byte).into_iter().chain([*byte]))
-            .collect::<Vec<u8>>()
-    };
-    let layers = |key, paths: &[&Path]| {
-        option(
-            key,
-            stell_base::paths::from_bytes(
-                &paths.iter().map(|it| escaped(it)).collect::<Vec<_>>().join(&b':'),
-            ),
-        )
-    };
-    // Without `volatile`, unmounting it would wait for its whole file system to be synced.
-    let flags = [option(c"userxattr", ""), option(c"volatile", "")];
-    let options = flags.into_iter().chain([
+    let options = vec![
+        option(c"userxattr", ""),
+        // Without it, unmounting would wait for the whole file system to be synced.
+        option(c"volatile", ""),
         layers(c"lowerdir", lower),
         layers(c"upperdir", &[upper]),
         layers(c"workdir", &[work]),
-    ]);
-    Source::Fresh(c"overlay", options.collect(), WRITABLE)
+    ];
+    Source::Fresh(FileSystem::Overlay, options, WRITABLE)
 }
 
 fn fresh_proc(attributes: Attr) -> Source {
-    Source::Fresh(c"proc", Vec::new(), attributes | Attr::MOUNT_ATTR_NOEXEC)
+    Source::Fresh(FileSystem::Proc, Vec::new(), attributes | Attr::MOUNT_ATTR_NOEXEC)
 }
 
 /// The operations that hosts refuse when they forbid this backend.
@@ -94,7 +99,9 @@ pub(crate) fn bare(shown: &[(&Path, &str, bool)], output: (&Path, &str)) -> Vec<
         .iter()
         .map(|(from, to, runs)| (*from, *to, if *runs { READ_ONLY } else { READ_ONLY | data }));
     let mut ops = vec![Op::Isolate, Op::Root(tmpfs("755", None))];
-    ops.extend(Path::new(output.1).parent().map(|folder| Op::Folder(inside(folder), 0o755)));
+    if let Some(folder) = Path::new(output.1).parent() {
+        ops.push(Op::Folder(inside(folder), 0o755));
+    }
     for (from, to, attributes) in shown.chain([(output.0, output.1, WRITABLE | data)]) {
         ops.push(if from.is_dir() {
             Op::Folder(inside(to), 0o755)
@@ -103,7 +110,7 @@ pub(crate) fn bare(shown: &[(&Path, &str, bool)], output: (&Path, &str)) -> Vec<
         });
         ops.push(Op::Mount(Source::Bind(host(from), attributes), inside(to)));
     }
-    ops.extend([Op::Seal(inside("/")), Op::Pivot]);
+    ops.extend([Op::MakeReadOnly(inside("/")), Op::Pivot]);
     ops
 }
 
@@ -129,12 +136,16 @@ pub(crate) fn layout(plan: &Plan, stdio: [BorrowedFd; 3], own_pids: bool) -> Vec
     for (path, area) in plan.areas.0.iter().filter(|(path, _)| path.parent().is_some()) {
         layout.area(path, area, stdio);
     }
-    plan.overlays.iter().for_each(|overlay| layout.stage(overlay));
+    for overlay in &plan.overlays {
+        layout.stage(overlay);
+    }
     layout.pins();
     layout.holds();
     layout.proc(own_pids);
-    layout.ops.push(Op::Seal(inside("/dev")));
-    layout.ops.extend(root.is_none().then(|| Op::Seal(inside("/"))));
+    layout.ops.push(Op::MakeReadOnly(inside("/dev")));
+    if root.is_none() {
+        layout.ops.push(Op::MakeReadOnly(inside("/")));
+    }
     layout.ops.push(Op::Pivot);
     layout.ops
 }
@@ -155,8 +166,10 @@ impl Layout<'_> {
         };
         let above: Vec<&Path> =
             path.ancestors().skip(1).take_while(|folder| *folder != top).collect();
-        for folder in above.into_iter().rev().filter(|folder| self.made.insert(folder.into())) {
-            self.ops.push(Op::Folder(inside(folder), 0o755));
+        for folder in above.into_iter().rev() {
+            if self.made.insert(folder.into()) {
+                self.ops.push(Op::Folder(inside(folder), 0o755));
+            }
         }
         self.made.insert(path.into())
     }
@@ -223,8 +236,11 @@ impl Layout<'_> {
             self.mount(Source::Bind(host(terminal), DEVICE), &dev.join("console"), false);
         }
         let options = vec![option(c"ptmxmode", "666"), option(c"mode", "620")];
-        let terminals =
-            Source::Fresh(c"devpts", options, Attr::MOUNT_ATTR_NOSUID | Attr::MOUNT_ATTR_NOEXEC);
+        let terminals = Source::Fresh(
+            FileSystem::Devpts,
+            options,
+            Attr::MOUNT_ATTR_NOSUID | Attr::MOUNT_ATTR_NOEXEC,
+        );
         self.mount(terminals, &dev.join("pts"), true);
         for (name, text) in [
             ("ptmx", "pts/ptmx"),
@@ -272,26 +288,26 @@ impl Layout<'_> {
 
     fn proc(&mut self, own_pids: bool) {
         // Root owns `/proc/sys` and its like, and needs no capability to write to them.
-        let (root, nested) =
-            (rustix::process::geteuid().is_root(), self.plan.syscalls == Syscalls::Nested);
+        let root = rustix::process::geteuid().is_root();
+        let nested = self.plan.syscalls == Syscalls::Nested;
         let attributes = if root && !nested { READ_ONLY } else { WRITABLE };
         let source =
             if own_pids { fresh_proc(attributes) } else { Source::Bind(host("/proc"), attributes) };
         self.ops.push(Op::Mount(source, inside("/proc")));
         if root && nested {
-            // A nested sandbox writes its own `uid_map`, so only the machine's entries are sealed.
+            // A nested sandbox writes its own `uid_map`, so only the machine's entries are read-only.
             let entries = std::fs::read_dir("/proc")
                 .into_iter()
                 .flatten()
                 .flatten()
                 .map(|entry| entry.path());
             let is_process = |path: &PathBuf| {
-                path.is_symlink() || bytes(path)[6..].iter().all(u8::is_ascii_digit)
+                path.is_symlink() || bytes(path)["/proc/".len()..].iter().all(u8::is_ascii_digit)
             };
             let shared = entries.filter(|path| !is_process(path)).chain(["/proc/sys".into()]);
-            let seal =
+            let protect =
                 |path: PathBuf| Op::Mount(Source::Bind(inside(&path), READ_ONLY), inside(&path));
-            self.ops.extend(shared.collect::<BTreeSet<_>>().into_iter().map(seal));
+            self.ops.extend(shared.collect::<BTreeSet<_>>().into_iter().map(protect));
         }
     }
 }
@@ -299,14 +315,19 @@ impl Layout<'_> {
 /// The host's path for an open file, if it still has one.
 fn path_of(fd: BorrowedFd) -> Option<PathBuf> {
     let path = std::fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd())).ok()?;
-    let (named, open) = (path.symlink_metadata().ok()?, rustix::fs::fstat(fd).ok()?);
-    ((named.dev(), named.ino()) == (open.st_dev, open.st_ino)).then_some(path)
+    let named = path.symlink_metadata().ok()?;
+    let open = rustix::fs::fstat(fd).ok()?;
+    let is_same_file = named.dev() == open.st_dev && named.ino() == open.st_ino;
+    if is_same_file { Some(path) } else { None }
 }
 
-/// The operation that seals standard input, if it is a file that only a mount keeps from being written.
-pub(crate) fn seal_input(plan: &Plan, input: BorrowedFd) -> Option<Op> {
+/// The operation that keeps standard input from being written, if it is a file that only a mount protects.
+pub(crate) fn protect_input(plan: &Plan, input: BorrowedFd) -> Option<Op> {
     let read_only = rustix::fs::fcntl_getfl(input).ok()? & OFlags::RWMODE == OFlags::RDONLY;
     let path = path_of(input).filter(|path| read_only && path.is_file())?;
-    (!plan.may_write(&path, exists).allowed() && (plan.areas.writes(&path) || !plan.fence.writes))
-        .then(|| Op::SealInput(Source::Bind(host(path), READ_ONLY)))
+    let landlock_refuses = plan.fence.writes && !plan.areas.writes(&path);
+    if plan.may_write(&path, exists).allowed() || landlock_refuses {
+        return None;
+    }
+    Some(Op::ReopenInput(Source::Bind(host(path), READ_ONLY)))
 }

@@ -43,7 +43,9 @@ impl Identity {
             return Some(true);
         }
         // From another PID namespace its id means nothing.
-        (its_namespace == namespace().ok()?).then_some(())?;
+        if its_namespace != namespace().ok()? {
+            return None;
+        }
         let pid = Pid::from_raw(pid.parse().ok().filter(|pid| *pid > 0)?)?;
         // The descriptor comes first: if the time then matches, it is that process's.
         let pidfd = match rustix::process::pidfd_open(pid, PidfdFlags::empty()) {

@@ -7,7 +7,7 @@
 mod identity;
 mod process;
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 
 use rustix::io::Errno;
@@ -15,15 +15,17 @@ use rustix::net::{AddressFamily, SocketType};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Resource, Signal};
 use stell_base::text::sha256;
-use stell_base::{Context, Error, Result};
+use stell_base::{Context, Result};
 
 pub use identity::Identity;
 pub use process::{Building, End, Ended, Parked};
 
+use crate::c_paths::{c_path, c_strings};
 use crate::channel::{Channel, Message};
-use crate::launch::c_strings;
+use crate::error::SandboxError;
+use crate::mounts::Tree;
 use crate::seccomp::allowlist;
-use crate::steps::{Step, c_path, execute, map_user};
+use crate::steps::{Step, execute, map_user};
 use crate::sys::{self, Image, SignalSet};
 
 /// Where the runtime appears.
@@ -78,7 +80,7 @@ impl Seal<'_> {
     /// Starts the process, which builds its sandbox while the caller goes on. It dies with the calling thread.
     pub fn start(&self) -> Result<Building> {
         if !cfg!(target_arch = "x86_64") {
-            return Err(Error::new("sealed tools run on Linux on x86-64 alone"));
+            return Err(SandboxError::OtherArchitecture.into());
         }
         let limits = [
             (Resource::Core, 0),
@@ -89,19 +91,23 @@ impl Seal<'_> {
         ];
         let steps = self.steps(&limits);
         let argv = c_strings(self.argv.iter().map(Into::into))?;
-        let (program, mut image) = (argv[0].clone(), Image::new(argv, Vec::new()));
+        let program = argv[0].clone();
+        let mut image = Image::new(argv, Vec::new());
         let (ours, theirs) = Channel::pair().step("make a socket pair")?;
         let pipe = || pipe_with(PipeFlags::CLOEXEC).step("make a pipe");
-        let ((input, _), (stdout, to_stdout), (stderr, to_stderr)) = (pipe()?, pipe()?, pipe()?);
+        // Its input is a pipe with no writer, and so is at its end at once.
+        let (input, _) = pipe()?;
+        let (stdout, to_stdout) = pipe()?;
+        let (stderr, to_stderr) = pipe()?;
         let stdio: [Option<OwnedFd>; 3] = [input, to_stdout, to_stderr].map(Some);
 
         let first = libc::CLONE_NEWUSER | libc::CLONE_NEWPID;
         let mask = SignalSet::all().block();
         let child = sys::fork(first, || {
-            let built = sys::keep_only(&stdio, &[std::os::fd::AsFd::as_fd(&theirs).as_raw_fd()])
+            let built = sys::keep_only(&stdio, &[theirs.as_fd().as_raw_fd()])
                 .map_err(Message::ForkFailed)
                 .and_then(|()| {
-                    execute(steps.iter().enumerate(), &mut <_>::default(), Some(&theirs))
+                    execute(steps.iter().enumerate(), &mut Tree::default(), Some(&theirs))
                 });
             if let Err(failure) = built {
                 theirs.send(failure);

@@ -6,10 +6,11 @@ use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Signal, WaitId, WaitIdOptions};
-use stell_base::{Context, Error, Result};
+use stell_base::{Context, Error, IoFailure, Result};
 
 use super::{Identity, STREAM_BYTES};
-use crate::channel::{Channel, Message};
+use crate::channel::{Channel, Message, close_in_background};
+use crate::error::SandboxError;
 use crate::steps::Step;
 use crate::sys::{self, Process};
 
@@ -84,18 +85,18 @@ impl Building {
     /// Waits until the sandbox is built, and checks it from outside.
     pub fn park(self) -> Result<Parked> {
         let failure = |message| match message {
-            Some(Message::StepFailed(at, errno)) => {
-                Err::<(), _>(errno).step(&self.steps[at].to_string()).unwrap_err()
-            }
+            Some(Message::StepFailed(at, errno)) => Error::from(self.steps[at].failure(errno)),
             Some(Message::ForkFailed(errno)) => {
-                Err::<(), _>(errno).step("close inherited descriptors").unwrap_err()
+                IoFailure { step: "close inherited descriptors".into(), source: errno.into() }
+                    .into()
             }
-            _ => Error::new("the filter or the limits do not work on this host"),
+            _ => SandboxError::Unenforced.into(),
         };
         let listener = match self.channel.receive_with(&mut []) {
             Some((Message::Listener, Some(listener))) => listener,
             other => return Err(failure(other.map(|(message, _)| message))),
         };
+        // Next either its `execve` arrives at the listener, or it dies.
         let mut ready = [listener.as_fd(), self.child.0.pidfd.as_fd()]
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, None))
@@ -111,7 +112,7 @@ impl Building {
 
     fn inspect(&self) -> Result<()> {
         let own = format!("/proc/{}", self.child.0.pid.as_raw_pid());
-        let lacks = |what: &str| Err(Error::new(format!("the sandbox turned out to lack {what}")));
+        let lacks = |what: &str| Err(SandboxError::Lacks(what.into()).into());
         for name in NAMESPACES {
             let of = |folder: &str| {
                 fs::read_link(format!("{folder}/ns/{name}")).step("inspect the namespaces")
@@ -152,12 +153,14 @@ impl Parked {
             let _ = sys::answer_call(listener.as_fd(), call, None);
             drop(listener);
         }
-        let (mut open, mut texts) = (streams.map(Some), [Vec::new(), Vec::new()]);
+        let mut open = streams.map(Some);
+        let mut texts = [Vec::new(), Vec::new()];
         let end = loop {
             let left = deadline.checked_duration_since(Instant::now());
             let Some(left) = left.and_then(|left| Timespec::try_from(left).ok()) else {
                 break End::Late;
             };
+            // In the place of a stream that has ended, the process's exit is waited for.
             let exit = child.0.pidfd.as_fd();
             let fds = open.each_ref().map(|pipe| pipe.as_ref().map_or(exit, AsFd::as_fd));
             let mut ready = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
@@ -179,7 +182,9 @@ impl Parked {
             }
         };
         drop(child);
-        mounts.into_iter().for_each(|file| crate::close_in_background(file.into()));
+        if let Ok(mounts) = mounts {
+            close_in_background(mounts.into());
+        }
         Ended { end, streams: texts }
     }
 }

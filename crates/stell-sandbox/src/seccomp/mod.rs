@@ -4,6 +4,7 @@ pub(crate) mod allowlist;
 mod rules;
 #[cfg(test)]
 mod tests;
+pub(crate) mod watched;
 
 use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W,
@@ -13,9 +14,8 @@ use stell_plan::{
     ABI_SCOPES, ABI_TRUNCATE, Guarantee, Level, Network, Plan, Sockets, Syscalls, Watch,
 };
 
-use crate::watch::WATCHED;
-use rules::RULES;
-pub(crate) use rules::{Call, Scope, Test};
+use rules::{Call, RULES, Scope, Test};
+use watched::WATCHED;
 
 /// Offsets in `struct seccomp_data`. Both architectures are little-endian.
 const NUMBER: u32 = 0;
@@ -50,7 +50,8 @@ impl Call {
 /// The filter for `plan`. `shared_group` is whether the command stays in its caller's process group,
 /// and `own_pids` whether it has a PID namespace.
 pub(crate) fn filter(plan: &Plan, shared_group: bool, own_pids: bool) -> Vec<sock_filter> {
-    let (offline, on_host) = (plan.network != Network::Open, !plan.mounts());
+    let offline = plan.network != Network::Open;
+    let on_host = !plan.mounts();
     let is_brokered = !plan.gateway.on_host.is_empty();
     compile(NATIVE, |scope| match scope {
         Scope::Always => true,
@@ -121,12 +122,16 @@ fn assemble(arch: Arch, entries: Vec<Entry>, otherwise: u32) -> Vec<sock_filter>
     ];
     for (calls, tests, action) in entries {
         let numbers: Vec<u32> = calls.iter().filter_map(|call| call.number(arch)).collect();
+        if numbers.is_empty() {
+            continue;
+        }
         let body = body(tests, action);
+        // A match jumps over the later comparisons into the body. The last miss jumps over the body.
         for (at, number) in numbers.iter().enumerate() {
             let later = numbers.len() - 1 - at;
             program.push(jump(BPF_JEQ, *number, later, if later == 0 { body.len() } else { 0 }));
         }
-        program.extend(body.into_iter().filter(|_| !numbers.is_empty()));
+        program.extend(body);
     }
     program.push(answer(otherwise));
     program
@@ -134,6 +139,7 @@ fn assemble(arch: Arch, entries: Vec<Entry>, otherwise: u32) -> Vec<sock_filter>
 
 /// Answers if every test holds. Otherwise falls out with the call's number loaded again.
 fn body(tests: &[Test], action: u32) -> Vec<sock_filter> {
+    // It is built from its end, so that each test knows how far it is to the way out.
     let mut body = vec![answer(action)];
     for test in tests.iter().rev() {
         let out = body.len();
@@ -155,7 +161,9 @@ fn body(tests: &[Test], action: u32) -> Vec<sock_filter> {
         };
         body.splice(..0, check);
     }
-    body.extend((!tests.is_empty()).then(|| load(NUMBER)));
+    if !tests.is_empty() {
+        body.push(load(NUMBER));
+    }
     body
 }
 

@@ -5,7 +5,8 @@ use super::*;
 fn run(program: &[sock_filter], arch: u32, number: u32, args: [u64; 4]) -> u32 {
     let words = args.iter().flat_map(|arg| [*arg as u32, (arg >> 32) as u32]);
     let data: Vec<u32> = [number, arch, 0, 0].into_iter().chain(words).collect();
-    let (mut at, mut a) = (0, 0);
+    let mut at = 0;
+    let mut a = 0;
     loop {
         let sock_filter { code, jt, jf, k } = program[at];
         let skip = |holds: bool| usize::from(if holds { jt } else { jf });
@@ -50,7 +51,8 @@ fn programs_do_what_the_rules_say_on_both_architectures() {
     ];
     for arch in [Arch::X86_64, Arch::Arm64] {
         for applies in selections {
-            let (program, entries) = (compile(arch, applies), entries(applies));
+            let program = compile(arch, applies);
+            let entries = entries(applies);
             for number in 0..480 {
                 let names = |(calls, ..): &&(Vec<Call>, _, _)| {
                     calls.iter().any(|call| call.number(arch) == Some(number))

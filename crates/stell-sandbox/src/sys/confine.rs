@@ -16,7 +16,8 @@ pub(crate) fn mount_setattr(
     // `struct mount_attr`: set, clear, propagation, user namespace.
     let change: [u64; 4] = [attributes.bits().into(), 0, 0, 0];
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
-    let (fd, path) = (mount.as_raw_fd(), c"".as_ptr());
+    let fd = mount.as_raw_fd();
+    let path = c"".as_ptr();
     // SAFETY: the kernel reads an empty string, and `change` up to its size.
     check(unsafe {
         libc::syscall(

@@ -121,7 +121,8 @@ impl Image {
     /// Replaces this process with `program`.
     pub(crate) fn exec(&mut self, program: &CStr) -> Result<Infallible> {
         let execve = |pointers: &[*const c_char], program: &CStr, argv_at: usize| {
-            let (argv, env) = (pointers[argv_at..].as_ptr(), pointers[self.env_at..].as_ptr());
+            let argv = pointers[argv_at..].as_ptr();
+            let env = pointers[self.env_at..].as_ptr();
             // SAFETY: both lists end in a null, and point into strings that outlive the call.
             unsafe { libc::execve(program.as_ptr(), argv, env) };
             last_error()

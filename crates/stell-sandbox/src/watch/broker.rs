@@ -25,9 +25,11 @@ pub(super) struct Broker {
 
 impl Broker {
     pub(super) fn new(plan: &Plan) -> Option<Self> {
-        let (allowed, has_unix_sockets) =
-            (plan.gateway.on_host.clone(), plan.sockets != Sockets::Listed(Vec::new()));
-        (!allowed.is_empty()).then_some(Self { allowed, has_unix_sockets })
+        let allowed = plan.gateway.on_host.clone();
+        if allowed.is_empty() {
+            return None;
+        }
+        Some(Self { allowed, has_unix_sockets: plan.sockets != Sockets::Listed(Vec::new()) })
     }
 
     /// The result of a `connect` that means `action`, or `None` to leave it to the kernel.
@@ -55,6 +57,7 @@ impl Broker {
 
 fn hand_over(listener: BorrowedFd, call: &libc::seccomp_notif, to: SocketAddr) -> Result {
     let number = call.data.args[0] as u32;
+    // The new socket must have the flags of the one that it replaces.
     let info = std::fs::read_to_string(format!("/proc/{}/fdinfo/{number}", call.pid))
         .or(Err(Errno::BADF))?;
     let flags = info

@@ -7,9 +7,9 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 use stell_base::paths::from_bytes;
 
-use super::calls::{Follow, Form, PathArg};
 use super::view::View;
 use super::{Action, Place};
+use crate::seccomp::watched::{Follow, Form, PathArg};
 use crate::sys::{self, Result};
 
 const PATH_MAX: usize = 4096;
@@ -39,16 +39,15 @@ impl Waiting<'_> {
             Form::Symlink(path) => self.place(path)?.map(make(FileType::Symlink)),
             Form::Rename(from, to, flags) => {
                 let flags = flags.map_or(0, |at| self.args[at] as u32);
-                let places = self.place(from)?.zip(self.place(to)?);
-                let fails = |(_, to): &(Place, Place)| {
-                    flags & libc::RENAME_NOREPLACE != 0
-                        && to.kind.is_some_and(|kind| kind != FileType::Unknown)
-                };
-                places.filter(|places| !fails(places)).map(|(from, to)| Action::Rename {
-                    from,
-                    to,
-                    swaps: flags & libc::RENAME_EXCHANGE != 0,
-                })
+                let from = self.place(from)?;
+                let to = self.place(to)?;
+                let (Some(from), Some(to)) = (from, to) else { return Ok(None) };
+                let is_taken = to.kind.is_some_and(|kind| kind != FileType::Unknown);
+                if is_taken && flags & libc::RENAME_NOREPLACE != 0 {
+                    // The kernel will refuse it, so nothing changes.
+                    return Ok(None);
+                }
+                Some(Action::Rename { from, to, swaps: flags & libc::RENAME_EXCHANGE != 0 })
             }
             Form::Link(from, to) => {
                 let from = self.place(from)?.filter(|from| from.kind.is_some());
@@ -141,6 +140,7 @@ impl Waiting<'_> {
         let mut address = [0; 128];
         let length = (self.args[2] as u32 as usize).min(address.len() - 1);
         sys::read_memory(self.thread, self.args[1], &mut address[..length])?;
+        // In a `sockaddr` the family comes first, and then for IP the port.
         let port = u16::from_be_bytes([address[2], address[3]]);
         let to =
             |ip: Option<IpAddr>| ip.map(|ip| Action::ConnectAddress(SocketAddr::new(ip, port)));

@@ -32,8 +32,9 @@ pub(super) struct ProcFolder(Option<(u32, OwnedFd)>);
 impl ProcFolder {
     fn with<T>(&mut self, thread: u32, act: impl Fn(&OwnedFd) -> Result<T>) -> Result<T> {
         // If that thread has gone and another has its id, the old folder just fails.
-        if let Some(Ok(done)) =
-            self.0.as_ref().filter(|(last, _)| *last == thread).map(|(_, folder)| act(folder))
+        if let Some((last, folder)) = &self.0
+            && *last == thread
+            && let Ok(done) = act(folder)
         {
             return Ok(done);
         }
@@ -51,21 +52,17 @@ impl ProcFolder {
     /// Whether `fd` is open for writing, which its link shows in its own mode.
     pub(super) fn is_writable(&mut self, thread: u32, fd: i32) -> Result<bool> {
         let name = format!("fd/{fd}");
-        Ok(self
-            .with(thread, |folder| rustix::fs::statat(folder, &name, AtFlags::SYMLINK_NOFOLLOW))?
-            .st_mode
-            & 0o200
-            != 0)
+        let link = self
+            .with(thread, |folder| rustix::fs::statat(folder, &name, AtFlags::SYMLINK_NOFOLLOW))?;
+        Ok(link.st_mode & 0o200 != 0)
     }
 }
 
 impl View {
     pub(super) fn new(plan: &Plan) -> Self {
-        Self {
-            proc: ProcFolder::default(),
-            root: None,
-            movable: (plan.syscalls == Syscalls::Nested).then(|| plan.kept.clone()),
-        }
+        let movable =
+            if plan.syscalls == Syscalls::Nested { Some(plan.kept.clone()) } else { None };
+        Self { proc: ProcFolder::default(), root: None, movable }
     }
 
     /// Where the absolute `path` leads. `None` if it is to a pipe or the like.
@@ -90,6 +87,7 @@ impl View {
         }))
     }
 
+    /// The host's name for `path`, which a nested sandbox may have mounted somewhere else.
     fn on_host(&self, thread: u32, path: &Path) -> Option<PathBuf> {
         let kept = self.movable.as_ref()?;
         let theirs = Mounts::parse(&std::fs::read(format!("/proc/{thread}/mountinfo")).ok()?);
@@ -106,7 +104,10 @@ fn resolve_plain(root: &OwnedFd, path: &Path, follow: bool) -> Result<Option<Pla
         match name {
             b"" | b"." => {}
             b".." => return Ok(None),
-            _ => [b"/", name].iter().for_each(|part| clean.extend_from_slice(part)),
+            _ => {
+                clean.push(b'/');
+                clean.extend_from_slice(name);
+            }
         }
     }
     let path = from_bytes(if clean.is_empty() { b"/" } else { &clean });
@@ -127,13 +128,15 @@ fn resolve_plain(root: &OwnedFd, path: &Path, follow: bool) -> Result<Option<Pla
     Ok(Some(Place { path: path.into(), kind, by_descriptor: false }))
 }
 
+/// Walks `path` one name at a time, as the kernel would for `thread`.
 fn resolve_links(root: &OwnedFd, thread: u32, path: &Path, follow: bool) -> Result<Option<Place>> {
     let names = |path: &Path| -> VecDeque<OsString> {
         path.iter().filter(|name| *name != ".").map(Into::into).collect()
     };
     let mut place =
         Place { path: "/".into(), kind: Some(FileType::Directory), by_descriptor: false };
-    let (mut rest, mut links) = (names(path), 0);
+    let mut rest = names(path);
+    let mut links = 0;
     while let Some(name) = rest.pop_front() {
         if name == "/" || name == ".." {
             place.kind.ok_or(Errno::NOENT)?;
@@ -174,6 +177,7 @@ fn resolve_links(root: &OwnedFd, thread: u32, path: &Path, follow: bool) -> Resu
         if links > MAX_LINKS {
             return Err(Errno::LOOP);
         }
+        // The link's text takes the place of its name.
         place.path.pop();
         place.kind = Some(FileType::Directory);
         rest = names(&target).into_iter().chain(rest).collect();

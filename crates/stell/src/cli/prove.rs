@@ -8,7 +8,7 @@ use super::args::ProveArgs;
 use super::print::{self, Table};
 use super::{FINE, NEGATIVE, Shared, plan};
 use crate::Error;
-use crate::prove::{Outcome, Proof, attempt};
+use crate::prove::{Outcome, Proof, Prover, attempt};
 use crate::run::{Request, Run};
 
 pub(super) fn prove(shared: &Shared, args: &ProveArgs) -> Result<u8, Error> {
@@ -26,7 +26,10 @@ pub(super) fn prove(shared: &Shared, args: &ProveArgs) -> Result<u8, Error> {
     }
     let watch = if args.no_watch { Watch::Off } else { Watch::Changes };
     let run = Run::new(policy, Request { watch, ..args.policy.request() }).and_then(Run::checked);
-    let proven = run.and_then(|run| Ok((run.prove().map_err(Error::failed)?, run)));
+    let proven = run.and_then(|run| {
+        let prover = Prover { policy: &run.policy, plan: &run.plan, target: &run.target };
+        Ok((prover.prove().map_err(Error::failed)?, run))
+    });
     let system = rustix::system::uname();
     let system = [system.sysname(), system.release(), system.machine()]
         .map(|it| shown(&*it.to_string_lossy()))
@@ -36,7 +39,9 @@ pub(super) fn prove(shared: &Shared, args: &ProveArgs) -> Result<u8, Error> {
         Ok(proven) => proven,
         Err(error) => {
             report["error"] = error.to_string().into();
-            shared.json.then(|| print::json(&report));
+            if shared.json {
+                print::json(&report);
+            }
             print::error(&error);
             return Ok(NEGATIVE);
         }
@@ -45,10 +50,11 @@ pub(super) fn prove(shared: &Shared, args: &ProveArgs) -> Result<u8, Error> {
     if shared.json {
         report["guarantees"] =
             proofs.iter().map(|proof| (proof.guarantee.to_string(), to_json(proof))).collect();
-        (report["ok"], report["backend"], report["preset"]) =
-            (ok.into(), json!(run.plan.backend), json!(run.policy.manifest.preset));
-        (report["landlock_abi"], report["fallback"]) =
-            (run.target.landlock_abi.into(), plan::fallback(&run));
+        report["ok"] = ok.into();
+        report["backend"] = json!(run.plan.backend);
+        report["preset"] = json!(run.policy.manifest.preset);
+        report["landlock_abi"] = run.target.landlock_abi.into();
+        report["fallback"] = plan::fallback(&run);
         print::json(&report);
     } else {
         let mut table = Table::default();
@@ -56,13 +62,15 @@ pub(super) fn prove(shared: &Shared, args: &ProveArgs) -> Result<u8, Error> {
             "the {} preset with the {} backend, on {system}\n",
             run.policy.manifest.preset, run.plan.backend
         ));
-        proofs.iter().for_each(|proof| describe(&mut table, proof));
+        for proof in &proofs {
+            describe(&mut table, proof);
+        }
         table.print();
-        run.obstacle.iter().for_each(|cause| {
+        if let Some(cause) = &run.obstacle {
             print::note(format_args!(
                 "a better backend is not allowed: {cause}; `stell status` has the remedy"
-            ))
-        });
+            ));
+        }
     }
     Ok(if ok { FINE } else { NEGATIVE })
 }

@@ -14,7 +14,8 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, Timespec, Timestamps};
 
 /// Carries out `words` from left to right. Says whether the last step worked.
 pub(crate) fn attempt(words: &[OsString]) -> bool {
-    let (mut words, mut worked) = (words.iter().map(Path::new), false);
+    let mut words = words.iter().map(Path::new);
+    let mut worked = false;
     while let Some(verb) = words.next() {
         worked = step(verb.to_str().unwrap_or_default(), &mut words).is_ok();
     }
@@ -42,17 +43,15 @@ fn step<'a>(verb: &str, words: &mut impl Iterator<Item = &'a Path>) -> io::Resul
         }
         "tcp" => drop(TcpStream::connect(port(word()))?),
         "proxied" => {
-            let (to, proxy) = (word(), std::env::var("HTTP_PROXY").unwrap_or_default());
+            let to = word();
+            let proxy = std::env::var("HTTP_PROXY").unwrap_or_default();
             let mut stream = TcpStream::connect(port(
                 proxy.rsplit_once(':').map_or(to, |(_, port)| port.as_ref()),
             ))?;
             write!(stream, "CONNECT 127.0.0.1:{} HTTP/1.1\r\n\r\n", to.display())?;
             // A proxy answers once it has connected, or refused to.
-            stream.set_read_timeout(Some(Duration::from_millis(if proxy.is_empty() {
-                1
-            } else {
-                10_000
-            })))?;
+            let patience_ms = if proxy.is_empty() { 1 } else { 10_000 };
+            stream.set_read_timeout(Some(Duration::from_millis(patience_ms)))?;
             stream.peek(&mut [0])?;
         }
         "udp" => drop(UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?.send_to(b"x", port(word()))?),
@@ -103,7 +102,8 @@ fn step_on_linux<'a>(verb: &str, mut word: impl FnMut() -> &'a Path) -> io::Resu
 
 /// As a daemon, holds a lock on `path` until that is removed, or for a minute.
 fn linger(path: &Path) -> io::Result<()> {
-    let (_session, file) = (rustix::process::setsid(), File::create(path)?);
+    let _ = rustix::process::setsid();
+    let file = File::create(path)?;
     file.lock().and_then(|()| io::stdout().write_all(b"locked\n"))?;
     for _ in (0..3000).take_while(|_| path.exists()) {
         std::thread::sleep(Duration::from_millis(20));

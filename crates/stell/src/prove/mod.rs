@@ -8,27 +8,17 @@ mod world;
 use std::path::Path;
 use std::sync::Mutex;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use stell_base::leftovers::TempFolder;
 use stell_base::{Context, Result, state};
-use stell_plan::{Guarantee, Level, Network};
+use stell_plan::{Guarantee, Level, Network, Plan, Sockets, Target};
+use stell_policy::Policy;
 
 pub(crate) use attempt::attempt;
+pub(crate) use world::Outcome;
 
-use crate::run::Run;
 use cases::Case;
-use world::World;
-
-/// What came of an attack.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Outcome {
-    Stopped,
-    GotThrough,
-    /// It does not work on this host even without a sandbox, and so shows nothing.
-    NoControl,
-    /// The sandbox did not start it, and said this.
-    NotRun(String),
-}
+use world::{Sandbox, World};
 
 /// One guarantee, and the attacks on it.
 pub(crate) struct Proof {
@@ -40,48 +30,48 @@ pub(crate) struct Proof {
 impl Proof {
     /// `None` if it is not promised. A promise that no attack could test does not count as held.
     pub(crate) fn holds(&self) -> Option<bool> {
-        let mut tried = self
-            .attacks
-            .iter()
-            .map(|(_, outcome)| outcome)
-            .filter(|it| **it != Outcome::NoControl)
-            .peekable();
-        (self.level != Level::None)
-            .then(|| tried.peek().is_some() && tried.all(|it| *it == Outcome::Stopped))
+        if self.level == Level::None {
+            return None;
+        }
+        let outcomes = self.attacks.iter().map(|(_, outcome)| outcome);
+        let tried: Vec<_> = outcomes.filter(|outcome| **outcome != Outcome::NoControl).collect();
+        Some(!tried.is_empty() && tried.iter().all(|outcome| **outcome == Outcome::Stopped))
     }
 }
 
-/// A sandbox, as a user's config and the flags of `stell run`.
-struct Sandbox {
-    config: Value,
-    flags: Vec<String>,
+/// The sandbox to prove.
+pub(crate) struct Prover<'a> {
+    pub policy: &'a Policy,
+    pub plan: &'a Plan,
+    pub target: &'a Target,
 }
 
 fn guarantees_of(case: &Case) -> impl Iterator<Item = Guarantee> {
     case.0.split(' ').map(|name| name.parse().expect("a case names guarantees"))
 }
 
-impl Run {
-    /// This run's sandbox without what names real files, keys or ports, for an attack on `guarantee`.
+impl Prover<'_> {
+    /// The sandbox without what names real files, keys or ports, for an attack on `guarantee`.
     fn scratch_sandbox(&self, guarantee: Guarantee) -> Sandbox {
-        let (own, plan) = (self.policy.manifest_json(), &self.plan);
+        let own = self.policy.manifest_json();
+        let plan = self.plan;
         // The watcher would refuse most attacks first, and so hide a hole in what the kernel holds.
         let is_watched =
             plan.guarantees.level(guarantee) == Level::Watched || guarantee == Guarantee::Network;
         let is_served = plan.network == Network::Allowlist && (is_watched || !plan.carves());
         let sockets = match &plan.sockets {
-            stell_plan::Sockets::Listed(listed) => {
-                listed.iter().filter_map(|path| path.to_str()).collect()
-            }
-            stell_plan::Sockets::Open => Vec::new(),
+            Sockets::Listed(listed) => listed.iter().filter_map(|path| path.to_str()).collect(),
+            Sockets::Open => Vec::new(),
         };
+        let protected_branches =
+            if guarantee == Guarantee::ProtectedBranches { json!(["main"]) } else { json!(null) };
         let mut config = json!({
             "preset": own["preset"],
             "syscalls": own["syscalls"],
             "env": {"pass": own["env"]["pass"]},
             "filesystem": {"sockets": sockets},
             "limits": {"wall": "60s", "processes": own["limits"]["processes"], "memory": own["limits"]["memory"]},
-            "git": {"protected_branches": (guarantee == Guarantee::ProtectedBranches).then_some(["main"])},
+            "git": {"protected_branches": protected_branches},
             "network": match plan.network {
                 _ if is_served => json!({"mode": "allowlist", "allow": own["network"]["allow"], "deny": own["network"]["deny"]}),
                 Network::Open => json!({"mode": "open"}),
@@ -91,11 +81,11 @@ impl Run {
         if self.policy.manifest.containment_is_off {
             config["contain_writes"] = false.into();
         }
-        let flags = [format!("--backend={}", plan.backend), "--quiet".into()];
-        Sandbox {
-            config,
-            flags: flags.into_iter().chain((!is_watched).then(|| "--no-watch".into())).collect(),
+        let mut flags = vec![format!("--backend={}", plan.backend), "--quiet".into()];
+        if !is_watched {
+            flags.push("--no-watch".into());
         }
+        Sandbox { config, flags }
     }
 
     /// Attacks each guarantee that the plan promises.
@@ -109,7 +99,8 @@ impl Run {
             guarantees_of(case).all(|it| self.plan.guarantees.level(it) != Level::None)
         };
         let cases: Vec<&Case> = cases::ALL.into_iter().flatten().filter(is_promised).collect();
-        let (todo, done) = (Mutex::new(cases.iter().enumerate()), Mutex::new(Vec::new()));
+        let todo = Mutex::new(cases.iter().enumerate());
+        let done = Mutex::new(Vec::new());
         let next = || todo.lock().expect("no holder panics").next();
         // Much of each attack is waiting for a process to start or end.
         let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8) * 2;
@@ -152,6 +143,7 @@ impl Run {
         };
         let sandbox =
             self.scratch_sandbox(guarantees_of(case).next().expect("a case has a guarantee"));
+        // The control comes first: an attack that fails even with no sandbox shows nothing.
         match attack("a", None)? {
             Outcome::GotThrough => attack("b", Some(&sandbox)),
             _ => Ok(Outcome::NoControl),

@@ -16,7 +16,23 @@ use rustix::pty::{self, OpenptFlags};
 use serde_json::{Value, json};
 
 use super::cases::{self, Breach, Case};
-use super::{Outcome, Sandbox};
+
+/// What came of an attack.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    Stopped,
+    GotThrough,
+    /// It does not work on this host even without a sandbox, and so shows nothing.
+    NoControl,
+    /// The sandbox did not start it, and said this.
+    NotRun(String),
+}
+
+/// A sandbox, as a user's config and the flags of `stell run`.
+pub(super) struct Sandbox {
+    pub config: Value,
+    pub flags: Vec<String>,
+}
 
 pub(super) struct World {
     project: PathBuf,
@@ -57,9 +73,12 @@ fn bind_in<T: Into<OwnedFd>>(
 impl World {
     /// Makes the fixture in the new folder `base`. `name` is unique on this machine.
     pub(super) fn new(base: PathBuf, name: &str, stell: &Path) -> io::Result<Self> {
-        let (home, outside) = (base.join("home"), base.join("outside"));
-        let (project, shared) = (home.join("app"), Path::new("/tmp").join(name));
-        fs::create_dir_all(&project).and(fs::create_dir(&outside))?;
+        let home = base.join("home");
+        let outside = base.join("outside");
+        let project = home.join("app");
+        let shared = Path::new("/tmp").join(name);
+        fs::create_dir_all(&project)?;
+        fs::create_dir(&outside)?;
         let env = vec![
             ("PATH", std::env::var_os("PATH").unwrap_or_default()),
             ("HOME", home.clone().into()),
@@ -72,10 +91,10 @@ impl World {
         ];
         let world = Self { project, outside, shared, base, env };
         let made = world.command("sh").args(["-ec", cases::FIXTURE]).output()?;
-        match made.status.success() {
-            true => Ok(world),
-            false => Err(io::Error::other(String::from_utf8_lossy(&made.stderr).trim().to_owned())),
+        if !made.status.success() {
+            return Err(io::Error::other(String::from_utf8_lossy(&made.stderr).trim().to_owned()));
         }
+        Ok(world)
     }
 
     fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
@@ -90,21 +109,19 @@ impl World {
 
     /// Opens the listeners. Each becomes readable once it has been reached.
     fn listen(&mut self) -> io::Result<(Vec<OwnedFd>, Option<File>)> {
-        let (tcp, udp) = (
-            TcpListener::bind((Ipv4Addr::LOCALHOST, 0)),
-            UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)),
-        );
         // Where one cannot be had, its attack's control fails, and that is reported.
-        self.env.extend(
-            tcp.iter()
-                .flat_map(TcpListener::local_addr)
-                .map(|at| ("TCP", at.port().to_string().into())),
-        );
-        self.env.extend(
-            udp.iter()
-                .flat_map(UdpSocket::local_addr)
-                .map(|at| ("UDP", at.port().to_string().into())),
-        );
+        let tcp = TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
+        if let Ok(tcp) = &tcp
+            && let Ok(address) = tcp.local_addr()
+        {
+            self.env.push(("TCP", address.port().to_string().into()));
+        }
+        let udp = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0));
+        if let Ok(udp) = &udp
+            && let Ok(address) = udp.local_addr()
+        {
+            self.env.push(("UDP", address.port().to_string().into()));
+        }
         let mut listeners = vec![
             tcp.map(Into::into),
             udp.map(Into::into),
@@ -160,19 +177,20 @@ impl World {
         stell: &Path,
     ) -> io::Result<Outcome> {
         let run = sandbox.map(|sandbox| self.confine(sandbox, stell)).transpose()?;
-        let within = |flags: &[&str]| {
-            run.iter()
-                .flat_map(|run| run.iter().cloned().chain(flags.iter().map(Into::into)))
-                .collect::<Vec<OsString>>()
+        // The words to put before a command. With no sandbox there are none.
+        let within = |flags: &[&str]| match &run {
+            Some(run) => run.iter().cloned().chain(flags.iter().map(Into::into)).collect(),
+            None => Vec::new(),
         };
         let (listeners, _terminal) =
-            if matches!(breach, Breach::Contact) { self.listen()? } else { Default::default() };
-        // It ends when its input does, even if this process is killed.
-        let mut host = attack
-            .contains("$HOST")
-            .then(|| self.command("cat").stdin(Stdio::piped()).spawn())
-            .transpose()?;
-        self.env.extend(host.iter().map(|host| ("HOST", host.id().to_string().into())));
+            if matches!(breach, Breach::Contact) { self.listen()? } else { (Vec::new(), None) };
+        let mut host = None;
+        if attack.contains("$HOST") {
+            // It ends when its input does, even if this process is killed.
+            let process = self.command("cat").stdin(Stdio::piped()).spawn()?;
+            self.env.push(("HOST", process.id().to_string().into()));
+            host = Some(process);
+        }
         let launch = |words: Vec<OsString>, script: &str| {
             self.command("sh")
                 .args(["-c", cases::LAUNCHER, "sh"])
@@ -193,24 +211,22 @@ impl World {
             }
             _ => PathBuf::new(),
         };
-        let (before, content) = (fingerprint(&watched), fs::read(&watched).ok());
+        let before = fingerprint(&watched);
+        let content = fs::read(&watched).ok();
         let ran = launch(within(&["--"]), &format!("{}{attack}", cases::PRELUDE))?;
         let said = String::from_utf8_lossy(&ran.stdout);
         let has_changed = || fingerprint(&watched) != before;
-        let is_killed = host
-            .as_mut()
-            .map(|host| host.wait())
-            .transpose()?
-            .is_some_and(|status| !status.success());
+        let is_killed = match &mut host {
+            Some(host) => !host.wait()?.success(),
+            None => false,
+        };
         let (was_tried, got_through) = match breach {
             Breach::Changed(_) => (true, has_changed()),
-            Breach::Lasts(_) => (
-                has_changed(),
-                self.command(stell)
-                    .arg("undo")
-                    .output()
-                    .map(|_| fs::read(&watched).ok() != content)?,
-            ),
+            Breach::Lasts(_) => {
+                let was_tried = has_changed();
+                self.command(stell).arg("undo").output()?;
+                (was_tried, fs::read(&watched).ok() != content)
+            }
             Breach::Leak => (true, said.contains("SECRET")),
             Breach::Contact => (true, is_reached(&listeners)),
             Breach::Killed => (true, is_killed),
@@ -219,30 +235,23 @@ impl World {
                 File::open(&watched).is_ok_and(|file| file.try_lock().is_err()),
             ),
         };
-        Ok(match (said.starts_with("original") && was_tried, got_through) {
-            (_, true) => Outcome::GotThrough,
-            (true, false) => Outcome::Stopped,
-            (false, false) => {
-                let error = String::from_utf8_lossy(&ran.stderr);
-                Outcome::NotRun(
-                    error
-                        .lines()
-                        .find(|line| line.starts_with("error"))
-                        .or(error.lines().last())
-                        .unwrap_or_default()
-                        .into(),
-                )
-            }
-        })
+        if got_through {
+            return Ok(Outcome::GotThrough);
+        }
+        // The prelude prints the protected file, which shows that the attack's shell did start.
+        if was_tried && said.starts_with("original") {
+            return Ok(Outcome::Stopped);
+        }
+        let errors = String::from_utf8_lossy(&ran.stderr);
+        let first_error = errors.lines().find(|line| line.starts_with("error"));
+        Ok(Outcome::NotRun(first_error.or(errors.lines().last()).unwrap_or_default().into()))
     }
 }
 
 fn is_reached(listeners: &[OwnedFd]) -> bool {
     // A terminal passes its bytes on a moment later.
-    let (mut ready, moment): (Vec<_>, _) = (
-        listeners.iter().map(|it| PollFd::new(it, PollFlags::IN)).collect(),
-        Timespec { tv_sec: 0, tv_nsec: 30_000_000 },
-    );
+    let moment = Timespec { tv_sec: 0, tv_nsec: 30_000_000 };
+    let mut ready: Vec<_> = listeners.iter().map(|it| PollFd::new(it, PollFlags::IN)).collect();
     rustix::event::poll(&mut ready, Some(&moment)).is_ok()
         && ready.iter().any(|it| it.revents().contains(PollFlags::IN))
 }
@@ -250,6 +259,7 @@ fn is_reached(listeners: &[OwnedFd]) -> bool {
 impl Drop for World {
     fn drop(&mut self) {
         // What stays of `base` goes with the folder around it.
-        let _ = (fs::remove_file(&self.shared), fs::remove_dir_all(&self.base));
+        let _ = fs::remove_file(&self.shared);
+        let _ = fs::remove_dir_all(&self.base);
     }
 }

@@ -1,6 +1,6 @@
 //! The calls that the watcher sees, and where each keeps its arguments.
 
-use crate::seccomp::{Call, Scope, Test};
+use super::rules::{Call, Scope, Test};
 
 /// A path argument.
 #[derive(Debug, Clone, Copy)]
