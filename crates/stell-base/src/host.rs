@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::paths::{Resolved, resolve};
 use crate::text::shown;
-use crate::{Error, Result};
+use crate::{Cause, Error, Result};
 
 /// The variable that tells a command which run it is in.
 pub const RUN_ID_VARIABLE: &str = "STELL_RUN_ID";
@@ -56,6 +56,16 @@ impl fmt::Display for RunId {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("HOME is not set to an absolute path")]
+struct NoHome;
+
+impl Cause for NoHome {
+    fn hint(&self) -> Option<String> {
+        Some("set HOME to your home folder: stell keeps its state beneath it".into())
+    }
+}
+
 /// The user, their folders and their environment.
 #[derive(Debug, Clone)]
 pub struct Host {
@@ -84,15 +94,8 @@ impl Host {
         let absolute =
             |name: &str| env.get(OsStr::new(name)).map(Path::new).filter(|path| path.is_absolute());
         let top = Path::new("/");
-        let home = resolve(
-            top,
-            absolute("HOME").or(absolute("USERPROFILE").filter(|_| cfg!(windows))).ok_or_else(
-                || {
-                    Error::new("HOME is not set to an absolute path")
-                        .with_hint("set HOME to your home folder: stell keeps its state beneath it")
-                },
-            )?,
-        );
+        let profile = if cfg!(windows) { absolute("USERPROFILE") } else { None };
+        let home = resolve(top, absolute("HOME").or(profile).ok_or(NoHome)?);
         let folder = |name: &str, default: &str| {
             resolve(&home.real, absolute(name).unwrap_or(Path::new(default)).join("stell"))
         };
@@ -158,7 +161,7 @@ impl Host {
         resolve(&self.home.real, in_home.unwrap_or(path))
     }
 
-    /// [`Host::resolve`] for a path that is usually missing, which one look then settles.
+    /// [`Host::resolve`] for a path that is usually missing, which one look then shows.
     pub fn find(&self, path: impl AsRef<Path>) -> Option<Resolved> {
         let path = self.expand(path);
         path.exists().then(|| self.resolve(path))

@@ -11,13 +11,16 @@ pub fn name(run: &RunId) -> String {
     format!("stell-{}-{run}", std::process::id())
 }
 
+/// The process id in what [`name`] gave.
+fn process_in(name: &str) -> Option<i32> {
+    let (process, _run) = name.strip_prefix("stell-")?.split_once('-')?;
+    process.parse().ok()
+}
+
 /// Calls `remove` on each folder in `parent` that a dead process left.
 pub fn sweep(parent: &Path, remove: impl Fn(&Path)) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        let name = entry.file_name();
-        let owner = name
-            .to_str()
-            .and_then(|name| name.strip_prefix("stell-")?.split_once('-')?.0.parse::<i32>().ok());
+        let owner = entry.file_name().to_str().and_then(process_in);
         if owner.is_some_and(|pid| !os::is_running(pid)) {
             remove(&entry.path());
         }
@@ -31,7 +34,9 @@ pub struct TempFolder(PathBuf);
 impl TempFolder {
     /// Makes it, and sweeps up beside it. Dropping it removes it.
     pub fn create(path: &Path) -> Result<Self> {
-        path.parent().into_iter().for_each(|parent| sweep(parent, remove_tree));
+        if let Some(parent) = path.parent() {
+            sweep(parent, remove_tree);
+        }
         state::make_private(path).map(|()| Self(path.into()))
     }
 }

@@ -34,11 +34,10 @@ impl Mounts {
             let fields: Vec<&[u8]> = line.split(|byte| *byte == b' ').collect();
             let [_, _, device, root, point, .., kind, _, options] = fields[..] else { return None };
             let text = |field| String::from_utf8_lossy(field).into_owned();
-            let (root, point) = (unescape(root), unescape(point));
             Some(Mount {
                 device: device.to_vec(),
-                root,
-                point,
+                root: unescape(root),
+                point: unescape(point),
                 kind: text(kind),
                 options: text(options),
             })
@@ -56,13 +55,7 @@ impl Mounts {
         other.0.iter().filter_map(move |mount| {
             let own = own.filter(|own| own.device == mount.device)?;
             let inner = own.root.join(path.strip_prefix(&own.point).ok()?);
-            Some(
-                mount
-                    .point
-                    .components()
-                    .chain(inner.strip_prefix(&mount.root).ok()?.components())
-                    .collect(),
-            )
+            Some(join(&mount.point, inner.strip_prefix(&mount.root).ok()?))
         })
     }
 
@@ -83,15 +76,17 @@ impl Mounts {
         above.max_by_key(|mount| mount.point.as_os_str().len())
     }
 
+    /// Pairs of paths that the table says are one file: `path` or a part of it, and its other name.
     fn candidates(&self, path: &Path) -> Vec<(PathBuf, PathBuf)> {
-        let join = |base: &Path, rest: &Path| base.components().chain(rest.components()).collect();
         let Some(own) = self.holding(path) else { return Vec::new() };
         let others =
             self.0.iter().filter(|other| other.device == own.device && other.point != own.point);
         let candidate = |other: &Mount| {
-            let inner: PathBuf = join(&own.root, path.strip_prefix(&own.point).ok()?);
+            let inner = join(&own.root, path.strip_prefix(&own.point).ok()?);
             match inner.strip_prefix(&other.root) {
+                // The other mount shows a folder above `path`.
                 Ok(rest) => Some((path.to_owned(), join(&other.point, rest))),
+                // It may show a part of what is beneath `path`.
                 Err(_) => {
                     Some((join(path, other.root.strip_prefix(&inner).ok()?), other.point.clone()))
                 }
@@ -99,6 +94,11 @@ impl Mounts {
         };
         others.filter_map(candidate).collect()
     }
+}
+
+/// Unlike [`Path::join`], this adds no `/` when `rest` is empty.
+fn join(base: &Path, rest: &Path) -> PathBuf {
+    base.components().chain(rest.components()).collect()
 }
 
 /// The kernel writes a space, tab, newline or backslash as three octal digits.

@@ -28,8 +28,11 @@ pub fn resolve(base: &Path, path: impl AsRef<Path>) -> Resolved {
     let parts = |path: &Path| -> VecDeque<OsString> {
         path.components().map(|part| part.as_os_str().to_owned()).collect()
     };
-    let (mut real, mut links, mut metadata) = (base.to_owned(), Vec::new(), None);
+    let mut real = base.to_owned();
+    let mut links = Vec::new();
+    let mut metadata = None;
     let mut rest = parts(path.as_ref());
+    // Beneath a name that is missing there is nothing to look up, until a `..` leads back out.
     let mut missing = false;
     while let Some(part) = rest.pop_front() {
         metadata = None;
@@ -49,6 +52,7 @@ pub fn resolve(base: &Path, path: impl AsRef<Path>) -> Resolved {
             Ok(found) if !found.is_symlink() => metadata = Some(found),
             Ok(_) if links.len() < MAX_LINKS => match fs::read_link(&real) {
                 Ok(target) => {
+                    // The link's text takes the place of its name.
                     rest = parts(&target).into_iter().chain(rest).collect();
                     links.push((real.clone(), target));
                     real.pop();
@@ -58,6 +62,7 @@ pub fn resolve(base: &Path, path: impl AsRef<Path>) -> Resolved {
             _ => missing = true,
         }
     }
+    // The path ended in `.`, `..` or `/`, which were not looked up.
     if metadata.is_none() && !missing {
         metadata = fs::symlink_metadata(&real).ok();
     }
@@ -70,7 +75,9 @@ pub fn lexical(base: &Path, path: impl AsRef<Path>) -> PathBuf {
     for part in path.as_ref().components() {
         match part {
             Component::CurDir => {}
-            Component::ParentDir => drop(out.pop()),
+            Component::ParentDir => {
+                out.pop();
+            }
             other => out.push(other),
         }
     }

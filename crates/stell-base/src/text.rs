@@ -51,7 +51,8 @@ pub fn some_of(names: impl IntoIterator<Item = String>) -> String {
     let mut names: Vec<String> = names.into_iter().collect();
     let more = names.len().saturating_sub(MOST);
     names.truncate(MOST);
-    names.join(", ") + &if more > 0 { format!(" and {more} more") } else { String::new() }
+    let listed = names.join(", ");
+    if more == 0 { listed } else { format!("{listed} and {more} more") }
 }
 
 /// Lower-case hexadecimal.
@@ -67,7 +68,8 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
 
 /// [`sha256`] of all that can be read from `source`.
 pub fn digest_of(mut source: impl std::io::Read) -> std::io::Result<String> {
-    let (mut hash, mut buffer) = (Sha256::new(), [0; 16 << 10]);
+    let mut hash = Sha256::new();
+    let mut buffer = [0; 16 << 10];
     loop {
         match source.read(&mut buffer)? {
             0 => return Ok(hex(&hash.finalize())),

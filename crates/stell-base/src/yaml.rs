@@ -37,6 +37,7 @@ pub fn decode(bytes: &[u8], name: &str) -> Result<String> {
         let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
         String::from_utf16(&units).ok().filter(|_| odd.is_empty()).ok_or(1)
     };
+    // With no byte order mark, a zero beside the first ASCII character tells UTF-16. An error is a line.
     let text = match bytes {
         [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes),
         [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes),

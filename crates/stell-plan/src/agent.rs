@@ -21,7 +21,7 @@ pub struct AgentFiles {
     pub mount_points: Vec<PathBuf>,
 }
 
-/// A file of the host whose copy inside is kept in step with it.
+/// A file of the host whose copy inside follows it.
 #[derive(Clone)]
 pub struct Carried {
     /// The host's file.
@@ -32,7 +32,7 @@ pub struct Carried {
     pub copy: PathBuf,
     /// Whether the copy is mounted by itself, and so cannot be replaced.
     pub mounted: bool,
-    /// Where the content that both last had in common is kept.
+    /// Where the content that both last had in common is stored.
     pub base: PathBuf,
     /// The keys that may be carried back. `None` means all of the file.
     pub harmless: Option<Vec<KeyPath>>,
@@ -72,19 +72,23 @@ impl fmt::Debug for Carried {
     }
 }
 
+/// `json` with each `\u` escape that is half of a surrogate pair replaced.
 fn mend_surrogates(json: &[u8]) -> Vec<u8> {
     let unit = |at: usize| {
         let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
         u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
     };
-    let (mut mended, mut at) = (json.to_vec(), 0);
+    let mut mended = json.to_vec();
+    let mut at = 0;
     while at < json.len() {
         at += match (unit(at), unit(at + 6)) {
+            // A whole pair.
             (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => 12,
             (Some(0xd800..0xe000), _) => {
                 mended[at + 2..at + 6].copy_from_slice(b"fffd");
                 6
             }
+            // Any other escape, which may be of a backslash.
             _ if json[at] == b'\\' => 2,
             _ => 1,
         };

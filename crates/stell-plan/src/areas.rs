@@ -17,11 +17,11 @@ pub enum Area {
     Write,
     /// One of the host's devices.
     Device,
-    /// The private home, which is kept in this folder.
+    /// The private home, which is stored in this folder.
     Home(PathBuf),
-    /// A folder or file of the agent's, which is private and kept at this path.
+    /// A folder or file of the agent's, which is private and stored at this path.
     Private(PathBuf),
-    /// A file that stell wrote, which is kept at this path.
+    /// A file that stell wrote, which is stored at this path.
     Generated(PathBuf),
     /// An empty, writable folder that ends with the run.
     Temp,
@@ -63,10 +63,10 @@ impl Areas {
         matches!(self.covering(path), Some((_, Area::Write)))
     }
 
-    /// Where the private home appears and where it is kept, if there is one.
+    /// Where the private home appears and where it is stored, if there is one.
     pub fn home(&self) -> Option<(&Path, &Path)> {
         self.0.iter().find_map(|(path, area)| match area {
-            Area::Home(kept) => Some((&**path, &**kept)),
+            Area::Home(stored) => Some((&**path, &**stored)),
             _ => None,
         })
     }

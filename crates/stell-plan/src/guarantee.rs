@@ -111,13 +111,15 @@ impl Guarantees {
 
     /// Names what holds less firmly than in `best`, in one line.
     pub fn shortfall(&self, best: &Self) -> Option<String> {
-        let part = |(level, heading): (Level, &str)| {
+        let mut parts = Vec::new();
+        for (level, heading) in [(Level::None, "not stopped"), (Level::Watched, "only watched")] {
             let weaker =
                 self.iter().filter(|(which, now)| *now == level && level < best.level(*which));
             let gaps: Vec<_> = weaker.map(|(which, _)| which.gap()).collect();
-            (!gaps.is_empty()).then(|| format!("{heading}: {}", gaps.join("; ")))
-        };
-        let parts = [(Level::None, "not stopped"), (Level::Watched, "only watched")];
-        parts.into_iter().filter_map(part).reduce(|a, b| format!("{a}. Also {b}"))
+            if !gaps.is_empty() {
+                parts.push(format!("{heading}: {}", gaps.join("; ")));
+            }
+        }
+        if parts.is_empty() { None } else { Some(parts.join(". Also ")) }
     }
 }

@@ -1,6 +1,6 @@
 //! What the watcher asks of the plan about paths that come into being during a run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
@@ -17,10 +17,7 @@ use crate::{Plan, Rule, RuleKind};
 pub struct PlainFolder(Alive);
 
 /// The entries of `map` at or beneath `folder`.
-fn beneath<'a, T>(
-    map: &'a std::collections::BTreeMap<PathBuf, T>,
-    folder: &'a Path,
-) -> impl Iterator<Item = &'a T> {
+fn beneath<'a, T>(map: &'a BTreeMap<PathBuf, T>, folder: &'a Path) -> impl Iterator<Item = &'a T> {
     let later = map.range::<Path, _>((Bound::Included(folder), Bound::Unbounded));
     later.take_while(move |(path, _)| path.starts_with(folder)).map(|(_, value)| value)
 }
@@ -32,14 +29,14 @@ impl Plan {
         folder: &Path,
         exists: impl Fn(&Path) -> bool,
     ) -> Option<PlainFolder> {
-        let plain = self.areas.writes(folder)
+        let is_plain = self.areas.writes(folder)
             && self.may_write(folder, exists).allowed()
             && !self.fence.frozen.contains(folder)
             && !self.is_private(folder)
             && beneath(&self.holds, folder).next().is_none()
             && beneath(&self.reserved, folder).next().is_none()
             && beneath(&self.areas.0, folder).next().is_none();
-        plain.then(|| PlainFolder(self.alive_in(folder)))
+        is_plain.then(|| PlainFolder(self.alive_in(folder)))
     }
 
     /// Whether the entry `name` of a plain folder matches no pattern at all.
@@ -47,6 +44,7 @@ impl Plan {
         name != ".git" && self.patterns.matcher.matched(&folder.0, name).next().is_none()
     }
 
+    /// The patterns that could match an entry of `folder`.
     fn alive_in(&self, folder: &Path) -> Alive {
         let matcher = &self.patterns.matcher;
         let Ok(relative) = folder.strip_prefix(&self.root) else { return Alive::default() };
@@ -79,14 +77,13 @@ impl Plan {
 
     /// Whether `path` is a host-run file of the repository at `top`, rather than of a folder above it.
     pub fn belongs_to_repo(&self, top: &Path, path: &Path) -> bool {
-        let users =
-            self.patterns.covering(&self.root, path).iter().any(|(rule, _)| rule.kind.is_users());
-        let above = self.rule_through(top).is_some() || self.rule_on(top).is_some();
-        top != self.root
-            && path.starts_with(top)
-            && !users
-            && !above
-            && self.hold_on(path, false).is_none()
+        if top == self.root || !path.starts_with(top) {
+            return false;
+        }
+        let covering = self.patterns.covering(&self.root, path);
+        let by_user = covering.iter().any(|(rule, _)| rule.kind.is_users());
+        let from_above = self.rule_through(top).is_some() || self.rule_on(top).is_some();
+        !by_user && !from_above && self.hold_on(path, false).is_none()
     }
 
     /// The built-in secret pattern that would have hidden a file at `path`, had it been there at the start.
@@ -95,17 +92,20 @@ impl Plan {
         let protected =
             covering.iter().any(|(rule, _)| rule.kind == RuleKind::Pattern && !rule.hides);
         let vendored = path.strip_prefix(&self.root).ok()?.iter().any(is_vendored_folder);
-        let spared =
-            protected || vendored || self.is_skipped(path) || self.seen.spared.contains(path);
-        let secret = covering
-            .into_iter()
-            .find(|(rule, matched)| rule.kind == RuleKind::SecretName && matched == path);
-        secret.filter(|_| !spared).map(|(rule, _)| rule.clone())
+        if protected || vendored || self.is_skipped(path) || self.seen.spared.contains(path) {
+            return None;
+        }
+        // A folder with a secret's name does not make secrets of the files in it.
+        let names_it = |(rule, matched): &(&Arc<Rule>, PathBuf)| {
+            rule.kind == RuleKind::SecretName && matched == path
+        };
+        covering.into_iter().find(names_it).map(|(rule, _)| rule.clone())
     }
 
     /// Whether any pattern could match something beneath `folder`.
-    pub(crate) fn has_patterns_in(&self, folder: &Path) -> bool {
-        let (alive, skipped) = (self.alive_in(folder), self.is_skipped(folder));
+    fn has_patterns_in(&self, folder: &Path) -> bool {
+        let alive = self.alive_in(folder);
+        let skipped = self.is_skipped(folder);
         self.patterns
             .matcher
             .patterns(&alive)

@@ -85,9 +85,9 @@ impl Rule {
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (pattern, origin) = (shown(&self.pattern), self.origin);
+        let pattern = shown(&self.pattern);
         match self.kind {
-            RuleKind::Pattern => write!(f, "matches `{pattern}` from {origin}"),
+            RuleKind::Pattern => write!(f, "matches `{pattern}` from {}", self.origin),
             RuleKind::PolicyFile => f.write_str("a policy file"),
             RuleKind::HostRun => write!(f, "matches `{pattern}`, which the host obeys unasked"),
             RuleKind::Git => f.write_str("git runs or obeys it"),

@@ -41,10 +41,14 @@ impl KeyPath {
 
     /// The texts that it names in `document`.
     pub fn texts<'a>(&self, document: &'a mut Value) -> Vec<&'a mut String> {
-        let found = self.0.iter().fold(vec![document], |found, name| {
+        let mut found = vec![document];
+        for name in &self.0 {
             let entries = found.into_iter().filter_map(Value::as_object_mut).flatten();
-            entries.filter(|(key, _)| name.matches(key.as_ref())).map(|(_, value)| value).collect()
-        });
+            found = entries
+                .filter(|(key, _)| name.matches(key.as_ref()))
+                .map(|(_, value)| value)
+                .collect();
+        }
         let text = |value: &'a mut Value| match value {
             Value::String(text) if !text.is_empty() => Some(text),
             _ => None,

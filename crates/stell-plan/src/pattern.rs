@@ -44,6 +44,7 @@ impl Name {
     pub fn matches(&self, name: &OsStr) -> bool {
         let bytes = name.as_encoded_bytes();
         match self {
+            // This runs for every name in the project, and most differ in the first byte.
             Self::Literal(text) => {
                 bytes.first() == text.as_bytes().first() && bytes == text.as_bytes()
             }
@@ -133,12 +134,14 @@ fn components(text: &str) -> impl Iterator<Item = &str> {
 
 /// `a{b,c/d}` as `ab` and `ac/d`. Done first, because a choice may span components.
 fn expand_braces(text: &str) -> Result<Vec<String>, String> {
-    let (mut done, mut todo) = (Vec::new(), vec![text.to_owned()]);
+    let mut done = Vec::new();
+    let mut todo = vec![text.to_owned()];
     while let Some(text) = todo.pop() {
         match first_group(&text)? {
             None => done.push(text),
             Some(cuts) => {
-                let (head, tail) = (&text[..cuts[0]], &text[cuts[cuts.len() - 1] + 1..]);
+                let head = &text[..cuts[0]];
+                let tail = &text[cuts[cuts.len() - 1] + 1..];
                 let choices = cuts.windows(2).map(|cut| &text[cut[0] + 1..cut[1]]);
                 todo.extend(choices.map(|choice| format!("{head}{choice}{tail}")));
             }
@@ -152,7 +155,10 @@ fn expand_braces(text: &str) -> Result<Vec<String>, String> {
 
 /// The offsets of the first group's `{`, its own commas, and its `}`.
 fn first_group(text: &str) -> Result<Option<Vec<usize>>, String> {
-    let (mut cuts, mut depth, mut class) = (Vec::new(), 0, None);
+    let mut cuts = Vec::new();
+    let mut depth = 0;
+    // Where the `[` is that is still open. Within one, braces and commas are plain characters.
+    let mut class = None;
     for (at, byte) in text.bytes().enumerate() {
         match (byte, class) {
             (b']', Some(start)) if at > start + 1 => class = None,
@@ -160,7 +166,9 @@ fn first_group(text: &str) -> Result<Option<Vec<usize>>, String> {
             (b'[', _) => class = Some(at),
             (b'{', _) => {
                 depth += 1;
-                cuts.extend((depth == 1).then_some(at));
+                if depth == 1 {
+                    cuts.push(at);
+                }
             }
             (b',', _) if depth == 1 => cuts.push(at),
             (b'}', _) if depth == 0 => return Err("a `}` has no `{`".into()),
@@ -179,10 +187,12 @@ pub struct Matcher {
     start: Alive,
 }
 
+/// One component of one alternative of a pattern. The next component is the next node.
 #[derive(Debug, Clone)]
 struct Node {
     part: Part,
     pattern: usize,
+    /// Whether the alternative ends here.
     last: bool,
 }
 
@@ -200,7 +210,8 @@ impl Alive {
 impl Matcher {
     /// Numbers `patterns` from 0, in order.
     pub fn new<'a>(patterns: impl IntoIterator<Item = &'a Pattern>) -> Self {
-        let (mut matcher, mut starts) = (Self::default(), Vec::new());
+        let mut matcher = Self::default();
+        let mut starts = Vec::new();
         for (index, pattern) in patterns.into_iter().enumerate() {
             for parts in &pattern.alternatives {
                 starts.push(matcher.nodes.len());
@@ -247,15 +258,16 @@ impl Matcher {
         alive.0.iter().map(|&at| self.nodes[at].pattern)
     }
 
-    /// Gives up on the patterns that `keep` turns down.
-    pub fn retain(&self, alive: &mut Alive, keep: impl Fn(usize) -> bool) {
-        alive.0.retain(|&at| keep(self.nodes[at].pattern));
+    /// Gives up on the patterns that `is_wanted` turns down.
+    pub fn retain(&self, alive: &mut Alive, is_wanted: impl Fn(usize) -> bool) {
+        alive.0.retain(|&at| is_wanted(self.nodes[at].pattern));
     }
 
     /// Each pattern that matches `relative` or a folder above it, with the number of components
     /// that it matched.
     pub fn covering(&self, relative: &Path) -> Vec<(usize, usize)> {
-        let (mut alive, mut found) = (self.start.clone(), Vec::new());
+        let mut alive = self.start.clone();
+        let mut found = Vec::new();
         for (depth, name) in relative.iter().enumerate() {
             found.extend(self.matched(&alive, name).map(|pattern| (pattern, depth + 1)));
             alive = self.enter(&alive, name, false);

@@ -97,19 +97,26 @@ impl Plan {
 
     /// The rule that forbids changing `path`, whether it exists or not.
     pub fn rule_on(&self, path: &Path) -> Option<&Arc<Rule>> {
-        let held = self.hold_on(path, false).map(|hold| &hold.rule);
-        held.or_else(|| path.ancestors().find_map(|above| self.reserved.get(above))).or_else(|| {
-            let applies = |(rule, matched): &(&Arc<Rule>, PathBuf)| match rule.kind {
-                RuleKind::SecretName => false,
-                RuleKind::HostRun => !self.is_skipped(matched),
-                _ => true,
-            };
-            self.patterns.covering(&self.root, path).into_iter().find(applies).map(|(rule, _)| rule)
-        })
+        if let Some(hold) = self.hold_on(path, false) {
+            return Some(&hold.rule);
+        }
+        if let Some(rule) = path.ancestors().find_map(|above| self.reserved.get(above)) {
+            return Some(rule);
+        }
+        let applies = |(rule, matched): &(&Arc<Rule>, PathBuf)| match rule.kind {
+            // A command may make a file with a secret's name. It is hidden from later runs.
+            RuleKind::SecretName => false,
+            RuleKind::HostRun => !self.is_skipped(matched),
+            _ => true,
+        };
+        self.patterns.covering(&self.root, path).into_iter().find(applies).map(|(rule, _)| rule)
     }
 
     /// How far the command gets along `place`: to its end, or to a link that it cannot see.
     pub fn reach<'a>(&self, place: &'a Resolved) -> &'a Path {
+        if !self.mounts() {
+            return &place.real;
+        }
         let in_view = |link: &Path| {
             let hidden = link.parent().is_some_and(|folder| self.hold_on(folder, true).is_some());
             self.areas.0.contains_key(link)
@@ -118,7 +125,7 @@ impl Plan {
                 || link.starts_with("/dev")
         };
         let mut links = place.links.iter().map(|(link, _)| &**link);
-        links.find(|link| self.mounts() && !in_view(link)).unwrap_or(&place.real)
+        links.find(|link| !in_view(link)).unwrap_or(&place.real)
     }
 
     /// Whether `path` can be read.
@@ -135,9 +142,10 @@ impl Plan {
     /// anything at a path, and is asked only if Landlock has frozen a folder.
     pub fn may_write(&self, path: &Path, exists: impl Fn(&Path) -> bool) -> Verdict {
         let verdict = self.by_area(path, true);
-        if !verdict.allowed() || self.is_private(path) {
-            let is_setting = || path.ancestors().any(|above| self.agent.settings.contains(above));
-            if !self.agent.settings.is_empty() && is_setting() {
+        if !verdict.allowed() {
+            // No grant would make an agent's setting writable, so that is the better reason to give.
+            let settings = &self.agent.settings;
+            if !settings.is_empty() && path.ancestors().any(|above| settings.contains(above)) {
                 return Verdict::Denied(Denial::Held(Rule::built_in(
                     RuleKind::AgentSetting,
                     false,
@@ -148,21 +156,23 @@ impl Plan {
         if let Some(rule) = self.rule_on(path) {
             let by_kernel =
                 self.hold_on(path, false).is_some_and(|hold| hold.level == Level::Kernel);
-            return match by_kernel || self.watch != Watch::Off {
-                true => Verdict::Denied(Denial::Held(rule.clone())),
-                false => Verdict::Allowed(format!("{rule}, but only the watcher can hold it")),
-            };
+            if !by_kernel && self.watch == Watch::Off {
+                return Verdict::Allowed(format!("{rule}, but only the watcher can hold it"));
+            }
+            return Verdict::Denied(Denial::Held(rule.clone()));
         }
         if let Some(branch) = self.branch_stored_at(path) {
             return Verdict::Denied(Denial::Branch(branch.into()));
         }
-        let nearest = || path.ancestors().find(|above| exists(above));
-        match (!self.fence.frozen.is_empty()).then(nearest).flatten() {
-            Some(folder) if folder != path && self.fence.frozen.contains(folder) => {
-                Verdict::Denied(Denial::Frozen(folder.to_owned()))
-            }
-            _ => verdict,
+        // A missing path needs a new entry in the nearest folder that exists.
+        if !self.fence.frozen.is_empty()
+            && let Some(folder) = path.ancestors().find(|above| exists(above))
+            && folder != path
+            && self.fence.frozen.contains(folder)
+        {
+            return Verdict::Denied(Denial::Frozen(folder.to_owned()));
         }
+        verdict
     }
 
     /// The protected branch that a write of unknown content to `path` could move.
@@ -180,7 +190,7 @@ impl Plan {
         self.branches.names.iter().find(leads_to).map(String::as_str)
     }
 
-    /// Whether `path` is in the home or temp folder that the `landlock` backend keeps in the state.
+    /// Whether `path` is in the home or temp folder that the `landlock` backend has in the state.
     pub fn is_private(&self, path: &Path) -> bool {
         let within = |name: &str| {
             self.env.get(std::ffi::OsStr::new(name)).is_some_and(|dir| path.starts_with(dir))
@@ -190,6 +200,7 @@ impl Plan {
             && (within("HOME") || within("TMPDIR"))
     }
 
+    /// The verdict of the areas alone, holds aside.
     fn by_area(&self, path: &Path, write: bool) -> Verdict {
         let outside = Verdict::Denied(Denial::Outside);
         if self.is_private(path) {
@@ -220,10 +231,12 @@ impl Plan {
             Area::Dev => {
                 let name =
                     path.strip_prefix(top).ok().and_then(|rest| rest.iter().next()?.to_str());
+                // With mounts, the sandbox has terminals of its own.
                 let own = |name: &str| self.mounts() && matches!(name, "pts" | "ptmx" | "console");
-                match name.is_some_and(|name| HARMLESS_DEVICES.contains(&name) || own(name)) {
-                    true => Verdict::Allowed("a harmless device".into()),
-                    false => outside,
+                if name.is_some_and(|name| HARMLESS_DEVICES.contains(&name) || own(name)) {
+                    Verdict::Allowed("a harmless device".into())
+                } else {
+                    outside
                 }
             }
             _ => outside,
@@ -232,6 +245,7 @@ impl Plan {
 
     /// Whether the host's Unix socket at `path` can be reached.
     pub fn may_connect_socket(&self, path: &Path) -> Verdict {
+        // Landlock cannot cover a socket, and seccomp can only refuse all of them or none.
         match (self.hold_on(path, true), &self.sockets) {
             (Some(hold), _) if !self.carves() => Verdict::Denied(Denial::Held(hold.rule.clone())),
             (_, Sockets::Listed(listed)) if listed.iter().any(|socket| socket == path) => {

@@ -19,6 +19,7 @@ pub type Todo<S> = Vec<(PathBuf, S)>;
 
 struct Shared<S> {
     todo: Todo<S>,
+    /// How many threads are in a visit, and so may yet add to `todo`.
     busy: usize,
 }
 
@@ -32,9 +33,11 @@ pub fn walk<S: Send, T: Send>(
         let Some((folder, state)) = todo.pop() else { return found };
         visit(folder, state, &mut todo, &mut found);
     }
-    let (shared, changed) = (Mutex::new(Shared { todo, busy: 0 }), Condvar::new());
+    let shared = Mutex::new(Shared { todo, busy: 0 });
+    let changed = Condvar::new();
     let work = || {
-        let (mut found, mut added) = (Vec::new(), Vec::new());
+        let mut found = Vec::new();
+        let mut added = Vec::new();
         let mut queue = shared.lock().expect("no visit panics");
         loop {
             if let Some((folder, state)) = queue.todo.pop() {
@@ -43,6 +46,7 @@ pub fn walk<S: Send, T: Send>(
                 visit(folder, state, &mut added, &mut found);
                 queue = shared.lock().expect("no visit panics");
                 queue.busy -= 1;
+                // This thread takes one folder itself. The others wake for more, or to end.
                 if added.len() > 1 || queue.busy == 0 {
                     changed.notify_all();
                 }
@@ -56,12 +60,11 @@ pub fn walk<S: Send, T: Send>(
     };
     let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     thread::scope(|scope| {
-        // A helper that cannot start only makes the walk slower.
+        // A thread that cannot start only makes the walk slower.
         let start = |_| thread::Builder::new().spawn_scoped(scope, work).ok();
-        let helpers: Vec<_> = (1..threads).filter_map(start).collect();
+        let others: Vec<_> = (1..threads).filter_map(start).collect();
         found.extend(work());
-        found
-            .extend(helpers.into_iter().flat_map(|helper| helper.join().expect("no visit panics")));
+        found.extend(others.into_iter().flat_map(|other| other.join().expect("no visit panics")));
     });
     found
 }
@@ -77,7 +80,9 @@ pub fn search<S: Send + Copy, T: Send>(
             if entry.kind == FileType::Directory {
                 todo.push((folder.join(entry.name), state));
             }
-            found.extend(each(&folder, &entry, state));
+            if let Some(made) = each(&folder, &entry, state) {
+                found.push(made);
+            }
         });
     })
 }

@@ -25,12 +25,12 @@ pub struct Pass {
     pub to: Endpoint,
     /// The rule that allows it, in words.
     pub reason: String,
-    trust: Trust,
+    naming: Naming,
 }
 
 /// How closely the user has named the host. The closer, the more it may lead to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Trust {
+enum Naming {
     Wildcard,
     Exact,
     ExactWithPort,
@@ -68,7 +68,7 @@ impl Refusal {
 impl Pass {
     /// Whether it is for a service that the user has named, whatever name that goes by in TLS.
     pub fn is_service(&self) -> bool {
-        self.trust == Trust::Service
+        self.naming == Naming::Service
     }
 }
 
@@ -76,10 +76,10 @@ impl Egress {
     /// Whether the stub may answer for `host`: whether it can be reached on any port.
     pub fn may_resolve(&self, host: &HostName) -> Result<(), Refusal> {
         self.check_denies(host, None)?;
-        match self.allow.iter().any(|(rule, _)| rule.covers(host)) {
-            true => Ok(()),
-            false => Err(Refusal::unlisted(host.to_string())),
+        if !self.allow.iter().any(|(rule, _)| rule.covers(host)) {
+            return Err(Refusal::unlisted(host.to_string()));
         }
+        Ok(())
     }
 
     /// Judges `to` by its spelling alone.
@@ -89,19 +89,19 @@ impl Egress {
         let localhost = HostName::Name("localhost".into());
         if self.host_ports.contains(&to.port) && (own.contains(&to.host) || to.host == localhost) {
             let reason = "a listed port of the host".into();
-            return Ok(Pass { to: localhost.at(to.port), reason, trust: Trust::Service });
+            return Ok(Pass { to: localhost.at(to.port), reason, naming: Naming::Service });
         }
-        let trust = |rule: &HostRule| match (&rule.hosts, rule.port) {
-            (Hosts::Beneath(_), _) => Trust::Wildcard,
-            (_, None) => Trust::Exact,
-            (_, Some(_)) => Trust::ExactWithPort,
+        let naming = |rule: &HostRule| match (&rule.hosts, rule.port) {
+            (Hosts::Beneath(_), _) => Naming::Wildcard,
+            (_, None) => Naming::Exact,
+            (_, Some(_)) => Naming::ExactWithPort,
         };
         let (rule, origin) = self
             .allowing(to)
-            .max_by_key(|(rule, _)| trust(rule))
+            .max_by_key(|(rule, _)| naming(rule))
             .ok_or_else(|| Refusal::unlisted(to.as_rule()))?;
         let reason = format!("matches `{rule}` from {origin}");
-        let pass = Pass { to: to.clone(), reason, trust: trust(rule) };
+        let pass = Pass { to: to.clone(), reason, naming: naming(rule) };
         if let HostName::Address(address) = to.host {
             self.admits(&pass, address)?;
         }
@@ -111,40 +111,47 @@ impl Egress {
     /// Judges the upstream of a credential route, which the user has named with its port.
     pub fn may_route(&self, to: &Endpoint) -> Result<Pass, Refusal> {
         self.check_denies(&to.host, Some(to.port))?;
-        Ok(Pass { to: to.clone(), reason: "a credential route".into(), trust: Trust::Service })
+        Ok(Pass { to: to.clone(), reason: "a credential route".into(), naming: Naming::Service })
     }
 
     /// Those of `addresses` that the host of `pass` may lead to. It is refused if there is none.
-    pub fn admitted(
-        &self,
-        pass: &Pass,
-        mut addresses: Vec<IpAddr>,
-    ) -> Result<Vec<IpAddr>, Refusal> {
-        let mut first = None;
-        addresses.retain(|address| {
-            self.admits(pass, *address)
-                .map_err(|refusal| first = first.take().or(Some(refusal)))
-                .is_ok()
-        });
-        first.filter(|_| addresses.is_empty()).map_or(Ok(addresses), Err)
+    pub fn admitted(&self, pass: &Pass, addresses: Vec<IpAddr>) -> Result<Vec<IpAddr>, Refusal> {
+        let mut admitted = Vec::new();
+        let mut first_refusal = None;
+        for address in addresses {
+            match self.admits(pass, address) {
+                Ok(()) => admitted.push(address),
+                Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
+            }
+        }
+        match first_refusal {
+            Some(refusal) if admitted.is_empty() => Err(refusal),
+            _ => Ok(admitted),
+        }
     }
 
     /// What is meant by dialling `literal`. Programs turn `localhost` into its address by themselves.
     pub fn behind(&self, literal: Endpoint) -> Endpoint {
-        let is_unlisted = literal.host.is_loopback()
-            && self.may_connect(&literal).is_err_and(|it| it.entry.is_some());
-        let named =
-            self.allow.iter().filter(|(rule, _)| is_unlisted && rule.port == Some(literal.port));
-        let mut names = named.filter_map(|(rule, _)| match &rule.hosts {
-            Hosts::One(name @ HostName::Name(_)) if name.is_loopback() => Some(name),
-            _ => None,
-        });
-        names.next().map_or(literal.clone(), |name| name.clone().at(literal.port))
+        let is_unlisted_loopback = literal.host.is_loopback()
+            && self.may_connect(&literal).is_err_and(|refusal| refusal.entry.is_some());
+        if !is_unlisted_loopback {
+            return literal;
+        }
+        for (rule, _) in &self.allow {
+            if let Hosts::One(name @ HostName::Name(_)) = &rule.hosts
+                && name.is_loopback()
+                && rule.port == Some(literal.port)
+            {
+                return name.clone().at(literal.port);
+            }
+        }
+        literal
     }
 
     /// Whether the host of `pass` may lead to `address`.
     fn admits(&self, pass: &Pass, address: IpAddr) -> Result<(), Refusal> {
-        let (literal, reach) = (HostName::from(address).at(pass.to.port), reach_of(address));
+        let literal = HostName::from(address).at(pass.to.port);
+        let reach = reach_of(address);
         self.check_denies(&literal.host, Some(literal.port))?;
         // A wide range does not name the special addresses that happen to lie in it.
         let named = self.allowing(&literal).filter_map(|(rule, _)| rule.range()).any(|range| {
@@ -154,15 +161,15 @@ impl Egress {
         let (fine, kind, entry) = match reach {
             Reach::Public => return Ok(()),
             Reach::Nowhere => return Err(Refusal::firm(format!("{address} is no single host"))),
-            Reach::Private => (pass.trust >= Trust::Exact, "private", pass.to.as_rule()),
-            Reach::Loopback if is_literal && pass.trust < Trust::Service => {
+            Reach::Private => (pass.naming >= Naming::Exact, "private", pass.to.as_rule()),
+            Reach::Loopback if is_literal && pass.naming < Naming::Service => {
                 (named, "loopback", pass.to.to_string())
             }
             Reach::Loopback => {
-                (pass.trust >= Trust::ExactWithPort, "loopback", pass.to.to_string())
+                (pass.naming >= Naming::ExactWithPort, "loopback", pass.to.to_string())
             }
             // No flag is offered for these: behind them are a cloud's credentials.
-            Reach::LinkLocal if named && pass.trust >= Trust::Exact => return Ok(()),
+            Reach::LinkLocal if named && pass.naming >= Naming::Exact => return Ok(()),
             Reach::LinkLocal => {
                 return Err(Refusal::firm(format!(
                     "the link-local address {address} needs a rule of its own"

@@ -118,9 +118,11 @@ impl Endpoint {
 
     /// The narrowest rule that allows it, as it is written.
     pub fn as_rule(&self) -> String {
-        match matches!(self.port, 80 | 443) && !self.host.is_loopback() {
-            true => self.host.to_string(),
-            false => self.to_string(),
+        // A rule with no port opens these two, but never on loopback.
+        if matches!(self.port, 80 | 443) && !self.host.is_loopback() {
+            self.host.to_string()
+        } else {
+            self.to_string()
         }
     }
 }

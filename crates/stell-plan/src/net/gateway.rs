@@ -11,6 +11,7 @@ use super::{Egress, HostName, Hosts, KeyedRoute};
 pub const FIRST_STAND_IN_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 128, 0, 1);
 /// The command has no right to listen below this port, so ours are never in its way there.
 const FIRST_COMMON_PORT: u16 = 1024;
+const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
 /// All that crosses the edge of the sandbox's network.
 #[derive(Debug, Clone, Default)]
@@ -83,52 +84,66 @@ impl Gateway {
 
     /// Lets the command connect to the ports of the host's loopback that the rules allow.
     pub fn open_host_ports(&mut self) {
-        let is_local = |hosts: &Hosts| matches!(hosts, Hosts::One(name) if name.is_loopback());
-        let rules = self.egress.allow.iter().filter(|(rule, _)| is_local(&rule.hosts));
-        for port in
-            rules.flat_map(|(rule, _)| rule.ports()).chain(self.egress.host_ports.iter().copied())
-        {
-            let allows = |host: HostName| self.egress.may_connect(&host.at(port)).is_ok();
-            let loopback = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
-            let allowed = loopback.into_iter().filter(|ip| allows(HostName::Address(*ip)));
-            self.on_host.extend(allowed.map(|ip| SocketAddr::new(ip, port)));
+        let mut ports = self.egress.host_ports.clone();
+        for (rule, _) in &self.egress.allow {
+            if matches!(&rule.hosts, Hosts::One(name) if name.is_loopback()) {
+                ports.extend(rule.ports());
+            }
+        }
+        for port in ports {
+            for ip in LOOPBACK {
+                // A deny may shut one of the two addresses, or both.
+                if self.egress.may_connect(&HostName::Address(ip).at(port)).is_ok() {
+                    self.on_host.insert(SocketAddr::new(ip, port));
+                }
+            }
         }
     }
 
     /// Adds a door wherever a program that knows of no proxy would dial an allowed host.
     pub fn open_direct_doors(&mut self) {
-        let loopback = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
-        let any =
-            |v4| if v4 { IpAddr::V4(Ipv4Addr::UNSPECIFIED) } else { Ipv6Addr::UNSPECIFIED.into() };
         let mut ports: BTreeMap<u16, BTreeSet<IpAddr>> = BTreeMap::new();
         for port in &self.egress.host_ports {
-            ports.entry(*port).or_default().extend(loopback);
+            ports.entry(*port).or_default().extend(LOOPBACK);
         }
         for (rule, _) in &self.widest().allow.clone() {
             let addresses = match &rule.hosts {
                 Hosts::One(HostName::Address(address)) => vec![*address],
-                Hosts::One(name) if name.is_loopback() => loopback.into(),
+                Hosts::One(name) if name.is_loopback() => LOOPBACK.into(),
+                // The command may want this port too, so the door takes it on one address alone.
                 Hosts::One(name) if rule.port >= Some(FIRST_COMMON_PORT) => {
-                    let known = self.names.iter().position(|known| known == name);
-                    let at = known.unwrap_or(self.names.len()) as u32;
-                    self.names.extend(known.is_none().then(|| name.clone()));
-                    vec![Ipv4Addr::from(u32::from(FIRST_STAND_IN_ADDRESS) + at).into()]
+                    vec![self.stand_in_address(name)]
                 }
-                Hosts::Range(range) => vec![any(range.addr().is_ipv4())],
-                _ => vec![any(true)],
+                Hosts::Range(range) => vec![any_like(range.addr())],
+                _ => vec![Ipv4Addr::UNSPECIFIED.into()],
             };
-            rule.ports().for_each(|port| ports.entry(port).or_default().extend(&addresses));
-            self.local.extend(rule.range().filter(|range| !range.addr().is_loopback()));
+            for port in rule.ports() {
+                ports.entry(port).or_default().extend(&addresses);
+            }
+            if let Some(range) = rule.range()
+                && !range.addr().is_loopback()
+            {
+                self.local.push(range);
+            }
         }
         self.local = IpNet::aggregate(&self.local);
         for (port, addresses) in ports {
-            let covered =
-                |ip: &IpAddr| !ip.is_unspecified() && addresses.contains(&any(ip.is_ipv4()));
-            let doors = addresses.iter().filter(|ip| !covered(ip));
-            self.doors.extend(
-                doors.map(|ip| Door { address: (*ip, port).into(), serves: Serves::Direct }),
-            );
+            for ip in &addresses {
+                // A door on every address leaves no room for one on a single address.
+                if ip.is_unspecified() || !addresses.contains(&any_like(*ip)) {
+                    self.doors.push(Door { address: (*ip, port).into(), serves: Serves::Direct });
+                }
+            }
         }
+    }
+
+    /// Fixes the address that the stub will answer `name` with.
+    fn stand_in_address(&mut self, name: &HostName) -> IpAddr {
+        let at = self.names.iter().position(|known| known == name).unwrap_or(self.names.len());
+        if at == self.names.len() {
+            self.names.push(name.clone());
+        }
+        Ipv4Addr::from(u32::from(FIRST_STAND_IN_ADDRESS) + at as u32).into()
     }
 
     /// Adds a door on loopback, at a port that neither another door nor the command can want.
@@ -142,4 +157,9 @@ impl Gateway {
         self.doors.push(Door { address, serves });
         Some(address)
     }
+}
+
+/// The address that stands for every address of the same family as `ip`.
+fn any_like(ip: IpAddr) -> IpAddr {
+    if ip.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() }
 }

@@ -54,7 +54,8 @@ stell_base::scalar!(Upstream: str::parse;);
 impl Upstream {
     /// The value of its `Host` header.
     pub fn authority(&self) -> String {
-        let (whole, usual) = (self.endpoint.to_string(), if self.tls { ":443" } else { ":80" });
+        let whole = self.endpoint.to_string();
+        let usual = if self.tls { ":443" } else { ":80" };
         whole.strip_suffix(usual).unwrap_or(&whole).into()
     }
 }

@@ -67,7 +67,11 @@ impl HostRule {
 
     /// The ports that it opens as an entry of `allow`.
     pub(crate) fn ports(&self) -> impl Iterator<Item = u16> + use<> {
-        self.port.map_or([Some(80), Some(443)], |port| [Some(port), None]).into_iter().flatten()
+        let ports = match self.port {
+            Some(port) => [Some(port), None],
+            None => [Some(80), Some(443)],
+        };
+        ports.into_iter().flatten()
     }
 
     /// The addresses that it names outright.

@@ -166,13 +166,13 @@ impl Listening<'_> {
     }
 
     fn look(&mut self, folder: &Path, only: Option<&OsStr>, is_watched: &dyn Fn(&Path) -> bool) {
-        let mut todo = stell_policy::look_again(&self.plan, folder, only);
+        let mut todo = stell_policy::look_again(self.plan, folder, only);
         while let Some(arrival) = todo.pop() {
             match arrival {
                 Arrival::Folder(inner) if is_watched(&inner) => {}
                 Arrival::Folder(inner) => {
                     self.watch(&inner);
-                    todo.extend(stell_policy::look_again(&self.plan, &inner, None));
+                    todo.extend(stell_policy::look_again(self.plan, &inner, None));
                 }
                 Arrival::Match(path, _)
                     if self.own.lock().expect("no holder panics").contains(&path) => {}
