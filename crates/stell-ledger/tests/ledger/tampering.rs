@@ -141,7 +141,8 @@ fn a_chain_that_is_rewritten_without_the_key_is_caught_and_never_signed() {
     let forged = scratch.verify().head;
     scratch.edit("head.json", |text| {
         let mut head: Value = serde_json::from_slice(text).unwrap();
-        (head["count"], head["hash"]) = (forged.count.into(), forged.hash.into());
+        head["count"] = forged.count.into();
+        head["hash"] = forged.hash.into();
         *text = canonical(&head);
     });
     assert!(scratch.verify().broken.unwrap().cause.to_string().contains("signature"));

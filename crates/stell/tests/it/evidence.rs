@@ -306,6 +306,50 @@ fn the_ledger_opens_whenever_stell_is_killed() {
 }
 
 #[test]
+fn runs_go_on_after_a_power_cut() {
+    let world = World::new(users()[0]);
+    world.inside("--author alice", "echo alice > file").ok();
+    let empty = |files: &str| world.sh(&format!("cd {LEDGER}; truncate -s0 {files}")).ok();
+
+    // All of this can be made again.
+    empty("ledger.jsonl manifests/* claims/*");
+    world.sh("stell verify").exits(1);
+    world.inside("", "true").ok().never_says("error");
+    world.inside("--author bob", "rm file").exits(1).says("alice wrote it");
+    world.sh("stell verify file").ok().says("ok: 3 entries");
+
+    // This cannot, and verification says so from then on.
+    empty("head.json");
+    world.inside("--exec", "true").ok().never_says("error");
+    world.sh("stell verify").exits(1).says("broken at entry 3").says("a power cut or an edit");
+    empty("receipts/*");
+    world.inside("--author bob", "touch other").ok().never_says("error");
+    world.sh("stell verify").exits(1).says("its receipt has been changed");
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_run_makes_the_same_calls_on_the_ledger_however_long_it_is() {
+    let world = World::new(users()[0]);
+    let calls = || {
+        world.sh("strace -f -y -o ../trace stell run -q -- mktemp -p .").ok();
+        // A call that another thread interrupts has two lines.
+        world.sh("grep /ledger/ ../trace | grep -v resumed").ok().out
+    };
+    world.inside("", "touch first").ok();
+    let early = calls();
+    // That is several times what one buffered read takes.
+    world.sh("for n in $(seq 30); do stell run -q -- touch file$n; done").ok();
+    let late = calls();
+    assert_eq!(early.lines().count(), late.lines().count(), "{early}\n{late}");
+    // Listing a folder takes one call for hundreds of files, so the count would not show it.
+    for folder in ["events", "receipts", "manifests"] {
+        assert!(!late.contains(&format!("/ledger/{folder}>")), "{late}");
+    }
+    assert!(!late.contains("sync("), "{late}");
+}
+
+#[test]
 fn a_locked_ledger_is_waited_for_only_so_long_and_the_run_is_entered_later() {
     let world = World::new(users()[0]);
     world.inside("", "true").ok();
