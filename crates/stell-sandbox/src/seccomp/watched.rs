@@ -118,6 +118,10 @@ pub(crate) const WATCHED: &[Watched] = &[
     watch(Changes, "lsetxattr", 189, Some(6), Form::Mode(path(0, Never))),
     watch(Changes, "fsetxattr", 190, Some(7), Form::Mode(FD)),
     watch(Changes, "setxattrat", 463, Some(463), Form::Mode(at(0, Unless(2)))),
+    watch(Changes, "removexattr", 197, Some(14), Form::Mode(path(0, Always))),
+    watch(Changes, "lremovexattr", 198, Some(15), Form::Mode(path(0, Never))),
+    watch(Changes, "fremovexattr", 199, Some(16), Form::Mode(FD)),
+    watch(Changes, "removexattrat", 466, Some(466), Form::Mode(at(0, Unless(2)))),
     watch(Changes, "bind", 49, Some(200), Form::Bind),
 
     watch(Metadata, "fchown", 93, Some(55), Form::Metadata(FD)),
@@ -128,10 +132,6 @@ pub(crate) const WATCHED: &[Watched] = &[
     watch(Metadata, "futimesat", 261, None, Form::Metadata(at(0, Always))),
     watch(Metadata, "utimes", 235, None, Form::Metadata(path(0, Always))),
     watch(Metadata, "utime", 132, None, Form::Metadata(path(0, Always))),
-    watch(Metadata, "removexattr", 197, Some(14), Form::Metadata(path(0, Always))),
-    watch(Metadata, "lremovexattr", 198, Some(15), Form::Metadata(path(0, Never))),
-    watch(Metadata, "fremovexattr", 199, Some(16), Form::Metadata(FD)),
-    watch(Metadata, "removexattrat", 466, Some(466), Form::Metadata(at(0, Unless(2)))),
 
     watch(Sockets, "connect", 42, Some(203), Form::Connect),
     watch(Reads, "execve", 59, Some(221), Form::Execute(path(0, Always))),
