@@ -17,7 +17,7 @@ use crate::{Cause, Error, Result};
 pub const RUN_ID_VARIABLE: &str = "STELL_RUN_ID";
 
 /// The name of a run. It is safe as a file name and in a terminal.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct RunId(String);
 

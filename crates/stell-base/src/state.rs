@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use crate::os::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use crate::paths::bytes;
 use crate::text::{sha256, shown};
-use crate::{Context, Error, Host, Result};
+use crate::{Cause, Context, Host, Result};
 
-/// The version that every record in the state folder carries.
+/// The version of the records in the state folder, but for those that have one of their own.
 pub const VERSION: u32 = 1;
 
 /// The time as records state it: milliseconds since 1970.
@@ -100,18 +100,67 @@ fn publish(
 
 /// Stores `record`, which must be a struct, with the version beside its fields.
 pub fn store<T: Serialize>(path: &Path, record: &T) -> Result<()> {
+    replace(path, &encode(VERSION, record).on("encode", path)?)
+}
+
+/// [`store`] for a format that has a `version` of its own. The new content is on the disk before it
+/// takes the place of the old.
+pub fn store_synced<T: Serialize>(path: &Path, version: u32, record: &T) -> Result<()> {
+    publish(path, &encode(version, record).on("encode", path)?, 0o600, |draft| {
+        fs::File::options().write(true).open(draft)?.sync_all()?;
+        fs::rename(draft, path)
+    })
+}
+
+/// `record`, which must be a struct, as JSON with `version` beside its fields.
+pub fn encode<T: Serialize>(version: u32, record: &T) -> serde_json::Result<Vec<u8>> {
     #[derive(Serialize)]
     struct Versioned<'a, T> {
         version: u32,
         #[serde(flatten)]
         record: &'a T,
     }
-    let json = serde_json::to_vec(&Versioned { version: VERSION, record }).on("encode", path)?;
-    replace(path, &json)
+    serde_json::to_vec(&Versioned { version, record })
+}
+
+/// A record that cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    /// It is not what its format says.
+    #[error("{} is damaged: {source}", shown(path))]
+    Damaged {
+        /// The record.
+        path: PathBuf,
+        /// What is wrong with it.
+        source: serde_json::Error,
+    },
+    /// It is of a later format.
+    #[error("{} has the unknown version {version}", shown(path))]
+    UnknownVersion {
+        /// The record.
+        path: PathBuf,
+        /// What it gives as its version.
+        version: String,
+    },
+}
+
+impl Cause for Unreadable {
+    fn hint(&self) -> Option<String> {
+        let hint = match self {
+            Self::Damaged { .. } => "move it away to start afresh",
+            Self::UnknownVersion { .. } => "a later stell wrote it; use that one",
+        };
+        Some(hint.into())
+    }
 }
 
 /// Loads what [`store`] wrote, or `None` if nothing was. An unknown version is refused.
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    load_up_to(path, VERSION)
+}
+
+/// [`load`] for a format whose versions up to `latest` can all be read as a `T`.
+pub fn load_up_to<T: DeserializeOwned>(path: &Path, latest: u32) -> Result<Option<T>> {
     #[derive(Deserialize)]
     struct Header {
         version: u32,
@@ -120,13 +169,11 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         other => other.on("read", path)?,
     };
-    let damaged = |error| {
-        Error::new(format!("{} is damaged: {error}", shown(path)))
-            .with_hint("move it away to start afresh")
-    };
-    match serde_json::from_slice::<Header>(&json).map_err(damaged)?.version {
-        VERSION => serde_json::from_slice(&json).map(Some).map_err(damaged),
-        other => Err(Error::new(format!("{} has the unknown version {other}", shown(path)))
-            .with_hint("a later stell wrote it; use that one")),
+    let damaged = |source| Unreadable::Damaged { path: path.into(), source };
+    let version = serde_json::from_slice::<Header>(&json).map_err(damaged)?.version;
+    if !(1..=latest).contains(&version) {
+        let version = version.to_string();
+        return Err(Unreadable::UnknownVersion { path: path.into(), version }.into());
     }
+    Ok(Some(serde_json::from_slice(&json).map_err(damaged)?))
 }

@@ -33,8 +33,13 @@ impl Repo {
         } else {
             pointer(top, ".git", "gitdir: ").unwrap_or(dot_git.real)
         };
-        let common_dir = pointer(&git_dir, "commondir", "").unwrap_or_else(|| git_dir.clone());
+        let common_dir = Self::common_dir_of(&git_dir);
         Some(Self { top: top.to_owned(), git_dir, common_dir })
+    }
+
+    /// The folder with the objects of the repository that has `git_dir`.
+    pub fn common_dir_of(git_dir: &Path) -> PathBuf {
+        pointer(git_dir, "commondir", "").unwrap_or_else(|| git_dir.into())
     }
 
     /// The nearest repository at or above `folder`.
