@@ -1,7 +1,7 @@
 //! Any journal opens, or is refused, and one that was cut short is ended.
 #![no_main]
 
-use stell_changes::{Status, Store};
+use stell_changes::{RunKind, Status, Store};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let text = String::from_utf8_lossy(bytes);
@@ -14,6 +14,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let store = Store::new(folder);
     for run in store.list().flatten().filter(|run| run.status == Status::Finished || stays_inside) {
         let Ok(run) = store.load(run) else { continue };
-        assert!(run.summary.ending.is_some() || run.summary.header.undoes.is_some());
+        assert!(run.summary.ending.is_some() || matches!(run.header().kind, RunKind::UndoOf(_)));
+        let _ = run.changes().map(Iterator::count);
     }
 });

@@ -1,202 +1,222 @@
-//! Writes staged changes into the real tree through a journal: all of them, or none.
-//!
-//! The file `applying` is locked by whoever applies, and names that journal until it has ended. If
-//! it names one and is not locked, the next command puts back what that journal kept.
+//! Works out how to write staged changes into the real tree, and what stands in the way.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::collections::HashMap;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use stell_base::{Context, Result, RunId};
 
-use crate::restore::{Restorer, Step};
+use crate::change::{Change, Conflict, Reason};
+use crate::databases;
+use crate::header::{Header, RunKind};
+use crate::stage::Stage;
+use crate::state::{Digest, FileId, Kind, State, Text};
+use crate::steps::{Action, Content, Goal, LinkGroup, Step, Steps};
 use crate::tree::Tree;
-use crate::{Change, Conflict, Ending, Finished, Header, Kind, Scope, Stage, Status, Store, Undo};
 
-/// An apply that has been worked out, and has not yet changed anything. No other can start meanwhile.
-pub struct Apply<'a> {
-    store: &'a Store,
-    marker: File,
+/// An apply that has been worked out, and has not yet changed anything.
+pub struct Apply {
     /// Whether each of the stage's changes is among those asked for.
-    chosen: Vec<bool>,
-    steps: BTreeMap<PathBuf, Step>,
+    pub(crate) chosen: Vec<bool>,
+    pub(crate) steps: Steps,
+    /// The bytes of old content that undoing it would need.
+    pub room: u64,
     /// What stands in the way.
     pub conflicts: Vec<Conflict>,
 }
 
-impl<'a> Apply<'a> {
+/// What has been found out so far.
+struct Survey<'a> {
+    stage: &'a Stage,
+    tree: Tree,
+    steps: Vec<Step>,
+    conflicts: Vec<Conflict>,
+    room: u64,
+    /// The real files that go, by their content. One may only have been moved.
+    removed: HashMap<Digest, Vec<(PathBuf, State)>>,
+    /// By the staged file that each group's paths name.
+    link_groups: HashMap<FileId, LinkGroup>,
+}
+
+impl Apply {
     /// Works out how to apply the changes of `stage` that are `wanted`, with the folders that they need.
-    pub fn plan(store: &'a Store, stage: &Stage, wanted: impl Fn(&Change) -> bool) -> Result<Self> {
-        let path = store.marker_path();
-        let marker = File::options().read(true).append(true).create(true).open(&path);
-        let marker = marker.and_then(|file| file.lock().map(|()| file)).on("lock", &path)?;
-        store.roll_back(&marker)?;
-        let mut chosen: Vec<bool> = stage.changes.iter().map(wanted).collect();
-        // In path order, what is beneath a folder comes right after it.
-        let mut needed: Option<&Path> = None;
-        for (change, is_chosen) in stage.changes.iter().zip(&mut chosen).rev() {
-            let is_new_folder =
-                change.after.kind == Kind::Folder && change.before.kind != Kind::Folder;
-            *is_chosen |=
-                is_new_folder && needed.is_some_and(|inner| inner.starts_with(&change.path));
-            needed = if *is_chosen && change.after.kind != Kind::Missing {
-                Some(&change.path)
-            } else {
-                needed
-            };
-        }
-        let mut apply =
-            Self { store, marker, chosen, steps: BTreeMap::new(), conflicts: Vec::new() };
-        let tree = &mut Tree::default();
-        for change in apply.changes(stage).collect::<Vec<_>>() {
-            apply.consider(tree, stage, change).on("read", &change.path)?;
-        }
-        apply.check_folders(tree).step("look at the folders to apply into")?;
-        Ok(apply)
-    }
-
-    /// The changes that it would make.
-    pub fn changes<'b>(&self, stage: &'b Stage) -> impl Iterator<Item = &'b Change> + use<'b> {
-        stage
-            .changes
-            .iter()
-            .zip(self.chosen.clone())
-            .filter(|(_, chosen)| *chosen)
-            .map(|(change, _)| change)
-    }
-
-    fn consider(&mut self, tree: &mut Tree, stage: &Stage, change: &Change) -> io::Result<()> {
-        let (path, mut wanted) = (&change.path, change.after.clone());
-        let now = tree.read(path, &stage.header)?;
-        if (now.kind, wanted.kind) == (Kind::File, Kind::File) && wanted.digest.is_none() {
-            wanted.digest = Some(stage.digest(tree, path)?);
-        }
-        // Two runs may have stored one git object, and compressed it differently.
-        let is_object = || {
-            stage.header.object_store(path).is_some()
-                && change.before.kind == Kind::Missing
-                && now.kind == wanted.kind
+    pub fn plan(stage: &Stage, wanted: impl Fn(&Change) -> bool) -> Result<Self> {
+        let chosen = with_their_folders(&stage.changes, wanted);
+        let mut survey = Survey {
+            stage,
+            tree: Tree::default(),
+            steps: Vec::new(),
+            conflicts: Vec::new(),
+            room: 0,
+            removed: HashMap::new(),
+            link_groups: HashMap::new(),
         };
-        if now.is_same(&wanted) || is_object() {
-            return Ok(());
-        }
-        if change.foreign || !now.is_same(&change.before) {
-            let reason =
-                if change.foreign { "changed during the run" } else { "changed since the run" };
-            self.conflicts.push(Conflict { path: path.clone(), reason });
-        }
-        let source = stage.source(path);
-        wanted.inode = tree.look(&source)?.inode;
-        wanted.inode.links = 1;
-        self.steps.insert(path.clone(), Step { wanted, now, source: Some(source) });
-        Ok(())
-    }
-
-    fn check_folders(&mut self, tree: &mut Tree) -> io::Result<()> {
-        let mut emptied: Option<&Path> = None;
-        for (path, step) in &self.steps {
-            let folder = path.parent().unwrap_or(path);
-            if step.wanted.kind != Kind::Missing
-                && !self.steps.contains_key(folder)
-                && tree.look(folder)?.kind != Kind::Folder
-            {
-                self.conflicts.push(Conflict {
-                    path: path.clone(),
-                    reason: "its folder has gone since the run",
-                });
-            }
-            let goes = step.now.kind == Kind::Folder && step.wanted.kind != Kind::Folder;
-            if goes && !emptied.is_some_and(|outer| path.starts_with(outer)) {
-                emptied = Some(path);
-                let strangers = tree
-                    .descendants(path)?
-                    .into_iter()
-                    .filter(|inner| !self.steps.contains_key(inner));
-                self.conflicts.extend(
-                    strangers.map(|path| Conflict { path, reason: "the run removes its folder" }),
-                );
+        // Removals come first, so that a new file can be matched with one.
+        for is_removal in [true, false] {
+            for change in chosen_of(stage, &chosen) {
+                if (change.after.kind == Kind::Missing) == is_removal {
+                    survey.consider(change).on("read", &change.path)?;
+                }
             }
         }
-        Ok(())
+        let Survey { mut tree, mut conflicts, room, link_groups, .. } = survey;
+        let mut steps = Steps::default();
+        steps.add(survey.steps);
+        link_up(&mut tree, stage, &mut steps, link_groups).step("read the staged files")?;
+        conflicts
+            .extend(folder_conflicts(&mut tree, &steps).step("look at the folders to apply into")?);
+        conflicts.extend(databases::in_use(&mut tree, &steps));
+        conflicts.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(Self { chosen, steps, room, conflicts })
     }
 
-    /// Carries it out as the run in `header`, and takes those changes out of `stage`. `vet` is as
-    /// for [`Journal::finish`](crate::Journal::finish).
-    pub fn carry_out(
-        mut self,
-        stage: &mut Stage,
-        mut header: Header,
-        vet: impl FnMut(&Change) -> Option<String>,
-    ) -> Result<Finished> {
-        header.applies = Some(stage.header.id.clone());
-        header.git_dirs.clone_from(&stage.header.git_dirs);
-        let path = self.store.marker_path();
-        self.marker.write_all(header.id.as_str().as_bytes()).on("write", &path)?;
-        // The old state is what makes it all or nothing, so no cap applies.
-        let written = self
-            .store
-            .begin(header, Scope { max_size: u64::MAX / 2, ..Scope::default() })
-            .and_then(|mut journal| {
-                Restorer::new("".as_ref(), HashMap::new()).all(&mut journal, &self.steps, || ())?;
-                journal
-                    .finish(Ending { exit_code: Some(0), ..Ending::default() }, vet)
-                    .step("end the journal")
-            });
-        let undone = self.store.roll_back(&self.marker);
-        let finished = written.map_err(|error| match undone {
-            Ok(_) => error.with_hint("nothing was applied; once that is mended, apply again"),
-            Err(_) => error.with_hint(
-                "once that is mended, the next command takes back the part that was applied",
-            ),
-        })?;
-        let mut chosen = self.chosen.iter();
-        stage.changes.retain(|_| chosen.next() != Some(&true));
-        if stage.changes.is_empty() {
-            self.store.discard_stage(&stage.header.id)
-        } else {
-            stage.save()
-        }
-        .map(|()| finished)
+    /// The changes that it would make, in path order.
+    pub fn changes<'a>(&self, stage: &'a Stage) -> Vec<&'a Change> {
+        chosen_of(stage, &self.chosen).collect()
+    }
+
+    /// The header of the run `id`, which applies changes of `stage`.
+    pub fn header(stage: &Stage, id: RunId, command: Vec<String>) -> Header {
+        let staged = &stage.header;
+        let header = Header::new(id, RunKind::ApplyOf(staged.id.clone()), &staged.root.0, command);
+        let covers = stage.layers.roots.iter().cloned().map(Text).collect();
+        Header { covers, git_dirs: staged.git_dirs.clone(), ..header }
     }
 }
 
-impl Store {
-    fn marker_path(&self) -> PathBuf {
-        self.folder.join("applying")
+fn chosen_of<'a>(stage: &'a Stage, chosen: &[bool]) -> impl Iterator<Item = &'a Change> {
+    stage.changes.iter().zip(chosen).filter(|(_, chosen)| **chosen).map(|(change, _)| change)
+}
+
+/// Whether each of `changes` is `wanted`, or makes a folder that a wanted one needs.
+fn with_their_folders(changes: &[Change], wanted: impl Fn(&Change) -> bool) -> Vec<bool> {
+    let mut chosen = vec![false; changes.len()];
+    // In path order, what is beneath a folder comes right after it.
+    let mut needed: Option<&Path> = None;
+    for (at, change) in changes.iter().enumerate().rev() {
+        let makes_a_folder =
+            change.after.kind == Kind::Folder && change.before.kind != Kind::Folder;
+        let is_needed =
+            makes_a_folder && needed.is_some_and(|inner| inner.starts_with(&change.path));
+        chosen[at] = is_needed || wanted(change);
+        if chosen[at] && change.after.kind != Kind::Missing {
+            needed = Some(&change.path);
+        }
+    }
+    chosen
+}
+
+impl Survey<'_> {
+    fn consider(&mut self, change: &Change) -> io::Result<()> {
+        let header = &self.stage.header;
+        let path = &change.path;
+        let now = self.tree.read(path, header)?;
+        // Two runs may have stored one git object, and compressed it differently.
+        let is_same_object = change.before.kind == Kind::Missing
+            && now.kind == change.after.kind
+            && header.object_store(path).is_some();
+        if now.is_same(&change.after) || is_same_object {
+            return Ok(());
+        }
+        if change.foreign {
+            self.object(path, Reason::ChangedDuring);
+        } else if !now.is_same(&change.before) {
+            self.object(path, Reason::ChangedSince);
+        }
+        if now.kind == Kind::File {
+            self.room += now.inode.room;
+        }
+        let action = self.action_for(change, &now)?;
+        self.steps.push(Step { path: path.as_path().into(), now: now.kind, action });
+        Ok(())
     }
 
-    /// Takes back an apply that was cut short, and returns the staged run that it was of.
-    pub fn recover_apply(&self) -> Result<Option<RunId>> {
-        let path = self.marker_path();
-        if !path.metadata().is_ok_and(|marker| marker.len() > 0) {
-            return Ok(None);
-        }
-        // If it is still going, this waits for it.
-        let marker = File::options().read(true).write(true).open(&path);
-        self.roll_back(&marker.and_then(|file| file.lock().map(|()| file)).on("lock", &path)?)
+    fn object(&mut self, path: &Path, reason: Reason) {
+        self.conflicts.push(Conflict { path: path.into(), reason });
     }
 
-    fn roll_back(&self, marker: &File) -> Result<Option<RunId>> {
-        let (path, mut id) = (self.marker_path(), String::new());
-        File::open(&path).and_then(|mut file| file.read_to_string(&mut id)).on("read", &path)?;
-        if id.is_empty() {
-            return Ok(None);
+    fn action_for(&mut self, change: &Change, now: &State) -> io::Result<Action> {
+        let path = &change.path;
+        if change.after.kind == Kind::Missing {
+            if let Some(digest) = now.digest.filter(|_| now.size > 0 && !now.has_other_names()) {
+                self.removed.entry(digest).or_default().push((path.clone(), now.clone()));
+            }
+            return Ok(Action::Remove);
         }
-        let cut_short = self.find(&id).ok().filter(|summary| summary.status != Status::Finished);
-        let Some(run) = cut_short.map(|summary| self.load(summary)).transpose()? else {
-            return marker.set_len(0).on("write", &path).map(|()| None);
-        };
-        let (undo, header) = (Undo::plan(self, &run, &[])?, &run.summary.header);
-        // If someone has worked on the half that was applied, the journals stay to bring that back.
-        let (keeps_work, command) =
-            (!undo.conflicts.is_empty(), vec!["stell".into(), "undo".into(), id.clone()]);
-        let (undone, _) =
-            undo.carry_out(Header::new(format!("u{id}").parse()?, &header.root.0, command), || ())?;
-        marker.set_len(0).on("write", &path)?;
-        if !keeps_work {
-            [&undone.id, &header.id].into_iter().for_each(|id| self.discard(id));
+        let source = self.stage.source(path);
+        let staged = self.tree.read_as(&source, self.stage.header.is_index(path))?;
+        if !staged.has_same_content(&change.after) {
+            self.object(path, Reason::StagedContentDamaged);
         }
-        Ok(header.applies.clone())
+        let wanted = State { inode: staged.inode, size: staged.size, ..change.after.clone() };
+        let goal = |content| Goal::new(&wanted, now.kind, content);
+        match (staged.kind, now.kind) {
+            (Kind::Folder, Kind::Folder) => return Ok(Action::Mend(goal(Content::Same))),
+            (Kind::File, _) => {}
+            _ => return Ok(Action::Create(goal(Content::Same))),
+        }
+        if staged.has_other_names() {
+            let group = self.link_groups.entry(staged.inode.id).or_default();
+            group.wanted = wanted.clone();
+            group.members.push((path.clone(), now.inode.id));
+        }
+        // The run saw its edit under this name alone, so a file with others is replaced.
+        let is_only_name = now.kind == Kind::File && !now.has_other_names();
+        if is_only_name && self.stage.layers.is_copied_up(&mut self.tree, path)? {
+            if now.has_same_content(&wanted) {
+                self.room -= now.inode.room;
+                return Ok(Action::Mend(goal(Content::Same)));
+            }
+            return Ok(Action::Mend(goal(Content::File(source.into()))));
+        }
+        if now.kind == Kind::Missing
+            && let Some(from) = self.take_removed(&wanted)
+        {
+            return Ok(Action::Move { from: from.into(), mend: None });
+        }
+        Ok(Action::Create(goal(Content::File(source.into()))))
     }
+
+    /// A real file that goes, and is just what is `wanted` elsewhere. Moving it needs no room.
+    fn take_removed(&mut self, wanted: &State) -> Option<PathBuf> {
+        let candidates = self.removed.get_mut(&wanted.digest?)?;
+        let at = candidates.iter().rposition(|(_, state)| state.is_same(wanted))?;
+        let (path, state) = candidates.swap_remove(at);
+        self.room -= state.inode.room;
+        Some(path)
+    }
+}
+
+/// Has the paths that name one staged file name one real file.
+fn link_up(
+    tree: &mut Tree,
+    stage: &Stage,
+    steps: &mut Steps,
+    groups: HashMap<FileId, LinkGroup>,
+) -> io::Result<()> {
+    if groups.is_empty() {
+        return Ok(());
+    }
+    let mut names = stage.layers.hard_links(tree)?;
+    for (file, group) in groups {
+        steps.link_up(tree, LinkGroup { others: names.remove(&file).unwrap_or_default(), ..group });
+    }
+    steps.drop_cancelled();
+    Ok(())
+}
+
+fn folder_conflicts(tree: &mut Tree, steps: &Steps) -> io::Result<Vec<Conflict>> {
+    let mut conflicts = Vec::new();
+    for step in steps.0.iter().filter(|step| step.leaves() != Kind::Missing) {
+        let folder = step.path.parent().unwrap_or(&step.path);
+        if !steps.has(folder) && tree.look(folder)?.kind != Kind::Folder {
+            conflicts.push(Conflict { path: step.path.to_path_buf(), reason: Reason::ParentGone });
+        }
+    }
+    for top in steps.removed_folders() {
+        for path in steps.strangers_in(tree, &top)? {
+            conflicts.push(Conflict { path, reason: Reason::InRemovedFolder });
+        }
+    }
+    Ok(conflicts)
 }

@@ -1,185 +1,350 @@
-//! The old content of files, kept as cheaply as is safe.
+//! The old content of files, kept as late and as cheaply as is safe.
 //!
-//! A file that is about to be removed is kept as a hard link, which costs no copy. One that lives
-//! on is copied, unless it is large or has other names. A link shares the live file's content for
-//! as long as the file has a name, so it is swapped for a copy before the run writes to the file,
-//! and when the run ends.
+//! A file gets a number when the run first touches it, but its content stays where it is until the
+//! run is about to write to it or remove it. Before a write it is copied. Before a removal it gets
+//! a hard link, which costs no copy; if the file still has another name when the run ends, that
+//! link is swapped for a copy.
 
-use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, OFlags};
-use stell_base::state::make_private;
 
-use crate::tree::{Tree, open_file};
-use crate::{Intent, Refusal, State};
+use crate::change::kept_path;
+use crate::copy::copy_over;
+use crate::state::{Digest, FileId, State};
+use crate::sync::Unsynced;
+use crate::tree::{Tree, open_kept};
 
-/// A larger file that is only moved or given another mode does not hold up the command for a copy.
-const LARGEST_COPIED: u64 = 16 << 20;
+/// A file that is only moved or given a mode is kept all the same, in case the user changes it
+/// later, but only this many in a run. Of those, this many bytes are copied and the rest are linked.
+const SPARE_FILES: u32 = 1000;
+const SPARE_BYTES: u64 = 16 << 20;
 
-/// Old content that is still a hard link to its file.
+/// The file systems on which a file keeps its inode number and birth time whatever is done to it:
+/// ext4, XFS, Btrfs, tmpfs, F2FS, ZFS and bcachefs. On an overlay or over a network it may not.
+const STEADY: [u32; 7] =
+    [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994, 0xf2f5_2010, 0x2fc1_2fc1, 0xca45_1a4e];
+
+/// What is about to happen to a path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Intent {
+    /// It is known not to exist, and something is made there.
+    Create,
+    /// Its content is written.
+    Write,
+    /// It is removed or replaced.
+    Remove,
+    /// What is there gets another path, at which the journal goes on covering it.
+    Move,
+    /// What is there gets a path that is not covered, such as one in a build folder.
+    MoveAway,
+    /// It gets another mode, other attributes, or one more name.
+    Amend,
+}
+
+/// Why a change could not be made undoable, and so must not happen.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    /// This run has reached `undo.max_size`.
+    #[error("it could not be undone within undo.max_size; raise that in stell.yaml")]
+    Full,
+    /// The old state could not be read or stored.
+    #[error("its old state could not be kept for undo: {0}")]
+    Failed(#[from] io::Error),
+}
+
+/// How old content that still is its file's own is held.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Form {
+    /// By nothing but the file's names in the project.
+    InPlace,
+    /// By a link as well, which takes no room and stays as it is.
+    SpareLink,
+    /// By a link, to be swapped for a copy when the run ends.
+    Link,
+    /// The same, and it has been counted towards the cap.
+    CountedLink,
+}
+
 #[derive(Clone, Copy)]
 struct Shared {
     number: u32,
-    /// How many names it had before the run.
-    names: u64,
-    /// Whether it counts towards the cap. A link to a file that still has a name takes no space.
-    counted: bool,
+    born: u32,
+    form: Form,
+}
+
+/// Content that has just been copied: its number and its digest.
+pub(crate) type Copied = Option<(u32, Digest)>;
+
+/// A file whose content may have to be kept.
+pub(crate) struct Original<'a> {
+    pub tree: &'a mut Tree,
+    pub path: &'a Path,
+    pub state: &'a State,
 }
 
 pub(crate) struct Contents {
-    folder: PathBuf,
+    pub folder: PathBuf,
     next: u32,
     used: u64,
-    max_size: u64,
-    /// By inode. The link keeps that number from being given to another file.
-    shared: HashMap<(u64, u64), Shared>,
+    pub max_size: u64,
+    spare_files: u32,
+    spare_bytes: u64,
+    /// The old content that has not been copied.
+    shared: HashMap<FileId, Shared>,
+    /// The numbers of files that have a name beyond the journal's reach.
+    linked_elsewhere: HashSet<u32>,
+    /// Whether each device has a file system in [`STEADY`].
+    steady: HashMap<u64, bool>,
+    has_folder: bool,
 }
 
-pub(crate) fn path_of(folder: &Path, number: u32) -> PathBuf {
-    folder.join(number.to_string())
-}
-
-pub(crate) fn open(folder: &Path, number: u32) -> io::Result<File> {
-    open_file(CWD, path_of(folder, number).as_os_str(), OFlags::RDONLY)
-}
-
-/// Copies `source` to `target` in one step. The kernel makes a reflink where it can.
-fn copy(mut source: File, target: &Path) -> io::Result<()> {
-    let draft = target.with_extension("new");
-    let copied = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft);
-    let copied = copied
-        .and_then(|mut copy| io::copy(&mut source, &mut copy))
-        .and_then(|_| fs::rename(&draft, target));
-    copied.inspect_err(|_| drop(fs::remove_file(&draft)))
-}
-
-/// Gives the kept content `number` an inode of its own.
-pub(crate) fn detach(folder: &Path, number: u32) -> io::Result<()> {
-    copy(open(folder, number)?, &path_of(folder, number))
+/// Where a link stays to a file that has a name beyond the journal's reach, for undo to link to.
+pub(crate) fn anchor_of(kept: &Path) -> PathBuf {
+    kept.with_extension("link")
 }
 
 impl Contents {
-    /// `next` is the first number that is free in `folder`.
-    pub(crate) fn new(folder: PathBuf, next: u32, max_size: u64) -> Self {
-        Self { folder, next, used: 0, max_size, shared: HashMap::new() }
+    pub(crate) fn new(folder: PathBuf, max_size: u64) -> Self {
+        Self {
+            folder,
+            next: 0,
+            used: 0,
+            max_size,
+            spare_files: SPARE_FILES,
+            spare_bytes: SPARE_BYTES.min(max_size / 4),
+            shared: HashMap::new(),
+            linked_elsewhere: HashSet::new(),
+            steady: HashMap::new(),
+            has_folder: false,
+        }
     }
 
-    pub(crate) fn folder(&self) -> &Path {
-        &self.folder
+    /// Keeps nothing of files that are only moved or given a mode.
+    pub(crate) fn without_spares(self) -> Self {
+        Self { spare_files: 0, ..self }
     }
 
-    /// Keeps the content of the file at `path`, and returns its number.
-    pub(crate) fn save(
-        &mut self,
-        tree: &mut Tree,
-        path: &Path,
-        state: &State,
-        intent: Intent,
-    ) -> Result<u32, Refusal> {
-        if let Some(shared) = self.shared.get(&state.inode.id) {
-            return Ok(shared.number);
-        }
-        if self.next == 0 {
-            make_private(&self.folder).map_err(|error| io::Error::other(error.to_string()))?;
-        }
-        let (number, target) = (self.next, path_of(&self.folder, self.next));
-        let link = |folder: &_, name: &OsStr| {
-            Ok(rustix::fs::linkat(folder, name, CWD, &target, AtFlags::empty())?)
+    /// Takes over the old content that a journal that was cut short has for `before`.
+    pub(crate) fn adopt(&mut self, before: &State) {
+        let Some(number) = before.content else { return };
+        self.next = self.next.max(number.saturating_add(1));
+        let form = match kept_path(&self.folder, number).symlink_metadata() {
+            Err(_) => Form::InPlace,
+            Ok(kept) if (kept.dev(), kept.ino()) == before.inode.id => Form::Link,
+            Ok(_) => return,
         };
-        let is_cheap = state.size <= LARGEST_COPIED && self.used + state.size <= self.max_size / 2;
-        let copies =
-            intent == Intent::Write || intent == Intent::Keep && state.inode.links == 1 && is_cheap;
-        // A link fails across file systems, and for another user's file.
-        let linked = !copies && tree.within(path, link).is_ok();
-        if linked {
-            self.shared.insert(
-                state.inode.id,
-                Shared { number, names: state.inode.links, counted: false },
-            );
-        } else {
-            self.charge(state.size, || copy(tree.open(path, OFlags::RDONLY)?, &target))?;
+        self.shared.insert(before.inode.id, Shared { number, born: before.inode.born, form });
+    }
+
+    /// The number of the content of the file in `state`. Nothing is stored yet.
+    pub(crate) fn number_for(&mut self, state: &State) -> u32 {
+        if let Some(shared) = self.shared_with(state) {
+            return shared.number;
         }
+        let number = self.next;
         self.next += 1;
-        Ok(number)
+        let shared = Shared { number, born: state.inode.born, form: Form::InPlace };
+        self.shared.insert(state.inode.id, shared);
+        number
     }
 
-    /// Makes sure that doing `intent` to the file in `state` cannot cost its kept content.
-    pub(crate) fn protect(&mut self, state: &State, intent: Intent) -> Result<(), Refusal> {
-        let id = state.inode.id;
-        let Some(shared) = self.shared.get(&id).copied() else { return Ok(()) };
-        let (folder, size) = (self.folder.clone(), if shared.counted { 0 } else { state.size });
-        match intent {
-            Intent::Keep => {}
-            Intent::Write => {
-                self.charge(size, || detach(&folder, shared.number))?;
-                self.shared.remove(&id);
-            }
+    fn shared_with(&self, state: &State) -> Option<Shared> {
+        let shared = *self.shared.get(&state.inode.id)?;
+        // With no link to hold it, the number may have gone to a new file.
+        let is_another = shared.form == Form::InPlace && shared.born != state.inode.born;
+        if is_another { None } else { Some(shared) }
+    }
+
+    pub(crate) fn note_linked_elsewhere(&mut self, number: u32) {
+        self.linked_elsewhere.insert(number);
+    }
+
+    /// How many names the file in `state` has besides a link of ours.
+    pub(crate) fn names(&self, state: &State) -> u32 {
+        let is_linked = self.shared_with(state).is_some_and(|it| it.form != Form::InPlace);
+        state.inode.links.saturating_sub(is_linked.into())
+    }
+
+    /// Whether the file at `path` can be recognised by its inode for the rest of the run.
+    pub(crate) fn is_steady(&mut self, tree: &mut Tree, path: &Path, state: &State) -> bool {
+        *self.steady.entry(state.inode.id.0).or_insert_with(|| {
+            let found = tree.reference(path).and_then(|file| Ok(rustix::fs::fstatfs(file)?));
+            found.is_ok_and(|file_system| STEADY.contains(&(file_system.f_type as u32)))
+        })
+    }
+
+    /// Makes sure that doing `intent` to `file` cannot cost its old content.
+    pub(crate) fn protect(
+        &mut self,
+        mut file: Original,
+        intent: Intent,
+    ) -> Result<Copied, Refusal> {
+        let Some(Shared { number, form, .. }) = self.shared_with(file.state) else {
+            return Ok(None);
+        };
+        let room = if form == Form::CountedLink { 0 } else { file.state.inode.room };
+        let linked_as = match intent {
+            Intent::Write => return self.copy(&mut file, number, room).map(Some),
             Intent::Remove | Intent::Create => {
-                self.charge(size, || Ok(()))?;
-                self.shared.insert(id, Shared { counted: true, ..shared });
+                self.require_room(room)?;
+                Form::CountedLink
             }
-        }
-        Ok(())
-    }
-
-    /// How many names the file in `state` has besides ours.
-    pub(crate) fn names(&self, state: &State) -> u64 {
-        state.inode.links - u64::from(self.shared.contains_key(&state.inode.id))
-    }
-
-    /// How many names it had before the run took or gave any.
-    pub(crate) fn first_names(&self, state: &State) -> u64 {
-        self.shared.get(&state.inode.id).map_or(state.inode.links, |shared| shared.names)
-    }
-
-    pub(crate) fn has_links(&self) -> bool {
-        !self.shared.is_empty()
-    }
-
-    fn charge(&mut self, size: u64, store: impl FnOnce() -> io::Result<()>) -> Result<(), Refusal> {
-        if self.used + size > self.max_size {
-            return Err(Refusal::Full);
-        }
-        store()?;
-        self.used += size;
-        Ok(())
-    }
-
-    /// Once the run has ended, parts what is `needed` from live files, and returns its bytes.
-    /// `needed` says of each number whether its file had other names all along.
-    pub(crate) fn settle(&self, needed: &HashMap<u32, bool>) -> u64 {
-        let (mut kept, mut live) = (0, Vec::new());
-        for (number, had_other_names) in needed {
-            match path_of(&self.folder, *number).symlink_metadata() {
-                Ok(found) if found.nlink() > 1 && !had_other_names => {
-                    live.push((found.len(), *number))
+            Intent::MoveAway if form == Form::CountedLink => return Ok(None),
+            Intent::MoveAway => Form::Link,
+            Intent::Move | Intent::Amend if form != Form::InPlace => return Ok(None),
+            Intent::Move | Intent::Amend => {
+                if self.is_steady(file.tree, file.path, file.state) {
+                    return Ok(self.keep_spare(&mut file, number));
                 }
-                // A file with other names stays linked, so that undo can give it its name back.
-                found => kept += found.map_or(0, |found| found.len()),
+                Form::Link
             }
+        };
+        // A link fails across file systems, and for another user's file.
+        if form == Form::InPlace && self.link(&mut file, number).is_err() {
+            return self.copy(&mut file, number, room).map(Some);
         }
-        // What does not fit stays a link, which is whole until someone edits the moved file in place.
-        live.sort_unstable();
-        for (size, number) in live {
-            if kept + size <= self.max_size && detach(&self.folder, number).is_ok() {
-                kept += size;
-            }
+        if linked_as == Form::CountedLink {
+            self.used += room;
         }
-        kept
+        self.set_form(file.state, linked_as);
+        Ok(None)
     }
 
-    /// Removes the content of files that ended up unchanged.
-    pub(crate) fn prune(&self, needed: &HashMap<u32, bool>) {
-        for number in (0..self.next).filter(|number| !needed.contains_key(number)) {
-            let _ = fs::remove_file(path_of(&self.folder, number));
+    /// Undo does not need this, so it is no failure if there is no room for it.
+    fn keep_spare(&mut self, file: &mut Original, number: u32) -> Copied {
+        self.spare_files = self.spare_files.checked_sub(1)?;
+        let room = file.state.inode.room;
+        if room <= self.spare_bytes
+            && let Ok(copied) = self.copy(file, number, room)
+        {
+            self.spare_bytes -= room;
+            return Some(copied);
         }
-        if needed.is_empty() && self.next > 0 {
-            let _ = fs::remove_dir_all(&self.folder);
+        if self.link(file, number).is_ok() {
+            self.set_form(file.state, Form::SpareLink);
         }
+        None
     }
+
+    fn set_form(&mut self, state: &State, form: Form) {
+        self.shared.entry(state.inode.id).and_modify(|shared| shared.form = form);
+    }
+
+    fn require_room(&self, room: u64) -> Result<(), Refusal> {
+        if self.used + room > self.max_size { Err(Refusal::Full) } else { Ok(()) }
+    }
+
+    fn path_for(&mut self, number: u32) -> io::Result<PathBuf> {
+        if !self.has_folder {
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+            self.has_folder = true;
+        }
+        Ok(kept_path(&self.folder, number))
+    }
+
+    fn link(&mut self, file: &mut Original, number: u32) -> io::Result<()> {
+        let target = self.path_for(number)?;
+        file.tree.within(file.path, |folder, name| {
+            Ok(rustix::fs::linkat(folder, name, CWD, &target, AtFlags::empty())?)
+        })
+    }
+
+    /// `room` is what the copy adds to the bytes that count towards the cap.
+    fn copy(
+        &mut self,
+        file: &mut Original,
+        number: u32,
+        room: u64,
+    ) -> Result<(u32, Digest), Refusal> {
+        self.require_room(room)?;
+        let target = self.path_for(number)?;
+        copy_to(&file.tree.open(file.path, OFlags::RDONLY)?, &target)?;
+        self.used += room;
+        self.shared.remove(&file.state.inode.id);
+        Ok((number, Digest::of(open_kept(&target)?)?))
+    }
+
+    /// Once the run has ended, parts the `needed` content from files that live on. Returns the bytes
+    /// that it then takes.
+    pub(crate) fn part_from_live_files(&mut self, needed: &HashSet<u32>) -> u64 {
+        let shared = std::mem::take(&mut self.shared).into_values();
+        let spares: HashSet<u32> =
+            shared.filter(|it| it.form == Form::SpareLink).map(|it| it.number).collect();
+        let mut total = 0;
+        let mut live = Vec::new();
+        for number in needed {
+            let Ok(found) = kept_path(&self.folder, *number).symlink_metadata() else { continue };
+            let room = found.len().min(found.blocks() * 512);
+            if found.nlink() == 1 {
+                total += room;
+            } else if !spares.contains(number) {
+                live.push((room, *number));
+            }
+        }
+        // What does not fit stays a link, which is whole until someone edits the file in place.
+        live.sort_unstable();
+        for (room, number) in live {
+            let kept = kept_path(&self.folder, number);
+            if self.linked_elsewhere.contains(&number) {
+                let _ = fs::hard_link(&kept, anchor_of(&kept));
+            }
+            let copy = || copy_to(&open_kept(&kept)?, &kept);
+            if total + room <= self.max_size && copy().is_ok() {
+                total += room;
+            }
+        }
+        total
+    }
+
+    /// Adds what is kept under `numbers` to `unsynced`.
+    pub(crate) fn add_to(
+        &self,
+        unsynced: &mut Unsynced,
+        numbers: impl Iterator<Item = u32>,
+    ) -> io::Result<()> {
+        // All of it is on one file system, so a few files stand for any number.
+        let files = numbers.filter_map(|number| open_kept(&kept_path(&self.folder, number)).ok());
+        for file in files.take(100) {
+            unsynced.add(file)?;
+        }
+        self.folder.ancestors().take(3).try_for_each(|folder| unsynced.add_path(folder))
+    }
+
+    /// Every number that has been given out.
+    pub(crate) fn numbers(&self) -> std::ops::Range<u32> {
+        0..self.next
+    }
+
+    /// Removes all but the `needed` content.
+    pub(crate) fn prune(&self, needed: &HashSet<u32>) {
+        if self.next == 0 {
+            return;
+        }
+        for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
+            let path = entry.path();
+            let number = path.file_stem().and_then(|stem| stem.to_str()?.parse().ok());
+            if !number.is_some_and(|number| needed.contains(&number)) {
+                let _ = fs::remove_file(path);
+            }
+        }
+        // This fails unless it is empty.
+        let _ = fs::remove_dir(&self.folder);
+    }
+}
+
+/// Copies `source` to `target` in one step.
+fn copy_to(source: &File, target: &Path) -> io::Result<()> {
+    let draft = target.with_extension("new");
+    let copy = || {
+        let file =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        copy_over(source, &file, source.metadata()?.len())?;
+        fs::rename(&draft, target)
+    };
+    copy().inspect_err(|_| drop(fs::remove_file(&draft)))
 }

@@ -1,29 +1,54 @@
 //! Ends a journal: records how each touched path ended up, if it ended up different.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use stell_base::Error;
-use stell_base::paths::bytes;
 use stell_base::state::now_ms;
+use stell_base::text::shown;
 
-use crate::record::Line;
-use crate::store::lines_of;
-use crate::tree::{Tree, meaning_of};
-use crate::{Change, Ending, Header, Journal, Kind, State, Text, content};
+use crate::attribution::Whose;
+use crate::change::Change;
+use crate::compare::Comparison;
+use crate::error::HistoryError;
+use crate::header::Header;
+use crate::journal::Journal;
+use crate::line::{Ending, Line, Lines, OldFile, append_text};
+use crate::ref_changes::RefChanges;
+use crate::run::{Status, Summary};
+use crate::state::{FileTime, Kind, Text};
+use crate::sync::Unsynced;
+use crate::tree::Tree;
 
 /// Paths are compared this many at a time, so that memory stays flat.
 const BATCH: usize = 4096;
-const WORTH_A_THREAD: usize = 64;
 
-/// A journal that has its last line.
-#[derive(Debug, Clone)]
-pub struct Finished {
-    /// That line.
+/// A journal that has its last line. Its run is not collected while this lives.
+#[derive(Debug)]
+pub struct Ended {
+    /// Its first line.
+    pub header: Header,
+    /// Its last line.
     pub ending: Ending,
     /// The build folders whose changes were not kept.
     pub left_out: Vec<PathBuf>,
+    name: String,
+    _in_use: File,
+}
+
+impl Ended {
+    /// As a store would find it.
+    pub fn summary(&self) -> Summary {
+        let Self { header, ending, name, .. } = self;
+        Summary {
+            header: header.clone(),
+            ending: Some(ending.clone()),
+            status: Status::Finished,
+            name: name.clone(),
+        }
+    }
 }
 
 /// Counts the changes that a person would: each file, and each folder with no change in it.
@@ -31,159 +56,120 @@ pub struct Finished {
 struct Tally {
     files: usize,
     git_files: usize,
-    folders: std::collections::HashSet<Vec<u8>>,
-    parents: std::collections::HashSet<Vec<u8>>,
+    folders: HashSet<PathBuf>,
+    parents: HashSet<PathBuf>,
 }
 
 impl Tally {
     fn add(&mut self, change: &Change) {
-        let parent = bytes(change.path.parent().unwrap_or(&change.path));
+        let parent = change.path.parent().unwrap_or(&change.path);
         if !self.parents.contains(parent) {
             self.parents.insert(parent.into());
         }
         match (change.in_git, change.is_of_folder()) {
-            (true, folder) => self.git_files += usize::from(!folder),
-            (false, true) => self.folders.extend([bytes(&change.path).to_vec()]),
+            (true, true) => {}
+            (true, false) => self.git_files += 1,
+            (false, true) => drop(self.folders.insert(change.path.clone())),
             (false, false) => self.files += 1,
         }
     }
 }
 
-impl Change {
-    /// Whether nothing but a folder is involved.
-    pub fn is_of_folder(&self) -> bool {
-        [self.before.kind, self.after.kind]
-            .iter()
-            .all(|kind| matches!(kind, Kind::Folder | Kind::Missing))
-    }
+/// Ends `journal` with `ending`. `vet` sees each change, and may return a finding about it.
+pub fn finish(
+    journal: Journal,
+    ending: Ending,
+    vet: impl FnMut(&Change) -> Option<String>,
+) -> Result<Ended, HistoryError> {
+    write_end(journal, Ending { ended_ms: now_ms(), ..ending }, None, vet)
+        .map_err(|source| HistoryError::CannotEnd { source })
 }
 
-impl Journal {
-    /// Ends the journal with `ending`. `vet` sees each change, and may return a finding about it.
-    pub fn finish(
-        self,
-        ending: Ending,
-        vet: impl FnMut(&Change) -> Option<String>,
-    ) -> io::Result<Finished> {
-        self.conclude(Ending { ended_ms: now_ms(), ..ending }, None, vet)
+/// Ends the journal of a run whose stell was killed. What changed after `died` is taken for someone
+/// else's work.
+pub(crate) fn finish_killed(journal: Journal, died: FileTime) -> Result<Ended, HistoryError> {
+    let ending = Ending { ended_ms: died.0 as u64 * 1000, ..Ending::default() };
+    write_end(journal, ending, Some(died), |_| None)
+        .map_err(|source| HistoryError::CannotEnd { source })
+}
+
+fn write_end(
+    mut journal: Journal,
+    mut ending: Ending,
+    died: Option<FileTime>,
+    mut vet: impl FnMut(&Change) -> Option<String>,
+) -> io::Result<Ended> {
+    let mut tally = Tally::default();
+    let mut refs = RefChanges::default();
+    let mut needed = HashSet::new();
+    journal.attribution.close(&mut Tree::default());
+    write_changes(&journal, died, |change| {
+        tally.add(change);
+        refs.add(&journal.header, change);
+        needed.extend(change.before.content);
+        ending.findings.extend(vet(change));
+    })?;
+    for line in refs.into_lines() {
+        line.append_to(&journal.file)?;
     }
 
-    /// What changed after `died`, a file time, is taken for someone else's work.
-    pub(crate) fn conclude(
-        mut self,
-        mut ending: Ending,
-        died: Option<(i64, i64)>,
-        mut vet: impl FnMut(&Change) -> Option<String>,
-    ) -> io::Result<Finished> {
-        let (mut tally, mut needed, mut left_out) = (Tally::default(), HashMap::new(), Vec::new());
-        let mut befores = lines_of(&self.file)?.filter_map(|line| match line {
-            Ok(Line::Before(path, state)) => Some(Ok((path.0, state))),
-            Ok(Line::LeftOut(folder)) => {
-                left_out.push(folder.0);
-                None
-            }
-            other => other.err().map(Err),
-        });
-        loop {
-            let batch: Vec<_> = befores.by_ref().take(BATCH).collect::<io::Result<_>>()?;
-            if batch.is_empty() {
-                break;
-            }
-            let mut text = Vec::new();
-            for mut change in compare_all(&batch, &self.header, self.contents.folder()) {
-                let is_later =
-                    |died| change.after.kind != Kind::Folder && change.after.inode.changed > died;
-                let seen_changing = self.is_foreign(&change.path, &change.after);
-                if seen_changing
-                    && change.before.mode == change.after.mode
-                    && self.was_left_alone(&change.path, &change.before)
-                {
-                    continue;
-                }
-                change.foreign = seen_changing || died.is_some_and(is_later);
-                tally.add(&change);
-                ending.findings.extend(vet(&change));
-                needed.extend(
-                    change.before.content.map(|number| (number, change.before.inode.links > 1)),
-                );
-                change.after.inode = <_>::default();
-                let foreign = change.foreign.then(|| Line::Foreign(Text(change.path.clone())));
-                for line in
-                    foreign.into_iter().chain([Line::After(Text(change.path), change.after)])
-                {
-                    serde_json::to_writer(&mut text, &line)?;
-                    text.push(b'\n');
-                }
-            }
-            self.append_text(&text)?;
+    let Journal { header, name, file, mut contents, left_out, deleted_from, .. } = journal;
+    let relative = |folder: &PathBuf| shown(folder.strip_prefix(&header.root.0).unwrap_or(folder));
+    tally.parents.extend(left_out.iter().cloned());
+    ending.files_changed = tally.files + tally.folders.difference(&tally.parents).count();
+    ending.git_files_changed = tally.git_files;
+    ending.deleted_from = deleted_from.iter().map(relative).collect();
+    ending.kept_bytes = contents.part_from_live_files(&needed);
+    Line::End(ending.clone()).append_to(&file)?;
+    // Until that line is written, recovery would compare with all of the content again.
+    contents.prune(&needed);
+
+    // A run that replaced nothing has nothing to lose in a power cut, and does not wait for the disk.
+    if !needed.is_empty() || header.kind.is_stells_own() {
+        let mut unsynced = Unsynced::default();
+        unsynced.add(file.try_clone()?)?;
+        contents.add_to(&mut unsynced, needed.into_iter())?;
+        unsynced.sync()?;
+    }
+    // From here on others may read and undo the run, but not remove it.
+    file.lock_shared()?;
+    Ok(Ended { header, ending, left_out: left_out.into_iter().collect(), name, _in_use: file })
+}
+
+/// Writes the `After` lines, and shows each change to `note`.
+fn write_changes(
+    journal: &Journal,
+    died: Option<FileTime>,
+    mut note: impl FnMut(&Change),
+) -> io::Result<()> {
+    let comparison = Comparison::of(journal)?;
+    let kept: Arc<Path> = journal.contents.folder.as_path().into();
+    let mut befores = Lines::of(&journal.file)?.befores();
+    loop {
+        let batch: Vec<_> = befores.by_ref().take(BATCH).collect::<io::Result<_>>()?;
+        if batch.is_empty() {
+            return Ok(());
         }
-        drop(befores);
-        tally.parents.extend(left_out.iter().map(|folder| bytes(folder).to_vec()));
-        ending.files_changed = tally.files + tally.folders.difference(&tally.parents).count();
-        ending.git_files_changed = tally.git_files;
-        ending.kept_bytes = self.contents.settle(&needed);
-        self.append(&Line::End(ending.clone()))?;
-        // Until that line is written, recovery would compare with all of the content again.
-        self.contents.prune(&needed);
-        Ok(Finished { ending, left_out })
-    }
-}
+        let mut text = Vec::new();
+        for mut change in comparison.changes(&batch) {
+            match journal.attribution.whose(&change.path, &change.before, &change.after) {
+                Whose::Run => {}
+                Whose::Both => change.foreign = true,
+                Whose::Others => continue,
+            }
+            // A folder's time also moves with its entries.
+            let after = &change.after;
+            change.foreign |=
+                died.is_some_and(|died| after.kind != Kind::Folder && after.inode.changed > died);
+            change.kept_in = Some(kept.clone());
+            note(&change);
 
-/// `error`, which kept a journal from being ended, with what that means for the run.
-pub fn still_undoable(error: Error) -> Error {
-    error.with_hint(
-        "nothing is lost: once that disk has room and can be written, `stell undo` takes the run back",
-    )
-}
-
-fn compare_all(batch: &[(PathBuf, State)], header: &Header, kept: &Path) -> Vec<Change> {
-    let compare_each = |tree: &mut Tree, part: &[(PathBuf, State)]| -> Vec<Change> {
-        part.iter().filter_map(|(path, before)| compare(tree, path, before, header, kept)).collect()
-    };
-    if batch.len() >= WORTH_A_THREAD {
-        // Two threads must not open up the same locked folder, or one would record the other's mode.
-        let timid = |part| {
-            let tree = &mut Tree::timid();
-            Some(compare_each(tree, part)).filter(|_| !tree.was_refused())
-        };
-        let (first, second) = batch.split_at(batch.len() / 2);
-        let halves = std::thread::scope(|scope| {
-            let helper = std::thread::Builder::new().spawn_scoped(scope, || timid(second)).ok()?;
-            timid(first).zip(helper.join().expect("comparing does not panic"))
-        });
-        if let Some((first, second)) = halves {
-            return first.into_iter().chain(second).collect();
+            if change.foreign {
+                Line::Foreign(Text(change.path.clone())).encode(&mut text)?;
+            }
+            let old = OldFile { digest: change.before.digest, moved_to: change.moved_to.map(Text) };
+            Line::After(Text(change.path), change.after, old).encode(&mut text)?;
         }
+        append_text(&journal.file, &text)?;
     }
-    compare_each(&mut Tree::default(), batch)
-}
-
-/// What cannot be read counts as changed, so that its old state is not thrown away.
-fn compare(
-    tree: &mut Tree,
-    path: &Path,
-    before: &State,
-    header: &Header,
-    kept: &Path,
-) -> Option<Change> {
-    let after = tree.read(path, header).or_else(|_| tree.look(path));
-    let after = after.unwrap_or(State { kind: Kind::File, ..State::default() });
-    let mut before = before.clone();
-    let is_index = header.is_index(path);
-    if after.kind == Kind::File && (before.size == after.size || is_index) {
-        before.digest = before
-            .content
-            .and_then(|number| meaning_of(content::open(kept, number).ok()?, is_index).ok());
-    }
-    let relinked =
-        before.inode.links > 1 && before.kind == Kind::File && before.inode.id != after.inode.id;
-    let same =
-        before.is_same(&after) && (after.kind != Kind::File || after.digest.is_some()) && !relinked;
-    (!same).then(|| Change {
-        path: path.into(),
-        before,
-        after,
-        foreign: false,
-        in_git: header.is_in_git(path),
-    })
 }

@@ -1,32 +1,73 @@
-//! The journal of a run, and what is made of it: lists of changes, patches, and undo.
+//! The journal of a run, and what is made of it: lists of changes, patches, undo and apply.
 //!
 //! There is no snapshot. Just before a path first changes, [`Journal::keep`] records its old
-//! state. When the run ends, the new state of each such path is recorded beside it. This crate is
-//! internal to `stell`, and its interface may change in any release.
+//! state. When the run ends, [`finish`] records the new state of each such path. An [`Undo`] or an
+//! [`Apply`] is first worked out as a list of steps, and then carried out in a [`Turn`], through a
+//! journal of its own. This crate is internal to `stell`, and its interface may change in any release.
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
 
-mod apply;
+// The formats.
+mod change;
+mod error;
+mod header;
+mod line;
+mod state;
+
+// Files.
+mod attributes;
+mod copy;
+mod sync;
+mod tree;
+
+// Recording a run.
+mod attribution;
+mod compare;
 mod content;
+mod coverage;
 mod finish;
-mod git_paths;
 mod journal;
 mod output;
+mod ref_changes;
+mod writers;
+
+// A project's history.
+mod counters;
+mod finder;
+mod layers;
+mod moved;
 mod patch;
 mod purge;
-mod record;
-mod restore;
+mod retention;
+mod run;
 mod stage;
 mod store;
-mod tree;
+
+// Changing the tree.
+mod apply;
+mod databases;
+mod drafts;
+mod restore;
+mod steps;
+mod turn;
 mod undo;
 
 pub use apply::Apply;
-pub use finish::{Finished, still_undoable};
-pub use journal::{Intent, Journal, Refusal, Scope};
+pub use change::{Change, Conflict, Reason};
+pub use content::{Intent, Refusal};
+pub use error::HistoryError;
+pub use finish::{Ended, finish};
+pub use header::{Header, RunKind};
+pub use journal::{Journal, Scope};
+pub use line::Ending;
+pub use moved::former_roots;
 pub use patch::{FilePatch, Patches};
 pub use purge::Judge;
-pub use record::{Change, Ending, Header, Kind, State, Text};
-pub use stage::Stage;
-pub use store::{Collected, Run, Status, Store, Summary};
-pub use undo::{Conflict, Undo};
+pub use retention::{Dropped, Why, collect, collect_if_due};
+pub use run::{Run, Status, Summary, visit_changes};
+pub use stage::{NewStage, Stage, Standing, discard, make_layers};
+pub use state::{Kind, State, Text};
+pub use store::Store;
+pub use tree::entries_beneath;
+pub use turn::{Recovered, Turn, recover};
+pub use undo::Undo;

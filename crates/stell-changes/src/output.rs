@@ -14,8 +14,8 @@ use stell_plan::folders::{build_markers, is_dependency_folder};
 
 #[derive(Default)]
 pub(crate) struct BuildOutput {
-    pub repos: Vec<Repo>,
-    pub user_excludes: PathBuf,
+    repos: Vec<Repo>,
+    user_excludes: PathBuf,
     /// Where the old content of each changed ignore file and index is. `None` if it was missing.
     pub originals: HashMap<PathBuf, Option<PathBuf>>,
     pub verdicts: HashMap<PathBuf, bool>,
@@ -36,16 +36,25 @@ impl BuildOutput {
     /// Whether `folder` is build output. `is_new` is whether the run made it.
     pub(crate) fn judge(&mut self, folder: &Path, is_new: bool) -> bool {
         let Some(name) = folder.file_name() else { return false };
-        let marked = || build_markers().any(|marker| folder.join(marker).is_file());
+        // A new folder has no marker yet.
+        let is_marked = || build_markers().any(|marker| folder.join(marker).is_file());
         let looks_built =
-            is_dependency_folder(name) || if is_new { name == "target" } else { marked() };
-        let holding = self.repos.iter().filter(|repo| folder.starts_with(&repo.top));
-        let repo = holding
-            .max_by_key(|repo| bytes(&repo.top).len())
-            .filter(|repo| looks_built && repo.top != folder);
-        repo.cloned().is_some_and(|repo| {
-            self.is_ignored(&repo, folder) && !self.has_tracked_files(&repo, folder)
-        })
+            is_dependency_folder(name) || if is_new { name == "target" } else { is_marked() };
+        if !looks_built {
+            return false;
+        }
+        match self.repo_around(folder).cloned() {
+            Some(repo) if repo.top != folder => {
+                self.is_ignored(&repo, folder) && !self.has_tracked_files(&repo, folder)
+            }
+            _ => false,
+        }
+    }
+
+    /// The innermost repository whose work tree is `folder` or holds it.
+    pub(crate) fn repo_around(&self, folder: &Path) -> Option<&Repo> {
+        let around = self.repos.iter().filter(|repo| folder.starts_with(&repo.top));
+        around.max_by_key(|repo| bytes(&repo.top).len())
     }
 
     fn original<'a>(&'a self, path: &'a Path) -> Option<&'a Path> {
@@ -55,16 +64,18 @@ impl BuildOutput {
     fn is_ignored(&mut self, repo: &Repo, folder: &Path) -> bool {
         // A virtualenv or a cache may ignore itself, with a `*` of its own.
         let itself = self.verdict_of(&folder.join(".gitignore"), folder, &folder.join("any-entry"));
+        if itself == Some(true) {
+            return true;
+        }
         let mut levels = folder.ancestors().take_while(|level| *level != repo.top);
-        itself == Some(true)
-            || levels.any(|level| {
-                let above =
-                    level.ancestors().skip(1).take_while(|above| above.starts_with(&repo.top));
-                let own = above.map(|above| (above.join(".gitignore"), above));
-                let global = [repo.common_dir.join("info/exclude"), self.user_excludes.clone()];
-                let mut files = own.chain(global.map(|file| (file, &*repo.top)));
-                files.find_map(|(file, base)| self.verdict_of(&file, base, level)) == Some(true)
-            })
+        levels.any(|level| {
+            // The nearest file that has a say decides.
+            let above = level.ancestors().skip(1).take_while(|above| above.starts_with(&repo.top));
+            let own = above.map(|above| (above.join(".gitignore"), above));
+            let global = [repo.common_dir.join("info/exclude"), self.user_excludes.clone()];
+            let mut files = own.chain(global.map(|file| (file, &*repo.top)));
+            files.find_map(|(file, base)| self.verdict_of(&file, base, level)) == Some(true)
+        })
     }
 
     /// What one ignore file says of the folder `path`, if anything.
@@ -76,13 +87,13 @@ impl BuildOutput {
                 .unwrap_or_default();
             let mut builder = GitignoreBuilder::new(".");
             // Git passes over a line that it cannot parse, too.
-            String::from_utf8_lossy(&text)
-                .lines()
-                .for_each(|line| drop(builder.add_line(None, line)));
+            for line in String::from_utf8_lossy(&text).lines() {
+                let _ = builder.add_line(None, line);
+            }
             self.rules.insert(file.into(), builder.build().unwrap_or_else(|_| Gitignore::empty()));
         }
         let found = self.rules[file].matched(path.strip_prefix(base).ok()?, true);
-        (!found.is_none()).then(|| found.is_ignore())
+        if found.is_none() { None } else { Some(found.is_ignore()) }
     }
 
     pub(crate) fn has_tracked_files(&self, repo: &Repo, folder: &Path) -> bool {

@@ -5,13 +5,18 @@ use std::path::Path;
 use std::time::Duration;
 
 use rustix::fs::OFlags;
-use sha1::{Digest, Sha1};
+use sha1::{Digest as _, Sha1};
 use similar::{ChangeTag, TextDiff};
 use stell_base::paths::bytes;
-use stell_base::text::{hex, sha256};
+use stell_base::text::hex;
 
+use crate::change::Change;
+use crate::finder::{self, Finder};
+use crate::run::Summary;
+use crate::stage::Stage;
+use crate::state::{Digest, Kind, State};
+use crate::store::Store;
 use crate::tree::Tree;
-use crate::{Change, Kind, Run, Stage, State, Store, content};
 
 /// The patch of one path.
 #[derive(Debug, Default)]
@@ -20,84 +25,79 @@ pub struct FilePatch {
     pub text: Vec<u8>,
     /// Lines added and removed, or `None` for a binary file.
     pub lines: Option<(usize, usize)>,
-    /// Whether the file is no longer as the run left it, so that the patch leads to what it is now.
+    /// Whether one side's content is no longer to be had, so that the file as it is now stands in.
     pub outdated: bool,
 }
 
-/// Makes the patches of one run.
+/// Makes the patches of one run and its family.
 pub struct Patches<'a> {
-    store: &'a Store,
-    run: &'a Run,
-    /// The later runs, which keep what this one left if they changed it again.
-    later: Option<Vec<Run>>,
+    finder: Finder<'a>,
+    stage: Option<&'a Stage>,
+    tree: Tree,
 }
 
 /// One side of a patch: git's mode, and the content.
 type Side = Option<(u32, Vec<u8>)>;
 
-fn side(state: &State, content: impl FnOnce() -> io::Result<Vec<u8>>) -> io::Result<Side> {
-    Ok(match state.kind {
-        Kind::File => Some((if state.mode & 0o100 == 0 { 0o100644 } else { 0o100755 }, content()?)),
+fn side(state: &State, content: impl FnOnce() -> Vec<u8>) -> Side {
+    match state.kind {
+        Kind::File => Some((if state.mode & 0o100 == 0 { 0o100644 } else { 0o100755 }, content())),
         Kind::Link => Some((0o120000, bytes(&state.target.0).to_vec())),
         _ => None,
-    })
-}
-
-fn read_all(file: io::Result<std::fs::File>) -> io::Result<Vec<u8>> {
-    let mut content = Vec::new();
-    file?.read_to_end(&mut content).map(|_| content)
-}
-
-fn kept(run: &Run, state: &State) -> io::Result<Vec<u8>> {
-    read_all(content::open(&run.kept, state.content.ok_or(io::ErrorKind::NotFound)?))
+    }
 }
 
 impl<'a> Patches<'a> {
-    /// For `run`, which is in `store`.
-    pub fn new(store: &'a Store, run: &'a Run) -> Self {
-        Self { store, run, later: None }
+    /// For `run`, which is in `store`, and the changes that it still has in `stage`.
+    pub fn new(store: &'a Store, run: &'a Summary, stage: Option<&'a Stage>) -> Self {
+        Self { finder: Finder::new(store, run), stage, tree: Tree::default() }
     }
 
     /// The patch of `change`, under the name `name`.
     pub fn of(&mut self, change: &Change, name: &Path) -> io::Result<FilePatch> {
+        let Self { finder, stage, tree } = self;
         let mut patch = FilePatch::default();
-        let old = side(&change.before, || kept(self.run, &change.before))?;
-        let new = side(&change.after, || {
-            let now =
-                read_all(Tree::default().open(&change.path, OFlags::RDONLY)).unwrap_or_default();
-            let is_it = |content: &Vec<u8>| Some(sha256(content)) == change.after.digest;
-            let exact = if is_it(&now) { None } else { self.kept_later(&change.path).find(is_it) };
-            patch.outdated = exact.is_none() && !is_it(&now);
-            Ok(exact.unwrap_or(now))
-        })?;
-        patch.between(name, &old, &new)
-    }
-
-    fn kept_later<'b>(&'b mut self, path: &'b Path) -> impl Iterator<Item = Vec<u8>> + 'b {
-        let (store, run) = (self.store, self.run);
-        let later = self.later.get_or_insert_with(|| {
-            store.since(run).filter_map(|other| store.load(other).ok()).collect()
+        let old = side(&change.before, || {
+            let file = finder.old(tree, change, &[]).map(|content| finder::open(tree, &content));
+            patch.content(tree, change, &change.before, file)
         });
-        later.iter().rev().filter_map(move |run| kept(run, &run.change(path)?.before).ok())
-    }
-}
-
-impl Stage {
-    /// The patch of `change`, under the name `name`, from the real file as it is now.
-    pub fn patch(&self, change: &Change, name: &Path) -> io::Result<FilePatch> {
-        let read = |path: &Path| read_all(Tree::default().open(path, OFlags::RDONLY));
-        let old = side(&change.before, || Ok(read(&change.path).unwrap_or_default()))?;
-        let outdated = change.before.digest.is_some()
-            && old.as_ref().map(|(_, content)| sha256(content)) != change.before.digest;
-        FilePatch { outdated, ..FilePatch::default() }.between(
-            name,
-            &old,
-            &side(&change.after, || read(&self.source(&change.path)))?,
-        )
+        let new = side(&change.after, || {
+            let source = match stage.filter(|_| change.kept_in.is_none()) {
+                Some(stage) => Some(stage.source(&change.path)),
+                None => finder.once_at(tree, &change.path, &change.after, false),
+            };
+            let file = source.map(|source| tree.open(&source, OFlags::RDONLY));
+            patch.content(tree, change, &change.after, file)
+        });
+        patch.between(name, &old, &new)
     }
 }
 
 impl FilePatch {
+    /// The content of `state`, one side of `change`, from `file` or failing that from the path.
+    fn content(
+        &mut self,
+        tree: &mut Tree,
+        change: &Change,
+        state: &State,
+        file: Option<io::Result<std::fs::File>>,
+    ) -> Vec<u8> {
+        let mut content = Vec::new();
+        if let Some(Ok(file)) = file
+            && file.take(state.size).read_to_end(&mut content).is_ok()
+            && Digest::of(&content[..]).ok() == state.digest
+        {
+            return content;
+        }
+        self.outdated = true;
+        content.clear();
+        if tree.look(&change.path).is_ok_and(|now| now.kind == Kind::File) {
+            let now = tree.open(&change.path, OFlags::RDONLY);
+            let _ = now.and_then(|mut file| file.read_to_end(&mut content));
+        }
+        content
+    }
+
     fn between(mut self, name: &Path, old: &Side, new: &Side) -> io::Result<Self> {
         self.lines = Some((0, 0));
         let is_link = |side: &Side| side.as_ref().map(|(mode, _)| *mode == 0o120000);
@@ -112,7 +112,7 @@ impl FilePatch {
 
     fn add(&mut self, name: &Path, old: &Side, new: &Side) -> io::Result<()> {
         let out = &mut self.text;
-        let (a, b) = (quoted("a/", name), quoted("b/", name));
+        let [a, b] = ["a/", "b/"].map(|prefix| quoted(prefix, name));
         writeln!(out, "diff --git {a} {b}")?;
         match (old, new) {
             (None, Some((mode, _))) => writeln!(out, "new file mode {mode:o}")?,

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use stell_git::Repo;
 
 use crate::output::BuildOutput;
+use crate::stage::Stage;
+use crate::state::{Digest, Kind};
 use crate::tree::Tree;
-use crate::{Kind, Stage};
 
 /// Judges folders by the real tree, which a staged run has not changed.
 pub struct Judge<'a> {
@@ -23,72 +24,70 @@ impl<'a> Judge<'a> {
 
     /// Whether `path` is, or lies in, a folder of build output.
     pub fn is_build_output(&mut self, path: &Path) -> bool {
-        let root = &self.stage.header.root.0;
-        let is_folder = |path: &Path| {
-            self.stage
-                .change(path)
-                .is_none_or(|it| [it.before.kind, it.after.kind].contains(&Kind::Folder))
-        };
-        let mut folders = path
-            .ancestors()
-            .take_while(|above| above.starts_with(root) && above != root)
-            .filter(|it| is_folder(it));
-        folders.any(|folder| match self.output.verdicts.get(folder) {
-            Some(verdict) => *verdict,
-            None => {
-                let verdict = self.output.judge(folder, !folder.exists());
-                *self.output.verdicts.entry(folder.into()).or_insert(verdict)
+        let stage = self.stage;
+        let root = &stage.header.root.0;
+        for level in path.ancestors().take_while(|level| level.starts_with(root) && level != root) {
+            let change = stage.change(level);
+            let is_folder =
+                change.is_none_or(|it| [it.before.kind, it.after.kind].contains(&Kind::Folder));
+            if is_folder && self.is_build_folder(level) {
+                return true;
             }
-        })
+        }
+        false
+    }
+
+    fn is_build_folder(&mut self, folder: &Path) -> bool {
+        if let Some(verdict) = self.output.verdicts.get(folder) {
+            return *verdict;
+        }
+        let verdict = self.output.judge(folder, !folder.exists());
+        self.output.verdicts.insert(folder.into(), verdict);
+        verdict
     }
 
     /// The first folder with no tracked file that loses all its files: with the folder itself, or
     /// several of them.
     pub fn wiped_folder(&mut self) -> Option<PathBuf> {
-        let (stage, tree) = (self.stage, &mut Tree::default());
-        let staged = std::cell::OnceCell::new();
-        let is_gone = |path: &Path| {
-            stage.change(path).is_some_and(|change| change.after.kind != change.before.kind)
-        };
-        let removed = stage
-            .changes
-            .iter()
-            .filter(|it| !it.in_git && it.before.kind == Kind::File && is_gone(&it.path));
-        let above = removed.flat_map(|change| {
-            change.path.ancestors().skip(1).take_while(|above| **above != *stage.header.root.0)
-        });
-        let wiped = above.collect::<BTreeSet<_>>().into_iter().find(|folder| {
-            let repo = self
-                .output
-                .repos
-                .iter()
-                .filter(|repo| folder.starts_with(&repo.top) && **folder != *repo.top)
-                .max_by_key(|repo| &repo.top);
-            if repo.is_some_and(|repo| self.output.has_tracked_files(repo, folder))
-                || self.is_build_output(folder)
-            {
-                return false;
+        let stage = self.stage;
+        let mut losing_files = BTreeSet::new();
+        let mut staged_content = BTreeSet::new();
+        for change in stage.changes.iter().filter(|change| !change.in_git) {
+            staged_content.extend(change.after.digest);
+            if change.before.kind == Kind::File && change.after.kind != Kind::File {
+                let above = change.path.ancestors().skip(1);
+                losing_files.extend(above.take_while(|folder| **folder != *stage.header.root.0));
             }
-            let mut files = tree.descendants(folder).unwrap_or_default();
-            files.retain(|path| {
-                tree.look(path).is_ok_and(|it| it.kind == Kind::File) && !self.is_build_output(path)
-            });
-            files.iter().all(|file| is_gone(file))
-                && files.len() > usize::from(!is_gone(folder))
-                && !are_moved(stage, staged.get_or_init(|| staged_digests(stage, tree)), &files)
-        });
-        wiped.map(Into::into)
+        }
+        losing_files
+            .into_iter()
+            .find(|folder| self.is_wiped(folder, &staged_content))
+            .map(Into::into)
     }
-}
 
-fn staged_digests(stage: &Stage, tree: &mut Tree) -> BTreeSet<String> {
-    let written = stage.changes.iter().filter(|it| it.after.kind == Kind::File && !it.in_git);
-    written.filter_map(|it| stage.digest(tree, &it.path).ok()).collect()
-}
-
-/// Whether the content of each of `files` is staged under another name.
-fn are_moved(stage: &Stage, digests: &BTreeSet<String>, files: &[PathBuf]) -> bool {
-    let mut old =
-        files.iter().map(|file| stage.change(file).and_then(|it| it.before.digest.as_ref()));
-    old.all(|digest| digest.is_some_and(|digest| digests.contains(digest)))
+    /// A file whose content is among the `staged_content` has only been moved.
+    fn is_wiped(&mut self, folder: &Path, staged_content: &BTreeSet<Digest>) -> bool {
+        let repo = folder.parent().and_then(|above| self.output.repo_around(above));
+        if repo.is_some_and(|repo| self.output.has_tracked_files(repo, folder))
+            || self.is_build_output(folder)
+        {
+            return false;
+        }
+        let mut tree = Tree::default();
+        let mut files = tree.descendants(folder).unwrap_or_default();
+        files.retain(|path| {
+            tree.look(path).is_ok_and(|it| it.kind == Kind::File) && !self.is_build_output(path)
+        });
+        let is_gone = |path: &Path| {
+            self.stage.change(path).is_some_and(|change| change.after.kind != change.before.kind)
+        };
+        let is_moved = |path: &Path| {
+            let digest = self.stage.change(path).and_then(|change| change.before.digest);
+            digest.is_some_and(|digest| staged_content.contains(&digest))
+        };
+        let fewest = if is_gone(folder) { 1 } else { 2 };
+        files.len() >= fewest
+            && files.iter().all(|file| is_gone(file))
+            && !files.iter().all(|file| is_moved(file))
+    }
 }

@@ -1,211 +1,330 @@
-//! Puts paths back, through a journal of its own.
+//! Carries out the steps of an undo or an apply, through a journal of its own.
+//!
+//! The order is what makes it safe. First all that will be replaced is kept, new content is written
+//! to drafts, and both are synced. Only then does the tree change, by renames wherever it can.
 
-use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Timespec, Timestamps};
-use stell_base::text::shown;
-use stell_base::{Context, Error, Result};
+use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
+use rustix::io::Errno;
+use stell_base::{Context, Result};
 
-use crate::content::{self, path_of};
-use crate::tree::{Tree, set_mode};
-use crate::{Intent, Journal, Kind, Refusal, State};
+use crate::content::{Intent, Refusal};
+use crate::drafts::{self, Drafts};
+use crate::error::HistoryError;
+use crate::journal::Journal;
+use crate::state::Kind;
+use crate::steps::{Action, Content, Goal, Step, Steps};
+use crate::sync::Unsynced;
+use crate::tree::Tree;
 
-/// The mode of a file until it has been written in full. No git object has it.
-pub(crate) const UNFINISHED: u32 = 0o600;
-
-/// One path to put back.
-pub(crate) struct Step {
-    pub wanted: State,
-    pub now: State,
-    /// The file with the wanted content, if that is not kept under its number.
-    pub source: Option<PathBuf>,
+/// How what is at a step's path gets out of the way.
+#[derive(Debug, Clone, Copy, Default)]
+struct Exit {
+    /// It is removed before anything is placed: a rename cannot put a file in the place of a
+    /// folder, nor a folder in the place of a file.
+    is_early: bool,
+    /// The position of the step that moves it elsewhere.
+    taken_by: Option<u32>,
 }
 
-pub(crate) struct Restorer<'a> {
+struct Restorer {
+    steps: Steps,
+    exits: Vec<Exit>,
     tree: Tree,
-    staged: Tree,
-    kept: &'a Path,
-    /// The first restored name of each file that had several.
-    restored: HashMap<(u64, u64), PathBuf>,
+    drafts: Drafts,
+    unsynced: Unsynced,
 }
 
-impl Step {
-    /// A file with other names is mended in place, which mends them too.
-    fn in_place(&self) -> bool {
-        let (now, wanted) = (&self.now, &self.wanted);
-        now.kind == wanted.kind
-            && (now.kind == Kind::Folder
-                || now.kind == Kind::File
-                    && wanted.inode.links > 1
-                    && now.inode.id == wanted.inode.id)
-    }
+/// Makes it so. `progress` is called twice for each step.
+pub(crate) fn restore(
+    journal: &mut Journal,
+    mut steps: Steps,
+    mut progress: impl FnMut(),
+) -> Result<()> {
+    steps.drop_cancelled();
+    let mut restorer = Restorer::new(journal, steps).step("open the journal")?;
+    let placed =
+        restorer.prepare(journal, &mut progress).and_then(|()| restorer.place_all(progress));
+    let tidied = restorer.drafts.remove(&mut restorer.tree).step("remove the drafts");
+    placed.and(tidied)?;
+    restorer.remove_the_rest()?;
+    restorer.close_folders()?;
+    restorer.unsynced.sync().step("sync the files")
 }
 
-impl<'a> Restorer<'a> {
-    /// `kept` is the folder with the run's old content, and `restored` the names to link to.
-    pub(crate) fn new(kept: &'a Path, restored: HashMap<(u64, u64), PathBuf>) -> Self {
-        Self { tree: Tree::default(), staged: Tree::default(), kept, restored }
-    }
-
-    pub(crate) fn all(
-        &mut self,
-        journal: &mut Journal,
-        steps: &BTreeMap<PathBuf, Step>,
-        mut progress: impl FnMut(),
-    ) -> Result<()> {
-        // Every old state is on record before the first change.
-        for (path, step) in steps {
-            let intent = match step.now.kind {
-                Kind::Missing => Intent::Create,
-                _ if step.in_place() => Intent::Write,
-                _ => Intent::Remove,
-            };
-            journal.record(&mut self.tree, path, intent).map_err(|refusal| match refusal {
-                Refusal::Failed(error) => {
-                    Error::new(format!("cannot keep the present state of {}: {error}", shown(path)))
-                }
-                Refusal::Full => Error::new("there is no room to keep the present state"),
-            })?;
-            if step.in_place() && step.now.kind == Kind::File {
-                self.restored.insert(step.wanted.inode.id, path.clone());
-            }
-        }
-        for (path, step) in steps
-            .iter()
-            .rev()
-            .filter(|(_, step)| step.now.kind != Kind::Missing && !step.in_place())
-        {
-            let flags =
-                if step.now.kind == Kind::Folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-            self.tree
-                .within(path, |folder, name| Ok(rustix::fs::unlinkat(folder, name, flags)?))
-                .on("remove", path)?;
-            if step.now.kind == Kind::Folder {
-                self.tree.forget(path);
-            }
-        }
-        for (path, step) in steps {
-            self.restore(path, step).on("restore", path)?;
-            progress();
-        }
-        let mut folders = steps.iter().rev().filter(|(_, step)| step.wanted.kind == Kind::Folder);
-        folders.try_for_each(|(path, step)| {
-            self.tree.set_folder_mode(path, step.wanted.mode).on("restore the mode of", path)
+impl Restorer {
+    fn new(journal: &Journal, steps: Steps) -> io::Result<Self> {
+        Ok(Self {
+            exits: vec![Exit::default(); steps.0.len()],
+            steps,
+            tree: Tree::on_record(journal.file.try_clone()?),
+            drafts: Drafts::new(journal)?,
+            unsynced: Unsynced::default(),
         })
     }
 
-    fn restore(&mut self, path: &Path, step: &Step) -> io::Result<()> {
-        let (wanted, tree) = (&step.wanted, &mut self.tree);
-        let node = |kind| {
-            move |folder: &_, name: &_| {
-                Ok(rustix::fs::mknodat(folder, name, kind, Mode::empty(), 0)?)
-            }
-        };
-        match wanted.kind {
-            Kind::Missing => return Ok(()),
-            Kind::File => return self.restore_file(path, step),
-            Kind::Folder if step.in_place() => return Ok(()),
-            Kind::Folder => tree
-                .within(path, |folder, name| Ok(rustix::fs::mkdirat(folder, name, Mode::RWXU)?))?,
-            Kind::Link => tree.within(path, |folder, name| {
-                Ok(rustix::fs::symlinkat(&wanted.target.0, folder, name)?)
-            })?,
-            Kind::Pipe => tree.within(path, node(FileType::Fifo))?,
-            Kind::Socket => tree.within(path, node(FileType::Socket))?,
+    /// Calls `act` with the position of each step, and names the path of one that fails.
+    fn each(
+        &mut self,
+        positions: impl Iterator<Item = usize>,
+        verb: &str,
+        mut act: impl FnMut(&mut Self, usize) -> io::Result<()>,
+    ) -> Result<()> {
+        for at in positions {
+            act(self, at).on(verb, &self.steps.0[at].path)?;
         }
-        let made = tree.within(path, |folder, name| {
-            Ok(rustix::fs::openat(
-                folder,
-                name,
-                OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-                Mode::empty(),
-            )?)
+        Ok(())
+    }
+
+    fn all(&self) -> std::ops::Range<usize> {
+        0..self.steps.0.len()
+    }
+
+    /// Does all that can be done without changing a path.
+    fn prepare(&mut self, journal: &mut Journal, progress: &mut impl FnMut()) -> Result<()> {
+        self.mark_early_exits();
+        self.each(self.all(), "read", Self::copy_what_cannot_be_written)?;
+        self.each(self.all(), "read", Self::claim_source)?;
+        for at in self.all() {
+            self.keep(journal, at)?;
+        }
+        self.each(self.all(), "prepare", |restorer, at| {
+            progress();
+            restorer.draft(at)
         })?;
-        give_back(&made, wanted);
-        if matches!(wanted.kind, Kind::Pipe | Kind::Socket) {
-            set_mode(made, wanted.mode)
-        } else {
-            Ok(())
+        let mut sync = || {
+            journal.contents.add_to(&mut self.unsynced, journal.contents.numbers())?;
+            self.unsynced.add(journal.file.try_clone()?)?;
+            self.unsynced.sync()
+        };
+        sync().step("sync the journal")
+    }
+
+    fn mark_early_exits(&mut self) {
+        for (at, step) in self.steps.0.iter().enumerate() {
+            let is_replaced = step.now != Kind::Missing && step.leaves() != Kind::Missing;
+            let changes_class = (step.now == Kind::Folder) != (step.leaves() == Kind::Folder);
+            if is_replaced && changes_class && !self.exits[at].is_early {
+                for inner in self.steps.beneath(&step.path) {
+                    self.exits[inner].is_early = true;
+                }
+            }
         }
     }
 
-    fn restore_file(&mut self, path: &Path, step: &Step) -> io::Result<()> {
-        let wanted = &step.wanted;
-        let mut source = match (&step.source, wanted.content) {
-            (Some(source), _) => self.staged.open(source, OFlags::RDONLY)?,
-            (_, None) => return Err(io::Error::other("its old content is not on record")),
-            (_, Some(number))
-                if wanted.inode.links > 1
-                    && !step.in_place()
-                    && self.relink(path, wanted, number)? =>
-            {
-                return Ok(());
-            }
-            (_, Some(number)) => content::open(self.kept, number)?,
+    /// A program that is running cannot be written to, nor can another user's file.
+    fn copy_what_cannot_be_written(&mut self, at: usize) -> io::Result<()> {
+        let Step { path, action, .. } = &mut self.steps.0[at];
+        let (file, goal) = match action {
+            Action::Mend(goal) => (&**path, goal),
+            Action::Move { from, mend: Some(goal) } => (&**from, goal),
+            _ => return Ok(()),
         };
-        let mut file = if step.in_place() {
-            // The kept content may itself be a link to this very file, whose mode alone changed.
-            if step.now.digest == wanted.digest {
-                return set_mode(self.tree.open(path, OFlags::RDONLY)?, wanted.mode);
-            }
-            self.tree.open(path, OFlags::WRONLY | OFlags::TRUNC)?
-        } else {
-            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            File::from(self.tree.within(path, |folder, name| {
-                Ok(rustix::fs::openat(folder, name, flags, Mode::from(UNFINISHED))?)
-            })?)
-        };
-        io::copy(&mut source, &mut file)?;
-        give_back(&file, wanted);
-        // A file that the run edited gets a new time, or build tools would keep what they made of the edit.
-        if step.now.kind == Kind::Missing {
-            let time =
-                Timespec { tv_sec: wanted.inode.modified.0, tv_nsec: wanted.inode.modified.1 };
-            rustix::fs::futimens(
-                &file,
-                &Timestamps { last_access: time, last_modification: time },
-            )?;
+        if goal.content != Content::Same && self.tree.open(file, OFlags::WRONLY).is_err() {
+            *action = Action::Create(goal.clone().for_a_copy_of(file));
         }
-        Ok(rustix::fs::fchmod(&file, Mode::from(wanted.mode))?)
+        Ok(())
     }
 
-    /// Makes `path` one more name of the file that it was a name of, if that is still to be had.
-    fn relink(&mut self, path: &Path, wanted: &State, number: u32) -> io::Result<bool> {
-        let kept = path_of(self.kept, number);
-        let linked = match self.restored.get(&wanted.inode.id) {
-            Some(first) => {
-                let (from, name) = self.tree.parent(first)?;
-                self.tree.within(path, |folder, to| {
-                    Ok(rustix::fs::linkat(&from, name, folder, to, AtFlags::empty())?)
-                })
-            }
-            None if self
-                .tree
-                .look(&kept)
-                .is_ok_and(|it| it.inode.id == wanted.inode.id && it.inode.links > 1) =>
-            {
-                self.tree.within(path, |folder, to| {
-                    Ok(rustix::fs::linkat(CWD, &kept, folder, to, AtFlags::empty())?)
-                })
-            }
-            None => Err(io::ErrorKind::NotFound.into()),
+    /// A file can be moved only once, and only from a path that is to lose it. Otherwise it is copied.
+    fn claim_source(&mut self, at: usize) -> io::Result<()> {
+        let Action::Move { from, mend } = &self.steps.0[at].action else { return Ok(()) };
+        let is_free = |source: &usize| {
+            !matches!(self.steps.0[*source].action, Action::Mend(_))
+                && self.exits[*source].taken_by.is_none()
         };
-        self.restored.entry(wanted.inode.id).or_insert_with(|| path.into());
+        if let Some(source) = self.steps.position(from).filter(is_free) {
+            self.exits[source].taken_by = Some(at as u32);
+            return Ok(());
+        }
+        let goal = match mend {
+            Some(goal) => goal.clone(),
+            None => Goal::new(&self.tree.read_as(from, false)?, Kind::Missing, Content::Same),
+        };
+        self.steps.0[at].action = Action::Create(goal.for_a_copy_of(from));
+        Ok(())
+    }
+
+    /// Whether the file at this position can be renamed straight to where it is wanted. If its path
+    /// is needed for something else, it goes by way of a draft.
+    fn leaves_by_rename(&self, at: usize) -> bool {
+        let Exit { is_early, taken_by } = self.exits[at];
+        taken_by.is_some() && !is_early && matches!(self.steps.0[at].action, Action::Remove)
+    }
+
+    /// Puts the present state of a step's path on record.
+    fn keep(&mut self, journal: &mut Journal, at: usize) -> Result<()> {
+        let step = &self.steps.0[at];
+        let mut intents = vec![match &step.action {
+            _ if step.now == Kind::Missing => Intent::Create,
+            Action::Mend(goal) if goal.content == Content::Same => Intent::Amend,
+            Action::Mend(_) => Intent::Write,
+            _ if self.leaves_by_rename(at) => Intent::Move,
+            _ if self.exits[at].taken_by.is_some() => Intent::MoveAway,
+            _ => Intent::Remove,
+        }];
+        if let Some(mover) = self.exits[at].taken_by
+            && let Action::Move { mend: Some(goal), .. } = &self.steps.0[mover as usize].action
+            && goal.content != Content::Same
+        {
+            intents.push(Intent::Write);
+        }
+        for intent in intents {
+            journal.record(&mut self.tree, &step.path, intent).map_err(|refusal| {
+                let source = match refusal {
+                    Refusal::Failed(source) => source,
+                    full @ Refusal::Full => io::Error::other(full),
+                };
+                HistoryError::CannotKeep { path: step.path.to_path_buf(), source }
+            })?;
+        }
+        Ok(())
+    }
+
+    fn draft(&mut self, at: usize) -> io::Result<()> {
+        match &self.steps.0[at].action {
+            Action::Create(goal) if goal.kind != Kind::Folder => {
+                let draft = self.drafts.path(&mut self.tree, &self.steps, at)?;
+                match drafts::make(&mut self.tree, &draft, goal)? {
+                    Some(file) => self.unsynced.add(file),
+                    None => Ok(()),
+                }
+            }
+            Action::Move { from, .. } if !self.is_renamed_from(from) => {
+                self.draft_another_name(at, &from.clone())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn is_renamed_from(&self, source: &Path) -> bool {
+        self.steps.position(source).is_some_and(|at| self.leaves_by_rename(at))
+    }
+
+    /// Makes the step's draft a name of `file`, or where hard links cannot be had a copy of it.
+    fn draft_another_name(&mut self, at: usize, file: &Path) -> io::Result<()> {
+        let draft = self.drafts.path(&mut self.tree, &self.steps, at)?;
+        let linked = self.tree.between(file, &draft, |from, old, to, new| {
+            rustix::fs::linkat(from, old, to, new, AtFlags::empty())
+        });
         if linked.is_ok() {
-            set_mode(self.tree.open(path, OFlags::RDONLY)?, wanted.mode)?;
+            return Ok(());
         }
-        Ok(linked.is_ok())
+        let state = self.tree.read_as(file, false)?;
+        let goal = Goal::new(&state, Kind::Missing, Content::File(file.into()));
+        let copy = drafts::make(&mut self.tree, &draft, &goal)?;
+        copy.map_or(Ok(()), |copy| copy.sync_all())
     }
-}
 
-/// Gives a restored entry its owner and group, as far as this user may.
-fn give_back(made: impl rustix::fd::AsFd, wanted: &State) {
-    use rustix::process::{Gid, Uid, getegid, geteuid};
-    let (owner, group) = (Uid::from_raw(wanted.inode.owner.0), Gid::from_raw(wanted.inode.owner.1));
-    if wanted.inode != <_>::default() && (owner, group) != (geteuid(), getegid()) {
-        let _ = rustix::fs::chownat(made, "", Some(owner), Some(group), AtFlags::EMPTY_PATH);
+    fn place_all(&mut self, mut progress: impl FnMut()) -> Result<()> {
+        self.each(self.all().rev(), "remove", |restorer, at| {
+            if restorer.exits[at].is_early { restorer.remove(at) } else { Ok(()) }
+        })?;
+        self.each(self.all(), "restore", |restorer, at| {
+            progress();
+            restorer.place(at)
+        })?;
+        // Only now is each file there that a link is to lead to.
+        self.each(self.all(), "restore", |restorer, at| {
+            let Action::Link { to } = &restorer.steps.0[at].action else { return Ok(()) };
+            restorer.draft_another_name(at, &to.clone())?;
+            restorer.rename_draft(at)
+        })
+    }
+
+    fn place(&mut self, at: usize) -> io::Result<()> {
+        let Step { path, action, .. } = &self.steps.0[at];
+        match action {
+            Action::Create(goal) if goal.kind == Kind::Folder => {
+                self.tree.within(path, |folder, name| {
+                    Ok(rustix::fs::mkdirat(folder, name, Mode::RWXU)?)
+                })?;
+                self.note_folder_of(at)?;
+            }
+            Action::Move { from, .. } if self.is_renamed_from(from) => {
+                self.rename(at, &from.clone())?
+            }
+            Action::Create(_) | Action::Move { .. } => self.rename_draft(at)?,
+            Action::Mend(_) | Action::Link { .. } | Action::Remove | Action::Cancelled => {}
+        }
+        self.mend_file(at)
+    }
+
+    fn rename_draft(&mut self, at: usize) -> io::Result<()> {
+        let draft = self.drafts.path(&mut self.tree, &self.steps, at)?;
+        self.rename(at, &draft)
+    }
+
+    fn rename(&mut self, at: usize, from: &Path) -> io::Result<()> {
+        let step = &self.steps.0[at];
+        // What someone has put at a free path in the meantime is not on record, so it must stay.
+        let is_free = step.now == Kind::Missing || self.exits[at].is_early;
+        let flags = if is_free { RenameFlags::NOREPLACE } else { RenameFlags::empty() };
+        self.tree.between(from, &step.path, |from, old, to, new| {
+            match rustix::fs::renameat_with(from, old, to, new, flags) {
+                // Some file systems take no flags.
+                Err(Errno::INVAL) => rustix::fs::renameat(from, old, to, new),
+                other => other,
+            }
+        })?;
+        self.note_folder_of(at)
+    }
+
+    fn mend_file(&mut self, at: usize) -> io::Result<()> {
+        let Step { path, action, .. } = &self.steps.0[at];
+        let (Action::Mend(goal) | Action::Move { mend: Some(goal), .. }) = action else {
+            return Ok(());
+        };
+        if goal.kind != Kind::File {
+            return Ok(());
+        }
+        let access = if goal.content == Content::Same { OFlags::RDONLY } else { OFlags::WRONLY };
+        let file = self.tree.open(path, access)?;
+        drafts::fill(&mut self.tree, &file, goal)?;
+        drafts::give_access(&file, goal)?;
+        self.unsynced.add(file)
+    }
+
+    fn remove(&mut self, at: usize) -> io::Result<()> {
+        let step = &self.steps.0[at];
+        if step.now == Kind::Missing {
+            return Ok(());
+        }
+        self.tree.remove(&step.path, step.now)?;
+        self.note_folder_of(at)
+    }
+
+    fn remove_the_rest(&mut self) -> Result<()> {
+        self.each(self.all().rev(), "remove", |restorer, at| {
+            let is_due = matches!(restorer.steps.0[at].action, Action::Remove)
+                && !restorer.exits[at].is_early
+                && !restorer.leaves_by_rename(at);
+            if is_due { restorer.remove(at) } else { Ok(()) }
+        })
+    }
+
+    /// Gives folders their modes last, and the deepest first, since a mode may lock the rest out.
+    fn close_folders(&mut self) -> Result<()> {
+        self.each(self.all().rev(), "restore the mode of", |restorer, at| {
+            let Step { path, action, .. } = &restorer.steps.0[at];
+            if let Action::Create(goal) | Action::Mend(goal) = action
+                && goal.kind == Kind::Folder
+            {
+                drafts::give_access(restorer.tree.reference(path)?, goal)?;
+                restorer.tree.forget(path);
+            }
+            Ok(())
+        })
+    }
+
+    /// Notes that the folder of a step's path has to be synced.
+    fn note_folder_of(&mut self, at: usize) -> io::Result<()> {
+        let path = &self.steps.0[at].path;
+        if self.unsynced.is_new_folder(path.parent().unwrap_or(path)) {
+            self.unsynced.add(self.tree.open_parent(path)?)?;
+        }
+        Ok(())
     }
 }

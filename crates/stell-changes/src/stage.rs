@@ -1,31 +1,75 @@
 //! The changes of a staged run, which lie in the upper layers of its overlays until they are applied.
 
-use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::fs::{AtFlags, FileType, OFlags};
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 use stell_base::state::{self, make_private};
 use stell_base::{Context, Result, RunId};
+use stell_git::Repo;
 use stell_plan::Overlay;
 
+use crate::attributes;
+use crate::change::Change;
+use crate::header::Header;
+use crate::layers::{Layers, index_copy};
+use crate::run::Run;
+use crate::state::{FileTime, Kind, State, Text};
+use crate::store::Store;
+use crate::sync::Unsynced;
 use crate::tree::Tree;
-use crate::{Change, Header, Kind, State, Status, Store, Text};
 
-const RECORD: &str = "stage.json";
+const FILE: &str = "stage.json";
+/// The version that is written. All earlier ones are read.
+const VERSION: u32 = 2;
 
+/// Whether staged changes are fit to be applied.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    /// They wait for the user.
+    #[default]
+    Waiting,
+    /// They did not pass what they were held to, for this reason, which is escaped for display. They
+    /// are applied only if their run is named.
+    Rejected(String),
+}
+
+/// What `stage.json` has.
 #[derive(Debug, Serialize, Deserialize)]
-struct Record {
-    /// When the run began, in seconds and nanoseconds since 1970.
-    started: (i64, i64),
+struct Stored {
+    #[serde(skip_serializing)]
+    version: u32,
+    /// When the run began.
+    started: FileTime,
     /// The real folder beneath each overlay.
     roots: Vec<Text>,
     terms: serde_json::Value,
+    #[serde(default)]
+    standing: Standing,
+    /// Git's indexes, each of which has a copy from when the run began.
+    #[serde(default)]
+    indexes: Vec<Text>,
+    /// Which start of the machine the run was in.
+    #[serde(default)]
+    boot: Option<String>,
     /// Once the run is over: each path, its real state then, its staged one, and whether the real
     /// one changed during the run.
     changes: Option<Vec<(Text, State, State, bool)>>,
+}
+
+/// What a stage starts with.
+pub struct NewStage<'a> {
+    /// The run's overlays.
+    pub overlays: &'a [Overlay],
+    /// The repositories in and around the project.
+    pub repos: &'a [Repo],
+    /// What the changes are if nothing more is said of them.
+    pub standing: Standing,
+    /// Whatever the caller needs to know when it applies them.
+    pub terms: serde_json::Value,
 }
 
 /// The changes of a staged run that are neither applied nor discarded.
@@ -33,91 +77,225 @@ struct Record {
 pub struct Stage {
     /// The run's.
     pub header: Header,
-    /// In path order. A file that is only added has no digest.
+    /// In path order.
     pub changes: Vec<Change>,
-    folder: PathBuf,
-    record: Record,
+    pub(crate) layers: Layers,
+    stored: Stored,
 }
 
-impl Store {
-    fn stage_folder(&self, run: &RunId) -> PathBuf {
-        Overlay::folder_of(&self.folder, run)
-    }
+fn folder_of(store: &Store, run: &RunId) -> PathBuf {
+    Overlay::folder_of(&store.folder, run)
+}
 
-    /// Makes the layers of `overlays`. `terms` is kept for whoever applies them.
-    pub fn begin_stage(
-        &self,
-        run: &RunId,
-        overlays: &[Overlay],
-        terms: serde_json::Value,
-    ) -> Result<()> {
+fn this_boot() -> Option<String> {
+    Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().into())
+}
+
+/// Makes the layers of `overlays`. With no [`Stage::begin`], what goes into them can only be discarded.
+pub fn make_layers(overlays: &[Overlay]) -> Result<()> {
+    for Overlay { path, upper, work, .. } in overlays {
+        make_private(upper)?;
+        make_private(work)?;
+        // The top of an overlay is the top of its upper layer. New files inherit from it.
+        let mirror = || {
+            let real = fs::File::open(path)?;
+            let _ = attributes::write(fs::File::open(upper)?, &attributes::read(&real)?);
+            fs::set_permissions(upper, real.metadata()?.permissions())
+        };
+        mirror().on("stage", path)?;
+    }
+    Ok(())
+}
+
+impl Stage {
+    /// Makes the layers that `run` writes to, and their record.
+    pub fn begin(store: &Store, run: &RunId, new: NewStage) -> Result<()> {
+        make_layers(new.overlays)?;
+        let folder = folder_of(store, run);
         let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-        for Overlay { path, upper, work, .. } in overlays {
-            [upper, work].iter().try_for_each(|layer| make_private(layer))?;
-            // The top of an overlay is the top of its upper layer.
-            path.metadata()
-                .and_then(|real| fs::set_permissions(upper, real.permissions()))
-                .on("stage", path)?;
+        let mut indexes = Vec::new();
+        for index in new.repos.iter().map(|repo| repo.git_dir.join("index")) {
+            let copy = || {
+                let mut source = stell_base::paths::open_regular(&index)?;
+                io::copy(&mut source, &mut fs::File::create(index_copy(&folder, indexes.len()))?)
+            };
+            if copy().is_ok() {
+                indexes.push(Text(index));
+            }
         }
-        let roots = overlays.iter().map(|overlay| Text(overlay.path.clone())).collect();
-        let started = (now.as_secs() as i64, now.subsec_nanos().into());
-        state::store(
-            &self.stage_folder(run).join(RECORD),
-            &Record { started, roots, terms, changes: None },
-        )
+        let stored = Stored {
+            version: VERSION,
+            started: (now.as_secs() as i64, now.subsec_nanos().into()),
+            roots: new.overlays.iter().map(|overlay| Text(overlay.path.clone())).collect(),
+            terms: new.terms,
+            standing: new.standing,
+            indexes,
+            boot: this_boot(),
+            changes: None,
+        };
+        let path = folder.join(FILE);
+        state::replace(&path, &state::encode(VERSION, &stored).on("encode", &path)?)
     }
 
-    /// Whether `run` has changes that wait.
-    pub fn is_staged(&self, run: &RunId) -> bool {
-        self.stage_folder(run).join(RECORD).exists()
+    /// Whether `run` has staged changes.
+    pub fn exists(store: &Store, run: &RunId) -> bool {
+        folder_of(store, run).join(FILE).exists()
     }
 
-    /// The waiting changes of the run of `header`, which must be over. They are listed on first use.
-    pub fn stage(&self, header: &Header) -> Result<Option<Stage>> {
-        let folder = self.stage_folder(&header.id);
-        let Some(mut record) = state::load::<Record>(&folder.join(RECORD))? else {
+    /// That of the changes that `run` has staged, if it has any.
+    pub fn standing_of(store: &Store, run: &RunId) -> Result<Option<Standing>> {
+        #[derive(Deserialize)]
+        struct Only {
+            #[serde(default)]
+            standing: Standing,
+        }
+        let only = state::load_up_to::<Only>(&folder_of(store, run).join(FILE), VERSION)?;
+        Ok(only.map(|only| only.standing))
+    }
+
+    /// The staged changes of `run`, which must be over. They are listed if they have not been.
+    pub fn open(store: &Store, run: &Run) -> Result<Option<Self>> {
+        let header = run.header().clone();
+        let folder = folder_of(store, &header.id);
+        let Some(mut stored) = state::load_up_to::<Stored>(&folder.join(FILE), VERSION)? else {
             return Ok(None);
         };
-        let listed = record.changes.take();
-        let mut stage = Stage { header: header.clone(), changes: Vec::new(), folder, record };
-        let is_new = listed.is_none();
-        let change = |(Text(path), before, after, foreign)| Change {
-            in_git: header.is_in_git(&path),
-            path,
-            before,
-            after,
-            foreign,
+        let layers = Layers {
+            folder,
+            roots: stored.roots.iter().map(|root| root.0.clone()).collect(),
+            indexes: stored.indexes.iter().map(|index| index.0.clone()).collect(),
+            started: stored.started,
         };
-        stage.changes = match listed {
-            Some(listed) => listed.into_iter().map(change).collect(),
-            None => stage.list().on("list the changes in", &stage.folder)?,
+        let listed = stored.changes.take();
+        let mut stage = Self { header, changes: Vec::new(), layers, stored };
+        let Some(listed) = listed else {
+            stage.list(run)?;
+            return Ok(Some(stage));
         };
-        if is_new && !stage.changes.is_empty() {
-            stage.save()?;
+        for (Text(path), before, after, foreign) in listed {
+            let in_git = stage.header.is_in_git(&path);
+            stage.changes.push(Change {
+                path,
+                before,
+                after,
+                foreign,
+                in_git,
+                ..Change::default()
+            });
+        }
+        if stage.stored.version == 1 {
+            stage.upgrade().on("read", &stage.layers.folder)?;
         }
         Ok(Some(stage))
     }
 
-    /// Throws away what `run` has staged. The record goes first, so that half of it is never applied.
-    pub fn discard_stage(&self, run: &RunId) -> Result<()> {
-        let folder = self.stage_folder(run);
-        match fs::remove_file(folder.join(RECORD)) {
-            Err(_) if !folder.exists() => Ok(()),
-            _ => remove_all(&folder).on("remove", &folder),
-        }
-    }
-
-    /// Removes the layers that have no record, since stell died while it made or discarded them.
-    pub(crate) fn sweep_stages(&self) {
-        let names = fs::read_dir(self.folder.join(Overlay::FOLDER)).into_iter().flatten().flatten();
-        for run in names.filter_map(|entry| entry.file_name().to_str()?.parse::<RunId>().ok()) {
-            // The run may have made its record, and ended, since the first look.
-            let has_ended = || self.find(run.as_str()).is_ok_and(|it| it.status != Status::Running);
-            if !self.is_staged(&run) && has_ended() && !self.is_staged(&run) {
-                let _ = self.discard_stage(&run);
+    fn list(&mut self, run: &Run) -> Result<()> {
+        self.changes = self.layers.list(run).on("list the changes in", &self.layers.folder)?;
+        // Nothing in an overlay is synced while its run lasts, so a power cut can empty any file.
+        if self.stored.boot.is_some() && self.stored.boot != this_boot() {
+            for change in &mut self.changes {
+                if change.after.kind == Kind::File
+                    && change.after.size == 0
+                    && change.before.size > 0
+                {
+                    change.after.digest = None;
+                }
             }
         }
+        if self.changes.is_empty() {
+            return Ok(());
+        }
+        self.sync_files().on("sync", &self.layers.folder)?;
+        self.save()
     }
+
+    fn sync_files(&self) -> io::Result<()> {
+        let mut tree = Tree::default();
+        let mut unsynced = Unsynced::default();
+        // All of it is on one file system, so a few paths stand for any number.
+        for change in self.changes.iter().take(100) {
+            let source = self.source(&change.path);
+            if change.after.kind == Kind::File {
+                unsynced.add(tree.open(&source, OFlags::RDONLY)?)?;
+            } else if let Ok(folder) = tree.open_parent(&source) {
+                unsynced.add(folder)?;
+            } else {
+                unsynced.add_path(&self.layers.folder)?;
+            }
+        }
+        unsynced.sync()
+    }
+
+    /// Version 1 has no attributes, and no digests of added files.
+    fn upgrade(&mut self) -> io::Result<()> {
+        let mut tree = Tree::default();
+        for Change { path, before, after, .. } in &mut self.changes {
+            before.attributes = tree.read(path, &self.header)?.attributes;
+            if after.kind != Kind::Missing {
+                let staged = tree.read_as(&self.layers.source(path), self.header.is_index(path))?;
+                after.digest = after.digest.or(staged.digest);
+                after.attributes = staged.attributes;
+            }
+        }
+        Ok(())
+    }
+
+    /// What [`Stage::begin`] was given.
+    pub fn terms(&self) -> &serde_json::Value {
+        &self.stored.terms
+    }
+
+    /// The real folders that its overlays lay on.
+    pub fn roots(&self) -> &[PathBuf] {
+        &self.layers.roots
+    }
+
+    /// Whether the changes are fit to be applied.
+    pub fn standing(&self) -> &Standing {
+        &self.stored.standing
+    }
+
+    /// Stores a new standing.
+    pub fn set_standing(&mut self, standing: Standing) -> Result<()> {
+        self.stored.standing = standing;
+        self.save()
+    }
+
+    /// Where the staged version of the real `path` is.
+    pub fn source(&self, path: &Path) -> PathBuf {
+        self.layers.source(path)
+    }
+
+    /// How `path` is changed, if it is.
+    pub fn change(&self, path: &Path) -> Option<&Change> {
+        let found = self.changes.binary_search_by(|change| change.path.as_path().cmp(path));
+        found.ok().map(|at| &self.changes[at])
+    }
+
+    /// Stores the list of changes as it now is.
+    pub(crate) fn save(&mut self) -> Result<()> {
+        let stored =
+            |it: &Change| (Text(it.path.clone()), it.before.clone(), it.after.clone(), it.foreign);
+        self.stored.changes = Some(self.changes.iter().map(stored).collect());
+        let saved = state::store_synced(&self.layers.folder.join(FILE), VERSION, &self.stored);
+        self.stored.changes = None;
+        saved
+    }
+}
+
+/// Throws away what `run` has staged. The record goes first, so that half of it is never applied.
+pub fn discard(store: &Store, run: &RunId) -> Result<()> {
+    let folder = folder_of(store, run);
+    match fs::remove_file(folder.join(FILE)) {
+        Err(_) if !folder.exists() => Ok(()),
+        _ => remove_all(&folder).on("remove", &folder),
+    }
+}
+
+/// The runs that have layers, with a record or without.
+pub(crate) fn runs_with_layers(store: &Store) -> Vec<RunId> {
+    let entries = fs::read_dir(store.folder.join(Overlay::FOLDER)).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
 /// The kernel closes an overlay's work folder to everyone, and a command may close any other.
@@ -128,143 +306,11 @@ fn remove_all(folder: &Path) -> io::Result<()> {
     let mut todo = vec![folder.to_owned()];
     while let Some(inner) = todo.pop() {
         fs::set_permissions(&inner, fs::Permissions::from_mode(0o700))?;
-        let folders = fs::read_dir(inner)?
-            .flatten()
-            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        todo.extend(folders.map(|entry| entry.path()));
+        for entry in fs::read_dir(inner)?.flatten() {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                todo.push(entry.path());
+            }
+        }
     }
     fs::remove_dir_all(folder)
-}
-
-impl Stage {
-    /// What [`Store::begin_stage`] was given.
-    pub fn terms(&self) -> &serde_json::Value {
-        &self.record.terms
-    }
-
-    /// Where the staged version of the real `path` is.
-    pub fn source(&self, path: &Path) -> PathBuf {
-        let within = self
-            .record
-            .roots
-            .iter()
-            .enumerate()
-            .filter_map(|(at, root)| Some((at, path.strip_prefix(&root.0).ok()?)));
-        let (at, relative) = within
-            .min_by_key(|(_, relative)| relative.as_os_str().len())
-            .unwrap_or((0, "".as_ref()));
-        Overlay::upper_in(&self.folder, at).join(relative).components().collect()
-    }
-
-    /// How `path` is changed, if it is.
-    pub fn change(&self, path: &Path) -> Option<&Change> {
-        self.changes
-            .binary_search_by(|change| change.path.as_path().cmp(path))
-            .ok()
-            .map(|at| &self.changes[at])
-    }
-
-    /// Stores the list of changes as it now is.
-    pub(crate) fn save(&mut self) -> Result<()> {
-        let stored =
-            |it: &Change| (Text(it.path.clone()), it.before.clone(), it.after.clone(), it.foreign);
-        self.record.changes = Some(self.changes.iter().map(stored).collect());
-        let saved = state::store(&self.folder.join(RECORD), &self.record);
-        self.record.changes = None;
-        saved
-    }
-
-    fn list(&self) -> io::Result<Vec<Change>> {
-        let (staged, real) = (&mut Tree::default(), &mut Tree::default());
-        let mut wanted: BTreeMap<PathBuf, State> = BTreeMap::new();
-        for Text(root) in &self.record.roots {
-            let top = self.source(root);
-            for source in [top.clone()].into_iter().chain(staged.descendants(&top)?) {
-                let path: PathBuf =
-                    root.join(source.strip_prefix(&top).unwrap_or(&source)).components().collect();
-                let mut after = staged.look(&source)?;
-                if after.kind == Kind::Socket && is_whiteout(staged, &source)? {
-                    after = State::default();
-                }
-                // A folder comes before its entries, which then take their places again.
-                let replaces = after.kind != Kind::Folder || is_opaque(staged, &source)?;
-                if replaces && real.look(&path)?.kind == Kind::Folder {
-                    wanted.extend(
-                        real.descendants(&path)?.into_iter().map(|gone| (gone, State::default())),
-                    );
-                }
-                wanted.insert(path, after);
-            }
-        }
-        let mut changes = Vec::new();
-        for (path, mut after) in wanted {
-            let mut before = real.read(&path, &self.header)?;
-            if (before.kind, after.kind) == (Kind::File, Kind::File) {
-                after.digest = Some(self.digest(staged, &path)?);
-            }
-            if before.is_same(&after) {
-                continue;
-            }
-            let foreign = match before.kind {
-                Kind::Missing => false,
-                Kind::Folder => self.was_moved(real, &path)?,
-                _ if before.inode.changed > self.record.started => true,
-                _ => self.is_in_moved_folder(real, &path)?,
-            };
-            (before.inode, after.inode) = Default::default();
-            changes.push(Change {
-                in_git: self.header.is_in_git(&path),
-                path,
-                before,
-                after,
-                foreign,
-            });
-        }
-        Ok(changes)
-    }
-
-    /// Whether the real `folder` was moved or given a mode during the run. A new entry sets both its times.
-    fn was_moved(&self, real: &mut Tree, folder: &Path) -> io::Result<bool> {
-        let inode = real.look(folder)?.inode;
-        Ok(inode.changed > self.record.started && inode.changed != inode.modified)
-    }
-
-    fn is_in_moved_folder(&self, real: &mut Tree, path: &Path) -> io::Result<bool> {
-        let root = &self.header.root.0;
-        for folder in path.ancestors().skip(1).take_while(|it| it.starts_with(root) && it != root) {
-            if self.was_moved(real, folder)? {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    /// The digest of the staged file for `path`.
-    pub(crate) fn digest(&self, tree: &mut Tree, path: &Path) -> io::Result<String> {
-        crate::tree::meaning_of(
-            tree.open(&self.source(path), OFlags::RDONLY)?,
-            self.header.is_index(path),
-        )
-    }
-}
-
-/// A removal is a device with the number 0, and a command can make no device.
-fn is_whiteout(tree: &mut Tree, path: &Path) -> io::Result<bool> {
-    let found = tree.within(path, |folder, name| {
-        Ok(rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?)
-    })?;
-    Ok(FileType::from_raw_mode(found.st_mode) == FileType::CharacterDevice)
-}
-
-/// Whether the folder was made anew, and so hides what the real one holds.
-fn is_opaque(tree: &mut Tree, folder: &Path) -> io::Result<bool> {
-    let mut value = [0; 1];
-    match rustix::fs::fgetxattr(
-        tree.open(folder, OFlags::RDONLY)?,
-        "user.overlay.opaque",
-        &mut value[..],
-    ) {
-        Err(rustix::io::Errno::NODATA) => Ok(false),
-        other => Ok(other? == 1 && value == *b"y"),
-    }
 }

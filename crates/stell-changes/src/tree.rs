@@ -4,70 +4,81 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 use stell_base::paths::from_bytes;
-use stell_base::text::digest_of;
-use stell_git::Index;
 
-use crate::record::Inode;
-use crate::{Header, Kind, State, Text};
+use crate::attributes::{self, despite_mode, set_mode};
+use crate::header::Header;
+use crate::line::Line;
+use crate::state::{Digest, Inode, Kind, State, Text};
 
+/// Names a file without opening it.
 const REFERENCE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-/// Dropping it puts back every mode that it loosened.
+/// What to do about a folder whose mode locks its owner out.
+#[derive(Default)]
+enum Locked {
+    #[default]
+    OpenUp,
+    /// Open it up, after saying so in this journal, so that a crash cannot leave it open for good.
+    OpenUpOnRecord(File),
+    /// Leave it.
+    Stop,
+    /// One has been met, and left.
+    Stopped,
+}
+
+/// Dropping it puts back the mode of every folder that it opened up.
 #[derive(Default)]
 pub(crate) struct Tree {
-    last: Option<(PathBuf, Rc<OwnedFd>)>,
-    /// Folders in the order in which they were loosened, with their own modes.
-    loosened: Vec<(PathBuf, u32)>,
-    /// If set, no folder is opened up, and this says whether one would have been.
-    refused: Option<bool>,
+    /// The last two folders that were opened, since a copy or a move goes from one to the other.
+    recent: [Option<(PathBuf, Rc<OwnedFd>)>; 2],
+    /// The folders that are opened up, with their own modes.
+    opened_up: Vec<(PathBuf, u32)>,
+    locked: Locked,
 }
 
-/// Changes the mode of an open file that need not be open for reading.
-pub(crate) fn set_mode(file: impl AsFd, mode: u32) -> io::Result<()> {
-    Ok(rustix::fs::chmod(format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()), Mode::from(mode))?)
-}
-
-/// Opens the regular file `name`, whatever its mode, if it is this user's.
+/// Opens `name` whatever its mode, if it is this user's.
 pub(crate) fn open_file(folder: impl AsFd, name: &OsStr, access: OFlags) -> io::Result<File> {
     let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    match rustix::fs::openat(&folder, name, flags, Mode::empty()) {
+    let open = || rustix::fs::openat(&folder, name, flags, Mode::empty());
+    match open() {
         Err(Errno::ACCESS) => {
             let file = rustix::fs::openat(&folder, name, REFERENCE, Mode::empty())?;
-            let mode = rustix::fs::fstat(&file)?.st_mode & 0o7777;
-            set_mode(&file, mode | 0o600).map_err(|_| Errno::ACCESS)?;
-            let opened = rustix::fs::openat(&folder, name, flags, Mode::empty());
-            set_mode(&file, mode)?;
-            Ok(opened?.into())
+            Ok(despite_mode(file, open)?.into())
         }
         other => Ok(other?.into()),
     }
 }
 
-/// [`digest_of`], or for git's index a digest of what it stages.
-pub(crate) fn meaning_of(file: File, is_index: bool) -> io::Result<String> {
-    let staged =
-        || Index::read_file(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref(), &|_| true);
-    match is_index.then(staged).flatten() {
-        Some(index) => Ok(format!("index:{}", index.digest())),
-        None => digest_of(file),
-    }
+/// Opens a file in stell's own state for reading. It may be a link to a file with any mode.
+pub(crate) fn open_kept(path: &Path) -> io::Result<File> {
+    open_file(CWD, path.as_os_str(), OFlags::RDONLY)
 }
 
 impl Tree {
     /// One that opens up no folder.
     pub(crate) fn timid() -> Self {
-        Self { last: None, loosened: Vec::new(), refused: Some(false) }
+        Self { recent: [None, None], opened_up: Vec::new(), locked: Locked::Stop }
     }
 
-    pub(crate) fn was_refused(&self) -> bool {
-        self.refused == Some(true)
+    /// One that notes in `journal` each folder that it opens up.
+    pub(crate) fn on_record(journal: File) -> Self {
+        Self {
+            recent: [None, None],
+            opened_up: Vec::new(),
+            locked: Locked::OpenUpOnRecord(journal),
+        }
+    }
+
+    /// Whether a timid one has met a locked folder.
+    pub(crate) fn was_stopped(&self) -> bool {
+        matches!(self.locked, Locked::Stopped)
     }
 
     /// The folder that `path` is in, and its name there.
@@ -77,10 +88,10 @@ impl Tree {
     }
 
     fn folder(&mut self, folder: &Path) -> io::Result<Rc<OwnedFd>> {
-        if let Some((_, open)) =
-            self.last.as_ref().filter(|(last, _)| last.as_os_str() == folder.as_os_str())
-        {
-            return Ok(open.clone());
+        for (path, open) in self.recent.iter().flatten() {
+            if path.as_os_str() == folder.as_os_str() {
+                return Ok(open.clone());
+            }
         }
         let flags = REFERENCE | OFlags::DIRECTORY;
         let open =
@@ -92,7 +103,9 @@ impl Tree {
                 })?,
                 other => other?,
             };
-        Ok(self.last.insert((folder.into(), Rc::new(open))).1.clone())
+        let open = Rc::new(open);
+        self.recent = [Some((folder.into(), open.clone())), self.recent[0].take()];
+        Ok(open)
     }
 
     /// Calls `act` on the entry at `path`, and again with its folder opened up if that refuses.
@@ -103,84 +116,136 @@ impl Tree {
     ) -> io::Result<T> {
         let (folder, name) = self.parent(path)?;
         match act(&folder, name) {
-            Err(error)
-                if error.kind() == io::ErrorKind::PermissionDenied
-                    && self.loosen(path.parent().unwrap_or(path), &folder) =>
-            {
-                act(&folder, name)
+            Err(error) if is_denial(&error) && self.open_up(path, &folder) => act(&folder, name),
+            other => other,
+        }
+    }
+
+    /// [`Tree::within`] for a call on two entries, such as a rename.
+    pub(crate) fn between(
+        &mut self,
+        from: &Path,
+        to: &Path,
+        act: impl Fn(&OwnedFd, &OsStr, &OwnedFd, &OsStr) -> rustix::io::Result<()>,
+    ) -> io::Result<()> {
+        let (source, old_name) = self.parent(from)?;
+        let attempt = |folder: &_, name: &_| Ok(act(&source, old_name, folder, name)?);
+        match self.within(to, attempt) {
+            Err(error) if is_denial(&error) && self.open_up(from, &source) => {
+                self.within(to, attempt)
             }
             other => other,
         }
     }
 
-    fn loosen(&mut self, path: &Path, folder: &OwnedFd) -> bool {
-        if let Some(refused) = &mut self.refused {
-            *refused = true;
-            return false;
-        }
+    /// Opens up `folder`, in which `entry` lies. Says whether that changed anything.
+    fn open_up(&mut self, entry: &Path, folder: &OwnedFd) -> bool {
+        let path = entry.parent().unwrap_or(entry);
         let Ok(mode) = rustix::fs::fstat(folder).map(|stat| stat.st_mode & 0o7777) else {
             return false;
         };
-        let loosened = mode & 0o700 != 0o700 && set_mode(folder, mode | 0o700).is_ok();
-        self.loosened.extend(loosened.then(|| (path.into(), mode)));
-        loosened
-    }
-
-    /// Forgets the open folder, which has been removed or replaced.
-    pub(crate) fn forget(&mut self, removed: &Path) {
-        self.last = None;
-        self.loosened.retain(|(folder, _)| folder != removed);
-    }
-
-    /// What is at `path`, without reading a file's content.
-    pub(crate) fn look(&mut self, path: &Path) -> io::Result<State> {
-        let stat = match self.within(path, |folder, name| {
-            Ok(rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?)
-        }) {
-            Err(error)
-                if matches!(
-                    Errno::from_io_error(&error),
-                    Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG)
-                ) =>
-            {
-                return Ok(State::default());
+        if mode & 0o700 == 0o700 {
+            return false;
+        }
+        match &self.locked {
+            Locked::OpenUp => {}
+            Locked::OpenUpOnRecord(journal) => {
+                if Line::OpenedUp(Text(path.into()), mode).append_to(journal).is_err() {
+                    return false;
+                }
             }
+            Locked::Stop | Locked::Stopped => {
+                self.locked = Locked::Stopped;
+                return false;
+            }
+        }
+        if set_mode(folder, mode | 0o700).is_err() {
+            return false;
+        }
+        self.opened_up.push((path.into(), mode));
+        true
+    }
+
+    /// Forgets the folder at `path`, which has been removed, or is to keep the mode that it has.
+    pub(crate) fn forget(&mut self, path: &Path) {
+        self.recent = [None, None];
+        self.opened_up.retain(|(folder, _)| folder != path);
+    }
+
+    /// What is at `path`, without its content or attributes.
+    pub(crate) fn look(&mut self, path: &Path) -> io::Result<State> {
+        let fields = StatxFlags::BASIC_STATS | StatxFlags::BTIME;
+        let found = self.within(path, |folder, name| {
+            Ok(rustix::fs::statx(folder, name, AtFlags::SYMLINK_NOFOLLOW, fields)?)
+        });
+        let stat = match found {
+            Err(error) if leads_nowhere(&error) => return Ok(State::default()),
             other => other?,
         };
-        #[allow(
-            clippy::unnecessary_cast,
-            reason = "the fields' types differ between architectures"
-        )]
         let inode = Inode {
-            id: (stat.st_dev, stat.st_ino),
-            links: stat.st_nlink as u64,
-            owner: (stat.st_uid, stat.st_gid),
-            modified: (stat.st_mtime, stat.st_mtime_nsec as i64),
-            changed: (stat.st_ctime, stat.st_ctime_nsec as i64),
+            id: (rustix::fs::makedev(stat.stx_dev_major, stat.stx_dev_minor), stat.stx_ino),
+            born: stat.stx_btime.tv_nsec,
+            links: stat.stx_nlink,
+            owner: (stat.stx_uid, stat.stx_gid),
+            modified: (stat.stx_mtime.tv_sec, stat.stx_mtime.tv_nsec.into()),
+            changed: (stat.stx_ctime.tv_sec, stat.stx_ctime.tv_nsec.into()),
+            room: stat.stx_size.min(stat.stx_blocks * 512),
         };
-        let mut state = State { mode: stat.st_mode & 0o7777, inode, ..State::default() };
-        state.kind = match FileType::from_raw_mode(stat.st_mode) {
-            FileType::RegularFile => Kind::File,
-            FileType::Directory => Kind::Folder,
-            FileType::Symlink => Kind::Link,
-            FileType::Fifo => Kind::Pipe,
-            _ => Kind::Socket,
-        };
-        match state.kind {
-            Kind::File => state.size = stat.st_size as u64,
-            Kind::Folder => {
-                state.mode = self
-                    .loosened
-                    .iter()
-                    .find(|(folder, _)| folder == path)
-                    .map_or(state.mode, |(_, own)| *own)
+        let mode = u32::from(stat.stx_mode);
+        let mut state = State { mode: mode & 0o7777, inode, ..State::default() };
+        match FileType::from_raw_mode(mode) {
+            FileType::RegularFile => {
+                state.kind = Kind::File;
+                state.size = stat.stx_size;
             }
-            Kind::Link => {
+            FileType::Directory => {
+                state.kind = Kind::Folder;
+                if let Some((_, own)) = self.opened_up.iter().find(|(folder, _)| folder == path) {
+                    state.mode = *own;
+                }
+            }
+            FileType::Symlink => {
                 let text = self
                     .within(path, |folder, name| Ok(rustix::fs::readlinkat(folder, name, [])?))?;
+                state.kind = Kind::Link;
                 state.target = Text(from_bytes(text.as_bytes()).into());
             }
-            _ => {}
+            FileType::Fifo => state.kind = Kind::Pipe,
+            _ => state.kind = Kind::Socket,
+        }
+        Ok(state)
+    }
+
+    /// Adds its attributes to `state`, which is that of `path`.
+    pub(crate) fn add_attributes(&mut self, path: &Path, state: &mut State) -> io::Result<()> {
+        if matches!(state.kind, Kind::Missing | Kind::Link) {
+            return Ok(());
+        }
+        let entry = self.reference(path)?;
+        // An access control list repeats the mode, so it is read with the folder's own.
+        if let Some(at) = self.opened_up.iter().position(|(folder, _)| folder == path) {
+            set_mode(&entry, self.opened_up.remove(at).1)?;
+        }
+        state.attributes = attributes::read(entry)?;
+        Ok(())
+    }
+
+    /// All of the state of `path`.
+    pub(crate) fn read(&mut self, path: &Path, header: &Header) -> io::Result<State> {
+        self.read_as(path, header.is_index(path))
+    }
+
+    /// [`Tree::read`] for content that belongs at another path.
+    pub(crate) fn read_as(&mut self, path: &Path, is_index: bool) -> io::Result<State> {
+        let mut state = self.look(path)?;
+        if state.kind != Kind::File {
+            self.add_attributes(path, &mut state)?;
+            return Ok(state);
+        }
+        let file = self.open(path, OFlags::RDONLY)?;
+        state.digest = Some(Digest::of_file(&file, state.size, is_index)?);
+        if attributes::has_any(&file) {
+            state.attributes = attributes::read(&file)?;
         }
         Ok(state)
     }
@@ -189,47 +254,59 @@ impl Tree {
         self.within(path, |folder, name| open_file(folder, name, access))
     }
 
-    /// [`Tree::look`], with a file's digest.
-    pub(crate) fn read(&mut self, path: &Path, header: &Header) -> io::Result<State> {
-        let mut state = self.look(path)?;
-        if state.kind == Kind::File {
-            state.digest =
-                Some(meaning_of(self.open(path, OFlags::RDONLY)?, header.is_index(path))?);
-        }
-        Ok(state)
+    /// A descriptor that only names what is at `path`.
+    pub(crate) fn reference(&mut self, path: &Path) -> io::Result<OwnedFd> {
+        self.within(path, |folder, name| {
+            Ok(rustix::fs::openat(folder, name, REFERENCE, Mode::empty())?)
+        })
+    }
+
+    /// Opens the folder that `path` is in, for reading.
+    pub(crate) fn open_parent(&mut self, path: &Path) -> io::Result<File> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        self.within(path, |folder, _| {
+            Ok(rustix::fs::openat(folder, ".", flags, Mode::empty())?.into())
+        })
     }
 
     /// Every path beneath the folder `top`, each folder before its entries.
     pub(crate) fn descendants(&mut self, top: &Path) -> io::Result<Vec<PathBuf>> {
-        let (mut found, mut todo) = (Vec::new(), vec![top.to_owned()]);
-        while let Some(folder) = todo.pop() {
-            let listing = self.within(&folder.join("entry"), |open, _| {
-                Ok(rustix::fs::openat(
-                    open,
-                    ".",
-                    OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
-                    Mode::empty(),
-                )?)
-            });
-            for entry in Dir::new(listing?)? {
-                let entry = entry?;
-                let name = entry.file_name().to_bytes();
-                if name != b"." && name != b".." {
-                    let (path, kind) = (folder.join(from_bytes(name)), entry.file_type());
-                    let is_folder = kind == FileType::Directory
-                        || kind == FileType::Unknown && self.look(&path)?.kind == Kind::Folder;
-                    todo.extend(is_folder.then(|| path.clone()));
-                    found.push(path);
-                }
-            }
-        }
+        let mut found = Vec::new();
+        self.walk(top, |path| found.push(path))?;
         Ok(found)
     }
 
-    /// Gives the folder at `path` a mode of its own, which it keeps.
-    pub(crate) fn set_folder_mode(&mut self, path: &Path, mode: u32) -> io::Result<()> {
-        set_mode(self.folder(path)?, mode)?;
-        self.loosened.retain(|(folder, _)| folder != path);
+    /// Calls `visit` with each of the [`Tree::descendants`].
+    pub(crate) fn walk(&mut self, top: &Path, mut visit: impl FnMut(PathBuf)) -> io::Result<()> {
+        let mut todo = vec![top.to_owned()];
+        while let Some(folder) = todo.pop() {
+            for entry in Dir::new(self.open_parent(&folder.join("entry"))?)? {
+                let entry = entry?;
+                let name = entry.file_name().to_bytes();
+                if name == b"." || name == b".." {
+                    continue;
+                }
+                let path = folder.join(from_bytes(name));
+                let is_folder = match entry.file_type() {
+                    FileType::Unknown => self.look(&path)?.kind == Kind::Folder,
+                    known => known == FileType::Directory,
+                };
+                if is_folder {
+                    todo.push(path.clone());
+                }
+                visit(path);
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the entry at `path`, which is of this `kind`. A folder must be empty.
+    pub(crate) fn remove(&mut self, path: &Path, kind: Kind) -> io::Result<()> {
+        let flags = if kind == Kind::Folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+        self.within(path, |folder, name| Ok(rustix::fs::unlinkat(folder, name, flags)?))?;
+        if kind == Kind::Folder {
+            self.forget(path);
+        }
         Ok(())
     }
 }
@@ -237,18 +314,30 @@ impl Tree {
 impl Drop for Tree {
     fn drop(&mut self) {
         // Deepest first, since a folder that is locked again shuts out what is beneath it.
-        while let Some((folder, mode)) = self.loosened.iter().max().cloned() {
-            if self.set_folder_mode(&folder, mode).is_err() {
-                self.forget(&folder);
-            }
+        while let Some((folder, mode)) = self.opened_up.iter().max().cloned() {
+            let _ = self.folder(&folder).and_then(|open| set_mode(open, mode));
+            self.forget(&folder);
         }
     }
 }
 
-impl State {
-    /// Whether the two are the same to a user. Both must have their digests.
-    pub(crate) fn is_same(&self, other: &Self) -> bool {
-        (self.kind, self.mode, &self.target, &self.digest)
-            == (other.kind, other.mode, &other.target, &other.digest)
+fn is_denial(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::PermissionDenied
+}
+
+fn leads_nowhere(error: &io::Error) -> bool {
+    matches!(
+        Errno::from_io_error(error),
+        Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG)
+    )
+}
+
+/// The paths beneath `path`, relative to it, if it is a folder.
+pub fn entries_beneath(path: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut tree = Tree::default();
+    let mut entries = Vec::new();
+    if tree.look(path)?.kind == Kind::Folder {
+        tree.walk(path, |inner| entries.push(inner.strip_prefix(path).unwrap_or(&inner).into()))?;
     }
+    Ok(entries)
 }

@@ -1,13 +1,24 @@
-//! Decides what may be done, and who must agree first. Nothing is run here. This crate is internal
-//! to `stell`, and its interface may change in any release.
+//! Decides which steps and tool calls may be made, and makes each as a transaction. This crate is
+//! internal to `stell`, and its interface may change in any release.
 #![forbid(unsafe_code)]
 
-mod approvals;
+#[cfg(target_os = "linux")]
+mod built_in;
 mod gate;
+#[cfg(target_os = "linux")]
+mod sealed;
+#[cfg(target_os = "linux")]
+mod session;
 mod step;
 mod tier;
 
-pub use approvals::{Approval, Approvals, Standing};
 pub use gate::{Gate, Parameter, Refusal, Tool};
 pub use step::{Declared, Input, Step, StepFile, Words};
 pub use tier::{Action, Tier};
+#[cfg(target_os = "linux")]
+pub use {
+    sealed::Sealed,
+    session::{
+        Caller, Outcome, Output, Reply, StepReport, StepsReport, Toolbox, recover_steps, run_steps,
+    },
+};

@@ -1,15 +1,14 @@
 //! The library's error.
 
 use std::fmt;
+use std::path::PathBuf;
 
-#[cfg(target_os = "linux")]
-use stell_sandbox::{Failure, FailureKind};
-
-/// Why a command did not start, or its output could not be read.
+/// Why a command did not start, its output could not be read, or a run was not undone or applied.
 #[derive(Debug, Clone)]
 pub struct Error {
     kind: ErrorKind,
     inner: stell_base::Error,
+    conflicts: Vec<Conflict>,
 }
 
 /// The kinds of [`Error`].
@@ -27,7 +26,28 @@ pub enum ErrorKind {
     NotFound,
     /// The program cannot be executed.
     NotExecutable,
+    /// Paths stand in the way of an undo or an apply. [`Error::conflicts`] lists them.
+    Conflict,
 }
+
+/// A path that stands in the way of an undo or an apply.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Conflict {
+    /// Its absolute path.
+    pub path: PathBuf,
+    /// What is wrong with it, in words for the user.
+    pub reason: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{outcome}: {paths}")]
+struct InTheWay {
+    outcome: &'static str,
+    paths: String,
+}
+
+impl stell_base::Cause for InTheWay {}
 
 impl Error {
     /// What kind of cause this has.
@@ -40,34 +60,29 @@ impl Error {
         self.inner.hint()
     }
 
-    pub(crate) fn into_inner(self) -> stell_base::Error {
-        self.inner
+    /// The paths that stand in the way, if it is of the kind [`ErrorKind::Conflict`].
+    pub fn conflicts(&self) -> &[Conflict] {
+        &self.conflicts
     }
 
-    pub(crate) fn policy(inner: stell_base::Error) -> Self {
-        Self { kind: ErrorKind::Policy, inner }
-    }
-
-    pub(crate) fn refused(inner: stell_base::Error) -> Self {
-        Self { kind: ErrorKind::Refused, inner }
-    }
-
-    pub(crate) fn failed(inner: stell_base::Error) -> Self {
-        Self { kind: ErrorKind::Failed, inner }
-    }
-
-    pub(crate) fn new(kind: ErrorKind, inner: stell_base::Error) -> Self {
-        Self { kind, inner }
-    }
-
-    #[cfg(target_os = "linux")]
-    pub(crate) fn launch(failure: Failure) -> Self {
-        let kind = match failure.kind {
-            FailureKind::SetUp | FailureKind::NoListener => ErrorKind::Failed,
-            FailureKind::NotFound => ErrorKind::NotFound,
-            FailureKind::NotExecutable => ErrorKind::NotExecutable,
+    pub(crate) fn of(error: impl Into<stell_engine::Error>) -> Self {
+        use stell_engine::Error as Engine;
+        let (kind, inner) = match error.into() {
+            Engine::Policy(inner) => (ErrorKind::Policy, inner),
+            Engine::Refused(inner) => (ErrorKind::Refused, inner),
+            Engine::Failed(inner) => (ErrorKind::Failed, inner),
+            Engine::NotFound(inner) => (ErrorKind::NotFound, inner),
+            Engine::NotExecutable(inner) => (ErrorKind::NotExecutable, inner),
         };
-        Self { kind, inner: failure.error }
+        Self { kind, inner, conflicts: Vec::new() }
+    }
+
+    /// `outcome` says what the `conflicts` have led to.
+    pub(crate) fn of_conflicts(outcome: &'static str, conflicts: Vec<Conflict>) -> Self {
+        use stell_base::text::{shown, some_of};
+        let paths =
+            some_of(conflicts.iter().map(|it| format!("{} ({})", shown(&it.path), it.reason)));
+        Self { kind: ErrorKind::Conflict, inner: InTheWay { outcome, paths }.into(), conflicts }
     }
 }
 
@@ -77,4 +92,8 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.inner.source()
+    }
+}

@@ -1,8 +1,8 @@
 //! Runs a command in a sandbox that the kernel enforces, and says what was enforced.
 //!
 //! [`Command`] is a builder in the manner of [`std::process::Command`]. It reads the same policy
-//! files as the `stell` program, is safe to use from any thread, and prints nothing. It is there on
-//! Linux alone.
+//! files as the `stell` program, is safe to use from any thread, and prints nothing. [`History`]
+//! shows, undoes and applies what runs have changed. Both are there on Linux alone.
 //!
 //! ```no_run
 //! # #[cfg(target_os = "linux")] {
@@ -22,22 +22,12 @@ mod api;
 #[doc(hidden)]
 pub mod cli;
 mod error;
-mod evidence;
-mod project;
 #[cfg(unix)]
 mod prove;
-mod run;
-#[cfg(target_os = "linux")]
-mod sealed;
-#[cfg(target_os = "linux")]
-mod session;
 
-pub use error::{Error, ErrorKind};
+#[cfg(target_os = "linux")]
+pub use api::{Child, Command, Done, FileDiff, Gate, History, Output, Reply, Report, Stdio};
+pub use error::{Conflict, Error, ErrorKind};
 pub use stell_base::UnknownName;
 pub use stell_plan::{Backend, Guarantee, Guarantees, Level, Network, Preset, Syscalls};
 pub use stell_tools::Refusal;
-#[cfg(target_os = "linux")]
-pub use {
-    api::{Child, Command, Output, Report, Stdio},
-    session::{Gate, Reply},
-};

@@ -5,10 +5,10 @@ use std::os::fd::OwnedFd;
 use std::process::{ChildStderr, ChildStdin, ChildStdout, ExitStatus};
 
 use stell_base::Context;
-use stell_sandbox::Outcome;
+use stell_engine::{Finished, Running, Transaction};
+use stell_plan::{Backend, Guarantees};
 
-use crate::run::supervision::Supervised;
-use crate::{Backend, Error, Guarantees};
+use crate::error::Error;
 
 /// A command running in a sandbox. Unlike [`std::process::Child`], dropping it kills the command
 /// and everything that the command started.
@@ -21,7 +21,10 @@ pub struct Child {
     pub stdout: Option<ChildStdout>,
     /// Its error output, if it is piped.
     pub stderr: Option<ChildStderr>,
-    supervised: Supervised,
+    guarantees: Guarantees,
+    /// Until it has been waited for.
+    running: Option<Running>,
+    /// From then on.
     report: Option<Result<Report, Error>>,
 }
 
@@ -45,6 +48,8 @@ pub struct Report {
     pub dropped_variables: usize,
     /// How many files it changed. `stell show`, `diff` and `undo` take the run's id.
     pub files_changed: usize,
+    /// How many files a staged run would change if it were applied.
+    pub files_staged: usize,
     /// What the checks at its end found, and rules and guarantees that were weaker than they look, in words for the user.
     pub warnings: Vec<String>,
 }
@@ -62,36 +67,46 @@ pub struct Output {
 }
 
 impl Child {
-    pub(crate) fn new(
-        supervised: Supervised,
-        [stdin, stdout, stderr]: [Option<OwnedFd>; 3],
-    ) -> Self {
-        let (stdin, stdout, stderr) =
-            (stdin.map(Into::into), stdout.map(Into::into), stderr.map(Into::into));
-        Self { stdin, stdout, stderr, supervised, report: None }
+    pub(crate) fn new(running: Running, [stdin, stdout, stderr]: [Option<OwnedFd>; 3]) -> Self {
+        Self {
+            stdin: stdin.map(Into::into),
+            stdout: stdout.map(Into::into),
+            stderr: stderr.map(Into::into),
+            guarantees: running.run().plan.guarantees.clone(),
+            running: Some(running),
+            report: None,
+        }
     }
 
     /// How firmly each guarantee holds.
     pub fn guarantees(&self) -> &Guarantees {
-        &self.supervised.run.plan.guarantees
+        &self.guarantees
     }
 
     /// Kills the command and everything that it started.
     pub fn kill(&mut self) -> Result<(), Error> {
-        self.supervised.running.kill();
+        if let Some(running) = &self.running {
+            running.sandbox.kill();
+        }
         Ok(())
     }
 
     /// Closes the command's input, and waits until it and everything that it started have ended.
     pub fn wait(&mut self) -> Result<Report, Error> {
         self.stdin = None;
-        let outcome = self.supervised.running.wait();
-        self.report(outcome)
+        if let Some(running) = self.running.take() {
+            self.report = Some(report_on(running.finish()).map_err(Error::of));
+        }
+        self.report.clone().expect("it is either running or reported on")
     }
 
     /// The report, if the run has ended.
     pub fn try_wait(&mut self) -> Result<Option<Report>, Error> {
-        self.supervised.running.try_wait().map(|outcome| self.report(outcome)).transpose()
+        if let Some(running) = self.running.take_if(|running| running.sandbox.try_wait().is_some())
+        {
+            self.report = Some(report_on(running.finish()).map_err(Error::of));
+        }
+        self.report.clone().transpose()
     }
 
     /// [`Child::wait`], collecting the output that is piped.
@@ -101,33 +116,36 @@ impl Child {
             pipe.map_or(Ok(0), |mut pipe| pipe.read_to_end(&mut bytes)).map(|_| bytes)
         }
         self.stdin = None;
-        let (stdout, stderr) = (self.stdout.take(), self.stderr.take());
+        let stdout = self.stdout.take();
+        let stderr = self.stderr.take();
         let drained = std::thread::scope(|scope| {
             let stderr = std::thread::Builder::new().spawn_scoped(scope, || drain(stderr))?;
             io::Result::Ok((drain(stdout)?, stderr.join().expect("reading a pipe does not panic")?))
         });
-        let (stdout, stderr) = drained.step("read the command's output").map_err(Error::failed)?;
+        let (stdout, stderr) = drained.step("read the command's output").map_err(Error::of)?;
         Ok(Output { report: self.wait()?, stdout, stderr })
     }
+}
 
-    fn report(&mut self, outcome: Outcome) -> Result<Report, Error> {
-        let finish = || {
-            let review = self.supervised.finish(outcome)?;
-            let (mut ending, unrecorded) = (review.finished.ending, review.unrecorded);
-            ending.findings.extend(unrecorded.map(|error| error.to_string()));
-            let run = &self.supervised.run;
-            Ok(Report {
-                status: outcome.status,
-                timed_out: outcome.timed_out,
-                run_id: run.target.run.to_string(),
-                manifest_digest: run.policy.manifest_digest(),
-                backend: run.plan.backend,
-                guarantees: run.plan.guarantees.clone(),
-                dropped_variables: run.plan.dropped_variables,
-                files_changed: ending.files_changed,
-                warnings: run.plan.warnings.iter().cloned().chain(ending.findings).collect(),
-            })
-        };
-        self.report.get_or_insert_with(finish).clone()
-    }
+fn report_on(finished: Finished) -> Result<Report, stell_engine::Error> {
+    let Finished { run, outcome, books } = &finished;
+    let books = books.as_ref().map_err(Clone::clone)?;
+    let transaction = Transaction::open(&finished)?;
+    let staged =
+        transaction.changes().iter().filter(|change| !change.in_git && !change.is_of_folder());
+    let mut warnings = run.plan.warnings.clone();
+    warnings.extend(books.journal.ending.findings.iter().cloned());
+    warnings.extend(books.unrecorded.iter().map(ToString::to_string));
+    Ok(Report {
+        status: outcome.status,
+        timed_out: outcome.timed_out,
+        run_id: run.target.run.to_string(),
+        manifest_digest: run.policy.manifest_digest(),
+        backend: run.plan.backend,
+        guarantees: run.plan.guarantees.clone(),
+        dropped_variables: run.plan.dropped_variables,
+        files_changed: books.journal.ending.files_changed,
+        files_staged: staged.count(),
+        warnings,
+    })
 }

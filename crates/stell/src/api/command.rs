@@ -2,14 +2,19 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use stell_base::Context;
-use stell_plan::Watch;
+use stell_engine::{
+    Actor, Attendance, Invocation, Prepared, Purpose, Running, Silent, load_policy,
+};
+use stell_plan::{Backend, Network, Preset, Syscalls, Watch};
 use stell_policy::Flags;
 
-use crate::run::{Request, Run, load_policy};
-use crate::{Backend, Child, Error, Network, Output, Preset, Report, Stdio, Syscalls};
+use super::child::{Child, Output, Report};
+use super::stdio::Stdio;
+use crate::error::Error;
 
 /// A command to run in a sandbox.
 ///
@@ -17,7 +22,7 @@ use crate::{Backend, Child, Error, Network, Output, Preset, Report, Stdio, Sysca
 /// What is set here takes the place of flags.
 #[derive(Debug)]
 pub struct Command {
-    request: Request,
+    invocation: Invocation,
     flags: Flags,
     cwd: Option<PathBuf>,
     project: Option<PathBuf>,
@@ -28,10 +33,9 @@ pub struct Command {
 impl Command {
     /// A command that runs `program`, which is looked for on `PATH` inside the sandbox.
     pub fn new(program: impl AsRef<OsStr>) -> Self {
-        let request =
-            Request { argv: vec![program.as_ref().into()], ..Request::any(Backend::Auto) };
+        let argv = vec![program.as_ref().into()];
         Self {
-            request,
+            invocation: Invocation { argv, ..Invocation::new(Backend::Auto, Actor::default()) },
             flags: Flags { program: Some(program.as_ref().into()), ..Flags::default() },
             cwd: None,
             project: None,
@@ -47,7 +51,7 @@ impl Command {
 
     /// Adds arguments.
     pub fn args(&mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> &mut Self {
-        self.request.argv.extend(args.into_iter().map(|arg| arg.as_ref().into()));
+        self.invocation.argv.extend(args.into_iter().map(|arg| arg.as_ref().into()));
         self
     }
 
@@ -101,7 +105,7 @@ impl Command {
 
     /// Chooses the backend.
     pub fn backend(&mut self, backend: Backend) -> &mut Self {
-        self.request.backend = backend;
+        self.invocation.backend = backend;
         self
     }
 
@@ -179,7 +183,14 @@ impl Command {
 
     /// Turns the watcher on or off, as `--no-watch`. Without it, the run cannot be undone.
     pub fn watch(&mut self, on: bool) -> &mut Self {
-        self.request.watch = if on { Watch::Changes } else { Watch::Off };
+        self.invocation.attendance =
+            Attendance::Supervised(if on { Watch::Changes } else { Watch::Off });
+        self
+    }
+
+    /// Holds the changes to the project back until [`History::apply`](crate::History::apply), as `--staged`.
+    pub fn staged(&mut self, on: bool) -> &mut Self {
+        self.invocation.purpose = if on { Purpose::Staged } else { Purpose::Live };
         self
     }
 
@@ -191,13 +202,13 @@ impl Command {
 
     /// Lets the command change what is at or beneath `path` though another author wrote it.
     pub fn force_overwrite(&mut self, path: impl AsRef<Path>) -> &mut Self {
-        self.request.force_overwrite.push(path.as_ref().into());
+        self.invocation.actor.force_overwrite.push(path.as_ref().into());
         self
     }
 
     /// Names the file whose digest the receipt has for the prompt, in place of the command line's.
     pub fn prompt_file(&mut self, path: impl AsRef<Path>) -> &mut Self {
-        self.request.prompt_file = Some(path.as_ref().into());
+        self.invocation.prompt_file = Some(path.as_ref().into());
         self
     }
 
@@ -217,17 +228,21 @@ impl Command {
     }
 
     fn start(&self, defaults: [Stdio; 3]) -> Result<Child, Error> {
-        let policy = load_policy(self.cwd.as_deref(), self.project.as_deref(), &self.flags)?;
-        let author = self.author.as_deref().map(str::parse).transpose().map_err(Error::policy)?;
-        let run = Run::new(
-            policy,
-            Request { author: author.unwrap_or_default(), ..self.request.clone() },
-        )?;
-        let (mut theirs, mut ours) = ([None, None, None], [None, None, None]);
+        let run = self.prepare().map_err(Error::of)?;
+        let [mut theirs, mut ours] = [const { [None, None, None] }; 2];
         for (at, default) in defaults.iter().enumerate() {
             let ends = self.stdio[at].as_ref().unwrap_or(default).open(at == 0);
-            (theirs[at], ours[at]) = ends.step("open a standard stream").map_err(Error::failed)?;
+            (theirs[at], ours[at]) = ends.step("open a standard stream").map_err(Error::of)?;
         }
-        Ok(Child::new(run.spawn(&theirs, None, |_| ())?, ours))
+        Ok(Child::new(Running::start(run, &theirs, None).map_err(Error::of)?, ours))
+    }
+
+    fn prepare(&self) -> Result<Prepared, stell_engine::Error> {
+        let policy = load_policy(self.cwd.as_deref(), self.project.as_deref(), &self.flags)?;
+        let mut invocation = self.invocation.clone();
+        if let Some(name) = &self.author {
+            invocation.actor.author = name.parse().map_err(stell_engine::Error::Policy)?;
+        }
+        Prepared::new(policy, invocation, Arc::new(Silent))
     }
 }

@@ -1,9 +1,13 @@
-//! The library's way to start a run.
+//! The library.
 
 mod child;
 mod command;
+mod gate;
+mod history;
 mod stdio;
 
 pub use child::{Child, Output, Report};
 pub use command::Command;
+pub use gate::{Gate, Reply};
+pub use history::{Done, FileDiff, History};
 pub use stdio::Stdio;

@@ -6,25 +6,20 @@ use std::path::{Path, PathBuf};
 use clap::ValueEnum;
 use serde_json::json;
 use stell_base::text::{shell_word, shown};
+use stell_engine::{Authorship, Error, Prepared};
 use stell_plan::net::{Endpoint, Refusal};
 use stell_plan::{Denial, Plan, Verdict};
 use stell_policy::is_live_socket;
 
 use super::args::{PolicyArgs, Question};
 use super::print::{self, Table};
-use super::{FINE, NEGATIVE, Shared};
-use crate::Error;
-use crate::run::Run;
+use super::shared::{FINE, NEGATIVE, Shared, prepare};
 
 pub(super) fn check(shared: &Shared, paths: &[PathBuf], args: &PolicyArgs) -> Result<u8, Error> {
-    let run = Run::new(shared.policy(&args.flags())?, args.request())?;
-    let (Run { policy, plan, .. }, mut authorship) = (&run, run.authorship());
-    let in_project = |path: &Path| match path.strip_prefix(&plan.root) {
-        Ok(relative) => {
-            shown(if relative.as_os_str().is_empty() { ".".as_ref() } else { relative })
-        }
-        Err(_) => shown(path),
-    };
+    let run = prepare(shared.policy(&args.flags())?, args.invocation())?;
+    let Prepared { policy, plan, .. } = &run;
+    let mut authorship = Authorship::new(&run.project, &run.invocation.actor);
+    let in_project = |path: &Path| run.project.name(path);
     let judge = |asked: &PathBuf| {
         let place = shared.resolve(policy, asked);
         // A protected link may lead out of the project.
@@ -53,7 +48,9 @@ pub(super) fn check(shared: &Shared, paths: &[PathBuf], args: &PolicyArgs) -> Re
         rows.extend(
             holds.map(|(path, hold)| ("locked", in_project(path), Some(hold.rule.to_string()))),
         );
-        plan.warnings.iter().for_each(print::warning);
+        for warning in &plan.warnings {
+            print::warning(warning);
+        }
     }
     if shared.json {
         let rows = rows
@@ -79,10 +76,11 @@ pub(super) fn why(
     thing: &OsStr,
     args: &PolicyArgs,
 ) -> Result<u8, Error> {
-    let run = Run::new(shared.policy(&args.flags())?, args.request())?.checked()?;
-    let (Run { policy, plan, .. }, mut authorship) = (&run, run.authorship());
-    let (text, path) =
-        (thing.to_string_lossy(), plan.reach(&shared.resolve(policy, thing.as_ref())).to_owned());
+    let run = prepare(shared.policy(&args.flags())?, args.invocation())?.probed()?;
+    let Prepared { policy, plan, .. } = &run;
+    let mut authorship = Authorship::new(&run.project, &run.invocation.actor);
+    let text = thing.to_string_lossy();
+    let path = plan.reach(&shared.resolve(policy, thing.as_ref())).to_owned();
     let (subject, verdict, flag) = match question {
         Question::Read | Question::Write => {
             let write = question == Question::Write;
@@ -97,10 +95,11 @@ pub(super) fn why(
             let verdict = plan.may_connect_socket(&path);
             let by_user =
                 matches!(&verdict, Verdict::Denied(Denial::Held(rule)) if rule.kind.is_users());
-            (shown(&path), verdict, (!by_user).then(|| format!("--socket {}", shell_word(&path))))
+            let flag = if by_user { None } else { Some(format!("--socket {}", shell_word(&path))) };
+            (shown(&path), verdict, flag)
         }
         Question::Connect => {
-            let to = Endpoint::from_words(&text).map_err(Error::policy)?;
+            let to = Endpoint::from_words(&text).map_err(Error::Policy)?;
             match may_connect(plan, &to) {
                 Ok(reason) => (to.to_string(), Verdict::Allowed(reason), None),
                 Err(refusal) => {
@@ -117,8 +116,8 @@ pub(super) fn why(
             (shown(thing), verdict, Some(format!("--env {}", shell_word(thing))))
         }
     };
-    let (allowed, action) =
-        (verdict.allowed(), question.to_possible_value().unwrap_or_else(|| "".into()));
+    let allowed = verdict.allowed();
+    let action = question.to_possible_value().unwrap_or_else(|| "".into());
     let flag = flag.filter(|_| !allowed);
     if shared.json {
         print::json(&json!({

@@ -5,65 +5,71 @@ use std::io::IsTerminal;
 use serde_json::json;
 use stell_base::text::{count, shown};
 use stell_base::{Context, Result};
-use stell_changes::Patches;
 
-use super::history::{git_summary, is_watched, listed};
-use super::place::History;
+use super::history::git_summary;
+use super::place::Place;
 use super::print::{self, Table};
-use super::{FINE, Shared};
+use super::shared::{FINE, Shared};
 
 pub(super) fn diff(shared: &Shared, wanted: &str, stat: bool) -> Result<u8> {
-    let history = History::open(shared)?;
-    let (run, stage) = history.load(history.find(wanted)?)?;
-    let mut patches = Patches::new(&history.store, &run);
-    let (mut files, mut table, mut total) = (Vec::new(), Table::default(), (0, 0, 0));
+    let history = Place::open(shared)?.history();
+    let project = &history.project;
+    let work = history.work(wanted)?;
+    let mut patches = work.patches(project);
+    let mut files = Vec::new();
+    let mut table = Table::default();
+    let [mut total_files, mut total_added, mut total_removed] = [0; 3];
     let on_terminal = std::io::stdout().is_terminal();
-    for change in listed(&run) {
-        let (name, relative) =
-            (history.name(&change.path), change.path.strip_prefix(&history.root));
-        let label = relative.as_ref().map_or(&*change.path, |path| path);
-        let patch = match stage.as_ref().filter(|stage| stage.change(&change.path).is_some()) {
-            Some(stage) => stage.patch(change, label),
-            None => patches.of(change, label),
-        };
-        let patch = patch.on("compare", &change.path)?;
+    for change in work.listed() {
+        let name = project.name(&change.path);
+        let relative = change.path.strip_prefix(&project.root).ok();
+        let patch =
+            patches.of(change, relative.unwrap_or(&change.path)).on("compare", &change.path)?;
         if patch.outdated {
             print::warning(format_args!(
                 "{name} has changed since the run, and is shown as it is now"
             ));
         }
         let (added, removed) = patch.lines.unwrap_or_default();
-        total = (total.0 + 1, total.1 + added, total.2 + removed);
+        total_files += 1;
+        total_added += added;
+        total_removed += removed;
+        let leave_out = |reason| {
+            print::note(format_args!("not in the patch: {} {name}, which {reason}", change.verb()))
+        };
         if shared.json {
-            let text = (!stat).then(|| String::from_utf8_lossy(&patch.text));
+            let text = if stat { None } else { Some(String::from_utf8_lossy(&patch.text)) };
             files.push(json!({"path": name, "change": change.verb(), "binary": patch.lines.is_none(), "added": added, "removed": removed, "patch": text}));
         } else if stat {
             let lines = patch.lines.map_or("binary".into(), |_| format!("+{added} -{removed}"));
             table.row(change.verb(), format_args!("{name} | {lines}"));
-        } else if relative.is_err() || patch.text.is_empty() {
-            let reason = if relative.is_err() {
-                "is outside the project"
-            } else {
-                "is a change that git does not record"
-            };
-            print::note(format_args!("not in the patch: {} {name}, which {reason}", change.verb()));
+        } else if relative.is_none() {
+            leave_out("is outside the project");
+        } else if patch.text.is_empty() {
+            leave_out("is a change that git does not record");
         } else if on_terminal {
             print::out(for_terminal(&patch.text));
         } else {
             print::out(&patch.text);
         }
     }
-    let git = git_summary(&run);
+    let summary = work.summary();
+    let git = git_summary(&work.changes);
     if shared.json {
-        print::json(&json!({"id": run.summary.header.id, "files": files, "git": git}));
+        print::json(&json!({"id": summary.header.id, "files": files, "git": git}));
     } else if stat {
-        table.line(format_args!("{} changed, +{} -{}", count(total.0, "file"), total.1, total.2));
-        git.into_iter().for_each(|line| table.line(line));
+        table.line(format_args!(
+            "{} changed, +{total_added} -{total_removed}",
+            count(total_files, "file")
+        ));
+        if let Some(line) = git {
+            table.line(line);
+        }
         table.print();
-    } else {
-        git.into_iter().for_each(print::note);
+    } else if let Some(line) = git {
+        print::note(line);
     }
-    if run.summary.ending.is_none() || !is_watched(&run.summary) {
+    if summary.ending.is_none() || (!summary.header.is_watched() && work.changes.is_empty()) {
         print::note("this run has not ended, or had no watcher, so its changes are not on record");
     }
     Ok(FINE)
@@ -71,8 +77,8 @@ pub(super) fn diff(shared: &Shared, wanted: &str, stat: bool) -> Result<u8> {
 
 /// With colour, and with whatever in the files would act on the terminal made visible.
 fn for_terminal(patch: &[u8]) -> String {
-    let (colour, mut in_hunks) =
-        (std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()), false);
+    let colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let mut in_hunks = false;
     let mut out = String::new();
     for line in patch.strip_suffix(b"\n").unwrap_or(patch).split(|byte| *byte == b'\n') {
         if line == b"GIT binary patch" {

@@ -3,6 +3,8 @@
 mod args;
 mod ask;
 #[cfg(target_os = "linux")]
+mod confined;
+#[cfg(target_os = "linux")]
 mod diff;
 mod generate;
 #[cfg(target_os = "linux")]
@@ -16,62 +18,26 @@ mod run;
 #[cfg(target_os = "linux")]
 mod serve;
 mod setup;
+mod shared;
 #[cfg(target_os = "linux")]
 mod stage;
 #[cfg(target_os = "linux")]
 mod step;
 mod summary;
+mod terminal;
 #[cfg(target_os = "linux")]
 mod tool;
 #[cfg(target_os = "linux")]
 mod undo;
 mod verify;
 
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use stell_policy::{Flags, Policy};
+use stell_engine::{Error, NOT_RUN};
 
-use crate::Error;
-use crate::project::Project;
-use crate::run::NOT_RUN;
 use args::{Action, Cli};
-
-const FINE: u8 = 0;
-/// Locked, denied, or not enforceable.
-const NEGATIVE: u8 = 1;
-/// Bad usage or policy, for every command but `run`.
-const BAD_INPUT: u8 = 2;
-
-/// The options that every command takes.
-struct Shared {
-    dir: Option<PathBuf>,
-    json: bool,
-}
-
-impl Shared {
-    fn policy(&self, flags: &Flags) -> Result<Policy, Error> {
-        crate::run::load_policy(None, self.dir.as_deref(), flags)
-    }
-
-    /// [`Shared::policy`], once what a crash left half done in the project is taken back.
-    fn recovered_policy(&self, flags: &Flags) -> Result<Policy, Error> {
-        let policy = self.policy(flags)?;
-        Project::new(policy.host.clone(), &policy.root)
-            .recover()
-            .map_err(Error::failed)?
-            .iter()
-            .for_each(print::warning);
-        Ok(policy)
-    }
-
-    /// Where a path that the user asks about lies. It is relative to `--dir`, as in Ralon.
-    fn resolve(&self, policy: &Policy, path: &Path) -> stell_base::paths::Resolved {
-        let base = policy.host.cwd.join(self.dir.as_deref().unwrap_or("".as_ref()));
-        policy.host.resolve(base.join(policy.host.expand(path)))
-    }
-}
+use shared::{BAD_INPUT, FINE, Shared};
 
 /// Runs the `stell` program.
 pub fn main() -> ExitCode {
@@ -90,31 +56,37 @@ pub fn main() -> ExitCode {
         Action::Status { policy } => plan::status(&shared, &policy),
         #[cfg(unix)]
         Action::Prove(args) => prove::prove(&shared, &args),
-        Action::Verify(args) => verify::verify(&shared, &args).map_err(Error::failed),
-        Action::Receipt(which) => verify::receipt(&shared, &which.run).map_err(Error::failed),
-        Action::Generate { what } => generate::generate(what).map_err(Error::failed),
+        Action::Verify(args) => verify::verify(&shared, &args).map_err(Error::Failed),
+        Action::Receipt(which) => verify::receipt(&shared, &which.run).map_err(Error::Failed),
+        Action::Generate { what } => generate::generate(what).map_err(Error::Failed),
         other => on_linux(&shared, other),
     };
-    let result = result.and_then(|code| print::lost().cloned().map_or(Ok(code), Err));
-    result.inspect_err(print::error).unwrap_or(failed).into()
+    let code = result.inspect_err(print::error).unwrap_or(failed);
+    match print::deferred_failure() {
+        Some(error) => {
+            print::error(error);
+            failed.into()
+        }
+        None => code.into(),
+    }
 }
 
 /// The commands that rest on the journal, or on namespaces.
 #[cfg(target_os = "linux")]
 fn on_linux(shared: &Shared, action: Action) -> Result<u8, Error> {
     match action {
-        Action::Log => history::log(shared).map_err(Error::failed),
-        Action::Show(which) => history::show(shared, &which.run).map_err(Error::failed),
-        Action::Diff { which, stat } => diff::diff(shared, &which.run, stat).map_err(Error::failed),
+        Action::Log => history::log(shared).map_err(Error::Failed),
+        Action::Show(which) => history::show(shared, &which.run).map_err(Error::Failed),
+        Action::Diff { which, stat } => diff::diff(shared, &which.run, stat).map_err(Error::Failed),
         Action::Undo { which, force, paths } => {
-            undo::undo(shared, &which.run, &paths, force).map_err(Error::failed)
+            undo::undo(shared, &which.run, &paths, force).map_err(Error::Failed)
         }
         Action::Apply { which, force_overwrite, paths } => {
             stage::apply(shared, &which.run, &paths, &force_overwrite)
         }
-        Action::Discard(which) => stage::discard(shared, &which.run).map_err(Error::failed),
+        Action::Discard(which) => stage::discard(shared, &which.run),
         Action::Step { file, policy } => step::step(shared, &file, &policy),
-        Action::Approvals { settle } => step::approvals(shared, settle).map_err(Error::failed),
+        Action::Approvals { settle } => step::approvals(shared, settle).map_err(Error::Failed),
         Action::Serve { policy } => serve::serve(shared, &policy),
         Action::Tool { action } => Ok(tool::tool(shared, action)),
         Action::Gc => history::gc(shared),
@@ -129,7 +101,7 @@ fn on_linux(_: &Shared, _: Action) -> Result<u8, Error> {
     } else {
         "run stell in a Linux virtual machine"
     };
-    Err(Error::refused(
+    Err(Error::Refused(
         stell_base::Error::new("this command is blocked here: it needs Linux").with_hint(hint),
     ))
 }
@@ -137,9 +109,11 @@ fn on_linux(_: &Shared, _: Action) -> Result<u8, Error> {
 fn usage(error: &clap::Error) -> u8 {
     let _ = error.print();
     let matches = || Cli::command().ignore_errors(true).try_get_matches();
-    match error.use_stderr() {
-        false => FINE,
-        true if matches().is_ok_and(|matches| matches.subcommand_name() == Some("run")) => NOT_RUN,
-        true => BAD_INPUT,
+    if !error.use_stderr() {
+        FINE
+    } else if matches().is_ok_and(|matches| matches.subcommand_name() == Some("run")) {
+        NOT_RUN
+    } else {
+        BAD_INPUT
     }
 }

@@ -3,47 +3,42 @@
 use std::path::PathBuf;
 
 use stell_base::{Host, Result};
-use stell_policy::{AGENT_LOCK, STELL_YAML};
+#[cfg(target_os = "linux")]
+use stell_engine::History;
+use stell_engine::{Error, Project};
 
-use super::{Shared, print};
-use crate::project::Project;
+use super::print;
+use super::shared::{Shared, recover_steps};
+use super::terminal::Terminal;
 
-/// A project's journals. No policy is read: the run to be undone may have wrecked it.
-pub(super) struct History {
-    project: Project,
-    /// Whether opening it took back something that a crash had left half done.
-    pub was_recovered: bool,
+/// A project, found without its policy: the run to be undone may have wrecked that.
+pub(super) struct Place {
+    pub project: Project,
     /// What relative paths on the command line start from.
     pub base: PathBuf,
+    /// Whether opening it met something that a crash had left half done.
+    pub had_to_recover: bool,
 }
 
-impl std::ops::Deref for History {
-    type Target = Project;
-
-    fn deref(&self) -> &Project {
-        &self.project
-    }
-}
-
-impl History {
+impl Place {
     pub(super) fn open(shared: &Shared) -> Result<Self> {
         // The run may have removed the working folder itself.
         let cwd = std::env::current_dir().ok().or_else(|| std::env::var_os("PWD").map(Into::into));
         let host = Host::new(&cwd.unwrap_or_else(|| "/".into()), std::env::vars_os())?;
         let base = host.resolve(host.cwd.join(shared.dir.as_deref().unwrap_or(".".as_ref()))).real;
-        // With `.git` gone the root would be found too high, or not at all, so the journals decide.
-        let marked = stell_policy::project_root(&host.cwd, &base).ok();
-        let marked = marked.filter(|root| {
-            [STELL_YAML, AGENT_LOCK, ".git"].iter().any(|name| root.join(name).exists())
-        });
-        let root = base
-            .ancestors()
-            .find(|folder| Project::is_known(&host, folder) || marked.as_deref() == Some(folder));
-        let root = root.unwrap_or(&base).to_owned();
-        let project = Project::new(host, &root);
+        let project = Project::around(host, &base, Terminal::new().shared());
+        let recovered =
+            project.recover().and_then(|applied| Ok(recover_steps(&project)? || applied));
         // The way to look at a project must not be barred by what is wrong with it.
-        let recovered = project.recover().unwrap_or_else(|error| vec![error.to_string()]);
-        recovered.iter().for_each(print::warning);
-        Ok(Self { project, was_recovered: !recovered.is_empty(), base })
+        let had_to_recover = recovered.unwrap_or_else(|error| {
+            print::fail_at_the_end(Error::Failed(error));
+            true
+        });
+        Ok(Self { project, base, had_to_recover })
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(super) fn history(&self) -> History {
+        History { project: self.project.clone(), base: self.base.clone() }
     }
 }

@@ -4,25 +4,28 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use stell_base::text::{count, shell_word, shown};
-use stell_plan::net::Gateway;
+use stell_engine::{Error, Prepared, SeatbeltProfile};
+use stell_plan::net::{Gateway, Route};
 use stell_plan::{Area, Backend, Bound, Level, Plan};
 use stell_policy::Policy;
 
 use super::args::PolicyArgs;
 use super::print::{self, Table};
-use super::{FINE, NEGATIVE, Shared};
-use crate::Error;
-use crate::run::Run;
+use super::shared::{FINE, NEGATIVE, Shared, prepare};
 
-pub(super) fn dry_run(run: &Run, json: bool) {
-    let command: Vec<String> = run.plan.command(&run.request.argv).map(shell_word).collect();
-    let seatbelt = (run.plan.backend == Backend::Seatbelt).then(|| run.seatbelt_profile());
+pub(super) fn dry_run(run: &Prepared, json: bool) {
+    let command: Vec<String> = run.plan.command(&run.invocation.argv).map(shell_word).collect();
+    let seatbelt = match run.plan.backend {
+        Backend::Seatbelt => Some(SeatbeltProfile::of(&run.plan, &run.target.temp)),
+        _ => None,
+    };
     if json {
         let paths = paths(run)
             .map(|(access, path, why)| json!({"access": access, "path": shown(path), "rule": why}));
         let mut report = to_json(&run.policy, Some(&run.plan));
-        report["command"] = run.plan.command(&run.request.argv).map(shown).collect();
-        (report["paths"], report["fallback"]) = (paths.collect(), fallback(run));
+        report["command"] = run.plan.command(&run.invocation.argv).map(shown).collect();
+        report["paths"] = paths.collect();
+        report["fallback"] = fallback(run);
         if let Some(profile) = seatbelt {
             let parameters: Value =
                 profile.parameters.iter().map(|(name, path)| (name.clone(), shown(path))).collect();
@@ -37,20 +40,21 @@ pub(super) fn dry_run(run: &Run, json: bool) {
         table.row("command", command.join(" "));
     }
     table.line("");
-    paths(run).for_each(|(access, path, _)| table.row(access, shown(path)));
+    for (access, path, _) in paths(run) {
+        table.row(access, shown(path));
+    }
     describe_guarantees(&mut table, &run.plan);
     if let Some(profile) = seatbelt {
         table.line(format_args!("\n{}", profile.text));
-        profile
-            .parameters
-            .iter()
-            .for_each(|(name, path)| table.line(format_args!("; {name} is {}", shown(path))));
+        for (name, path) in &profile.parameters {
+            table.line(format_args!("; {name} is {}", shown(path)));
+        }
     }
     table.print();
 }
 
 /// Why the run does not have the best backend, and the remedy.
-pub(super) fn fallback(run: &Run) -> Value {
+pub(super) fn fallback(run: &Prepared) -> Value {
     run.obstacle
         .as_ref()
         .map(|cause| json!({"cause": cause.to_string(), "remedy": cause.hint()}))
@@ -59,7 +63,7 @@ pub(super) fn fallback(run: &Run) -> Value {
 
 pub(super) fn status(shared: &Shared, args: &PolicyArgs) -> Result<u8, Error> {
     let policy = shared.recovered_policy(&args.flags())?;
-    let run = Run::new(policy.clone(), args.request()).and_then(Run::checked);
+    let run = prepare(policy.clone(), args.invocation()).and_then(Prepared::probed);
     let plan = run.as_ref().ok().map(|run| &*run.plan);
     if shared.json {
         let mut report = to_json(&policy, plan);
@@ -69,11 +73,9 @@ pub(super) fn status(shared: &Shared, args: &PolicyArgs) -> Result<u8, Error> {
     } else {
         let mut table = Table::default();
         describe_policy(&mut table, &policy);
-        policy
-            .host
-            .enclosing_run()
-            .into_iter()
-            .for_each(|run| table.row("inside", format_args!("run {run}")));
+        if let Some(run) = policy.host.enclosing_run() {
+            table.row("inside", format_args!("run {run}"));
+        }
         if let Some(plan) = plan {
             describe_plan(&mut table, plan);
             for cause in run.iter().flat_map(|run| &run.obstacle) {
@@ -87,13 +89,15 @@ pub(super) fn status(shared: &Shared, args: &PolicyArgs) -> Result<u8, Error> {
             describe_guarantees(&mut table, plan);
         }
         table.print();
-        plan.into_iter().flat_map(|plan| &plan.warnings).for_each(print::warning);
+        for warning in plan.into_iter().flat_map(|plan| &plan.warnings) {
+            print::warning(warning);
+        }
     }
     Ok(run.inspect_err(print::error).map_or(NEGATIVE, |_| FINE))
 }
 
 /// Each path of the plan, with a word for its access and the rule behind a hold.
-fn paths(run: &Run) -> impl Iterator<Item = (&'static str, &Path, Option<String>)> {
+fn paths(run: &Prepared) -> impl Iterator<Item = (&'static str, &Path, Option<String>)> {
     let plan = &run.plan;
     let areas = plan.areas.0.iter().filter(|(path, _)| **path != run.target.temp).filter_map(
         |(path, area)| {
@@ -141,21 +145,28 @@ fn describe_policy(table: &mut Table, policy: &Policy) {
     table.row("project", shown(&policy.root));
     let files =
         if policy.files.is_empty() { "no policy file".into() } else { policy.files.join(", ") };
-    let trust = match policy.trusted {
-        _ if policy.grants.is_empty() => "",
-        true => " (trusted)",
-        false => " (not trusted)",
+    let trust = if policy.grants.is_empty() {
+        ""
+    } else if policy.trusted {
+        " (trusted)"
+    } else {
+        " (not trusted)"
     };
     table.row("policy", format_args!("{files}{trust}"));
     table.row("preset", policy.manifest.preset);
-    policy.manifest.agent.iter().for_each(|agent| table.row("agent", &agent.name));
+    if let Some(agent) = &policy.manifest.agent {
+        table.row("agent", &agent.name);
+    }
     table.row("manifest", format_args!("sha256:{}", policy.manifest_digest()));
 }
 
 fn describe_plan(table: &mut Table, plan: &Plan) {
-    let landlock =
-        (plan.fence.abi > 0).then(|| format!(" (this kernel has Landlock {})", plan.fence.abi));
-    table.row("backend", format_args!("{}{}", plan.backend, landlock.unwrap_or_default()));
+    match plan.fence.abi {
+        0 => table.row("backend", plan.backend),
+        abi => {
+            table.row("backend", format_args!("{} (this kernel has Landlock {abi})", plan.backend))
+        }
+    }
     table.row("network", plan.network);
     describe_gateway(table, &plan.gateway);
     table.row("syscalls", plan.syscalls);
@@ -168,14 +179,18 @@ fn describe_plan(table: &mut Table, plan: &Plan) {
 fn describe_gateway(table: &mut Table, gateway: &Gateway) {
     let egress = &gateway.egress;
     for (label, rules) in [("allow", &egress.allow), ("deny", &egress.deny)] {
-        rules
-            .iter()
-            .for_each(|(rule, origin)| table.row(label, format_args!("{rule} (from {origin})")));
+        for (rule, origin) in rules {
+            table.row(label, format_args!("{rule} (from {origin})"));
+        }
     }
-    gateway.publish.iter().for_each(|port| table.row("publish", port));
-    egress.host_ports.iter().for_each(|port| table.row("host port", port));
+    for port in &gateway.publish {
+        table.row("publish", port);
+    }
+    for port in &egress.host_ports {
+        table.row("host port", port);
+    }
     for route in gateway.routes.iter().map(|keyed| &keyed.route) {
-        let (name, upstream, most) = (&route.env, &route.upstream, route.max_request);
+        let Route { env: name, upstream, max_request: most, .. } = route;
         table.row(
             "credential",
             format_args!("{name} goes to {upstream} alone, in requests of up to {most} bytes"),
@@ -185,19 +200,20 @@ fn describe_gateway(table: &mut Table, gateway: &Gateway) {
 
 fn describe_guarantees(table: &mut Table, plan: &Plan) {
     table.line("");
-    plan.guarantees.iter().for_each(|(guarantee, level)| table.row(&level.to_string(), guarantee));
+    for (guarantee, level) in plan.guarantees.iter() {
+        table.row(&level.to_string(), guarantee);
+    }
 }
 
 fn to_json(policy: &Policy, plan: Option<&Plan>) -> Value {
-    let (manifest, digest) = (policy.manifest_json(), policy.manifest_digest());
     let limit = |(name, most, scope)| (name, json!({"value": most, "per": scope}));
     json!({
         "root": shown(&policy.root),
         "policy_files": policy.files,
         "grants": policy.grants,
         "trusted": policy.trusted,
-        "manifest": manifest,
-        "manifest_digest": digest,
+        "manifest": policy.manifest_json(),
+        "manifest_digest": policy.manifest_digest(),
         "enclosing_run": policy.host.enclosing_run(),
         "backend": plan.map(|plan| plan.backend),
         "landlock_abi": plan.map(|plan| plan.fence.abi),

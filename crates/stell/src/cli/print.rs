@@ -5,10 +5,9 @@ use std::io::{ErrorKind, IsTerminal, Write as _};
 use std::sync::OnceLock;
 
 use stell_base::Context;
+use stell_engine::Error;
 
-use crate::Error;
-
-static LOST: OnceLock<Error> = OnceLock::new();
+static DEFERRED: OnceLock<Error> = OnceLock::new();
 
 /// Lines with a label in the first column.
 #[derive(Default)]
@@ -38,13 +37,18 @@ pub(super) fn out(text: impl AsRef<[u8]>) {
     if written.as_ref().is_err_and(|error| error.kind() != ErrorKind::BrokenPipe)
         && let Err(cause) = written.step("write the output")
     {
-        let _ = LOST.set(Error::failed(cause));
+        fail_at_the_end(Error::Failed(cause));
     }
 }
 
-/// Why some output never arrived, if so.
-pub(super) fn lost() -> Option<&'static Error> {
-    LOST.get()
+/// Lets the command go on, and then fail with `error`.
+pub(super) fn fail_at_the_end(error: Error) {
+    let _ = DEFERRED.set(error);
+}
+
+/// The first error that was given to [`fail_at_the_end`].
+pub(super) fn deferred_failure() -> Option<&'static Error> {
+    DEFERRED.get()
 }
 
 /// `text` with its lines and tabs, and with whatever else would act on a terminal made visible.
@@ -79,7 +83,7 @@ pub(super) fn warning(text: impl Display) {
 }
 
 pub(super) fn error(error: &Error) {
-    let hint = error.hint().map(|hint| format!("hint: {hint}\n"));
+    let hint = error.inner().hint().map(|hint| format!("hint: {hint}\n"));
     err(&format!("error: {error}\n{}", hint.unwrap_or_default()));
 }
 
@@ -95,29 +99,30 @@ pub(super) fn confirm(question: &str) -> Option<bool> {
 /// hand because the usual crate brings in libm, whose loading slows the start of every run.
 pub(super) struct Progress {
     label: &'static str,
-    done: usize,
-    total: usize,
+    is_terminal: bool,
+    is_drawn: bool,
 }
 
 impl Progress {
-    /// With a `total` of 0 nothing is drawn.
-    pub(super) fn new(label: &'static str, total: usize) -> Self {
-        Self { label, done: 0, total: if std::io::stderr().is_terminal() { total } else { 0 } }
+    pub(super) fn new(label: &'static str) -> Self {
+        Self { label, is_terminal: std::io::stderr().is_terminal(), is_drawn: false }
     }
 
-    pub(super) fn advance(&mut self) {
+    pub(super) fn show(&mut self, done: usize, total: usize) {
         const WIDTH: usize = 30;
-        if self.total > 0 && self.done.is_multiple_of(self.total.div_ceil(100)) {
-            let bar = "#".repeat(WIDTH * self.done / self.total);
-            err(&format!("\r{} [{bar:<WIDTH$}] {}/{}", self.label, self.done, self.total));
+        /// Less work than this is over before a bar could be read.
+        const LONG: usize = 1000;
+        if self.is_terminal && total >= LONG && done.is_multiple_of(total / 100) {
+            let bar = "#".repeat(WIDTH * done / total);
+            err(&format!("\r{} [{bar:<WIDTH$}] {done}/{total}", self.label));
+            self.is_drawn = true;
         }
-        self.done += 1;
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        if self.total > 0 {
+        if self.is_drawn {
             err("\r\x1b[K");
         }
     }

@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 use stell_base::text::{count, shown};
+use stell_engine::{Attendance, Error, Invocation, Prepared};
 use stell_plan::Watch;
 
 use super::args::ProveArgs;
+use super::plan;
 use super::print::{self, Table};
-use super::{FINE, NEGATIVE, Shared, plan};
-use crate::Error;
+use super::shared::{FINE, NEGATIVE, Shared, prepare};
 use crate::prove::{Outcome, Proof, Prover, attempt};
-use crate::run::{Request, Run};
 
 pub(super) fn prove(shared: &Shared, args: &ProveArgs) -> Result<u8, Error> {
     if !args.attempt.is_empty() {
@@ -25,10 +25,12 @@ pub(super) fn prove(shared: &Shared, args: &ProveArgs) -> Result<u8, Error> {
         policy.root = policy.host.home.real.join("no project");
     }
     let watch = if args.no_watch { Watch::Off } else { Watch::Changes };
-    let run = Run::new(policy, Request { watch, ..args.policy.request() }).and_then(Run::checked);
+    let invocation =
+        Invocation { attendance: Attendance::Supervised(watch), ..args.policy.invocation() };
+    let run = prepare(policy, invocation).and_then(Prepared::probed);
     let proven = run.and_then(|run| {
         let prover = Prover { policy: &run.policy, plan: &run.plan, target: &run.target };
-        Ok((prover.prove().map_err(Error::failed)?, run))
+        Ok((prover.prove().map_err(Error::Failed)?, run))
     });
     let system = rustix::system::uname();
     let system = [system.sysname(), system.release(), system.machine()]

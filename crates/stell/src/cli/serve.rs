@@ -5,10 +5,13 @@ use std::io::{BufRead, Read};
 
 use serde_json::{Value, json};
 use stell_base::Context;
+use stell_engine::Error;
+use stell_tools::Toolbox;
 
 use super::args::PolicyArgs;
-use super::{FINE, Shared, print};
-use crate::{Error, Gate};
+use super::print;
+use super::shared::{FINE, Shared};
+use super::step::caller;
 
 /// The newest comes first. Tools are the same in each.
 const VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
@@ -20,10 +23,10 @@ const NO_SUCH_METHOD: i32 = -32601;
 const INVALID_PARAMS: i32 = -32602;
 
 pub(super) fn serve(shared: &Shared, args: &PolicyArgs) -> Result<u8, Error> {
-    let flags = args.flags();
-    let mut gate =
-        Gate::begin(shared.recovered_policy(&flags)?, flags, args.request(), &["serve"])?;
-    let (mut input, mut line) = (std::io::stdin().lock(), Vec::new());
+    let caller = caller(args, true);
+    let mut gate = Toolbox::open(shared.recovered_policy(&caller.flags)?, caller, &["serve"])?;
+    let mut input = std::io::stdin().lock();
+    let mut line = Vec::new();
     loop {
         line.clear();
         let read =
@@ -34,7 +37,7 @@ pub(super) fn serve(shared: &Shared, args: &PolicyArgs) -> Result<u8, Error> {
                     Ok(length)
                 }
             });
-        if read.step("read a message").map_err(Error::failed)? == 0 {
+        if read.step("read a message").map_err(Error::Failed)? == 0 {
             return Ok(FINE);
         }
         let (id, result) = match serde_json::from_slice::<Value>(&line) {
@@ -65,7 +68,7 @@ pub(super) fn serve(shared: &Shared, args: &PolicyArgs) -> Result<u8, Error> {
     }
 }
 
-fn answer(gate: &mut Gate, method: &str, params: &Value) -> Result<Value, (i32, &'static str)> {
+fn answer(gate: &mut Toolbox, method: &str, params: &Value) -> Result<Value, (i32, &'static str)> {
     let content = |text: String| json!([{"type": "text", "text": text}]);
     Ok(match method {
         "initialize" => json!({
@@ -81,7 +84,8 @@ fn answer(gate: &mut Gate, method: &str, params: &Value) -> Result<Value, (i32, 
                 name,
                 params.get("arguments").filter(|it| !it.is_null()).unwrap_or(&json!({})),
             ) {
-                Ok(reply) => json!({"content": content(reply.text), "isError": !reply.ok}),
+                Ok(Ok(answer)) => json!({"content": content(answer), "isError": false}),
+                Ok(Err(reason)) => json!({"content": content(reason), "isError": true}),
                 Err(refusal) => {
                     json!({"content": content(refusal.to_string()), "isError": true, "structuredContent": refusal})
                 }

@@ -5,10 +5,11 @@ use std::io::{ErrorKind, Write};
 use serde_json::json;
 use stell_base::Context;
 use stell_base::text::shown;
+use stell_engine::Error;
 use stell_policy::{Flags, STELL_YAML, Untrusted};
 
-use super::{FINE, NEGATIVE, Shared, print};
-use crate::Error;
+use super::print;
+use super::shared::{FINE, NEGATIVE, Shared};
 
 pub(super) fn init(shared: &Shared) -> Result<u8, Error> {
     let policy = shared.policy(&Flags::default())?;
@@ -17,7 +18,7 @@ pub(super) fn init(shared: &Shared) -> Result<u8, Error> {
     let root = if unfit { shared.resolve(&policy, ".".as_ref()).real } else { policy.root.clone() };
     let file = root.join(STELL_YAML);
     let refuse =
-        |message: String, hint| Err(Error::policy(stell_base::Error::new(message).with_hint(hint)));
+        |message: String, hint| Err(Error::Policy(stell_base::Error::new(message).with_hint(hint)));
     if policy.host.home.real.starts_with(&root) {
         return refuse(
             format!("{} is your home folder or a folder above it", shown(&root)),
@@ -36,10 +37,10 @@ pub(super) fn init(shared: &Shared) -> Result<u8, Error> {
                 new.write_all(include_bytes!("starter.yaml"))
                     .inspect_err(|_| drop(std::fs::remove_file(&file)))
             };
-            created.and_then(fill).on("write", &file).map_err(Error::failed)?;
+            created.and_then(fill).on("write", &file).map_err(Error::Failed)?;
         }
     }
-    shared.policy(&Flags::default())?.accept_file(STELL_YAML).map_err(Error::failed)?;
+    shared.policy(&Flags::default())?.accept_file(STELL_YAML).map_err(Error::Failed)?;
     match shared.json {
         true => print::json(&json!({"created": shown(&file)})),
         false => print::out(format!("wrote {}\n", shown(&file))),
@@ -50,7 +51,7 @@ pub(super) fn init(shared: &Shared) -> Result<u8, Error> {
 pub(super) fn trust(shared: &Shared, yes: bool) -> Result<u8, Error> {
     let policy = shared.policy(&Flags::default())?;
     let Untrusted { grants, withheld, renews_baseline } =
-        stell_policy::untrusted(&policy).map_err(Error::refused)?;
+        stell_policy::untrusted(&policy).map_err(Error::Refused)?;
     let shows: Vec<String> = withheld.iter().map(shown).collect();
     let items = grants.iter().cloned().chain(shows.iter().map(|path| format!("read {path}")));
     let mut list: String = items.map(|item| format!("  {item}\n")).collect();
@@ -66,7 +67,7 @@ pub(super) fn trust(shared: &Shared, yes: bool) -> Result<u8, Error> {
                 "there is no terminal to confirm these on:\n{}",
                 list.trim_end()
             ));
-            Error::policy(error.with_hint("if you agree with them, run `stell trust --yes`"))
+            Error::Policy(error.with_hint("if you agree with them, run `stell trust --yes`"))
         };
         if !print::confirm(&question).ok_or_else(no_terminal)? {
             print::note("nothing was trusted");
@@ -74,7 +75,7 @@ pub(super) fn trust(shared: &Shared, yes: bool) -> Result<u8, Error> {
         }
     }
     if !list.is_empty() {
-        stell_policy::trust(&policy).map_err(Error::failed)?;
+        stell_policy::trust(&policy).map_err(Error::Failed)?;
     }
     match shared.json {
         true => print::json(&json!({"trusted": true, "grants": grants, "unhidden": shows})),

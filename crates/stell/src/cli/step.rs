@@ -3,65 +3,71 @@
 use std::path::Path;
 
 use serde_json::json;
+use stell_base::Result;
 use stell_base::text::shown;
-use stell_base::{Result, RunId};
-use stell_tools::{Approvals, Standing};
+use stell_engine::{Approvals, Error, Invocation, Standing};
+use stell_tools::{Caller, Outcome, Output, StepReport, run_steps};
 
 use super::args::{PolicyArgs, Settle};
-use super::place::History;
+use super::place::Place;
+use super::print;
 use super::print::time;
-use super::{FINE, Shared, print};
-use crate::Error;
-use crate::run::Request;
-use crate::session::{Outcome, StepsReport, run_steps};
+use super::shared::{FINE, Shared};
+use super::terminal::Terminal;
 
 /// Each line of `text`, safe for a terminal.
 fn lines(text: &str) -> String {
     text.lines().map(shown).collect::<Vec<_>>().join("\n  ")
 }
 
+/// What the user brings to a session of steps or tool calls.
+pub(super) fn caller(args: &PolicyArgs, keeps_stdout: bool) -> Caller {
+    let Invocation { backend, actor, .. } = args.invocation();
+    let mut terminal = Terminal::new();
+    terminal.keeps_stdout = keeps_stdout;
+    let output = if keeps_stdout { Output::ToStderr } else { Output::Inherited };
+    Caller { flags: args.flags(), backend, actor, output, frontend: terminal.shared() }
+}
+
 pub(super) fn step(shared: &Shared, file: &Path, args: &PolicyArgs) -> Result<u8, Error> {
-    let flags = args.flags();
-    let policy = shared.recovered_policy(&flags)?;
-    let show: fn(&str) = match shared.json {
-        true => |text| print::err(&print::plain(text)),
-        false => |text| print::out(print::plain(text)),
-    };
-    let request = Request { keeps_stdout: shared.json, show, ..args.request() };
-    let report = run_steps(file, policy, flags, request, |step| {
-        let runs = step
-            .applied
-            .iter()
-            .map(RunId::as_str)
-            .take(1)
-            .map(|run| format!(", applied as run {run}"));
-        let commit = step.commit.iter().map(|commit| format!(", commit {}", &commit[..12]));
-        let details: String = runs
-            .chain(commit)
-            .chain(step.reason.iter().map(|reason| format!(": {}", lines(reason))))
-            .collect();
-        let word = match step.status {
-            Outcome::Complete => "passed",
-            Outcome::Failed => "failed",
-            Outcome::Blocked => "is blocked",
-            Outcome::NotRun => "was not run",
-        };
-        print::note(format_args!("step {} ({}) {word}{details}", shown(&step.id), step.tier));
-    });
-    let report @ StepsReport { exit_code, .. } = report?;
-    report.aftermath.iter().for_each(print::note);
+    let caller = caller(args, shared.json);
+    let policy = shared.recovered_policy(&caller.flags)?;
+    let report = run_steps(file, policy, caller, |step| print::note(describe(step)))?;
+    for line in &report.aftermath {
+        print::note(line);
+    }
     if shared.json {
         print::json(&json!(report));
     }
-    Ok(exit_code)
+    Ok(report.exit_code)
+}
+
+fn describe(step: &StepReport) -> String {
+    let word = match step.status {
+        Outcome::Complete => "passed",
+        Outcome::Failed => "failed",
+        Outcome::Blocked => "is blocked",
+        Outcome::NotRun => "was not run",
+    };
+    let mut line = format!("step {} ({}) {word}", shown(&step.id), step.tier);
+    if let Some(run) = step.applied.first() {
+        line += &format!(", applied as run {run}");
+    }
+    if let Some(commit) = &step.commit {
+        line += &format!(", commit {}", &commit[..12]);
+    }
+    if let Some(reason) = &step.reason {
+        line += &format!(": {}", lines(reason));
+    }
+    line
 }
 
 pub(super) fn approvals(shared: &Shared, settle: Option<Settle>) -> Result<u8> {
-    let history = History::open(shared)?;
-    let approvals = Approvals::new(&history.folder);
+    let project = Place::open(shared)?.project;
+    let approvals = Approvals::new(&project.folder);
     let listed = match &settle {
         // The state folder is out of a sandbox's reach. This only says why nothing is found there.
-        Some(_) if history.host.enclosing_run().is_some() => {
+        Some(_) if project.host.enclosing_run().is_some() => {
             let error = stell_base::Error::new("a request cannot be settled from inside a sandbox");
             return Err(error.with_hint("a person does that in another terminal"));
         }

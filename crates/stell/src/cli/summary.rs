@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use stell_base::text::{count, shown, some_of};
 #[cfg(target_os = "linux")]
 use stell_changes::Ending;
-use stell_plan::Denied;
+use stell_engine::Project;
+use stell_plan::{Denied, Plan};
 
 use super::print;
 
@@ -21,15 +22,24 @@ fn capped(lines: Vec<String>, what: &str) -> Vec<String> {
 }
 
 pub(super) fn print_denials(denials: &[Denied]) {
-    capped(denial_lines(denials), "other line").iter().for_each(print::note);
+    for line in capped(denial_lines(denials), "other line") {
+        print::note(line);
+    }
+}
+
+pub(super) fn print_timeout(plan: &Plan) {
+    print::note(format_args!("timed out after {:?}", plan.wall.unwrap_or_default()));
 }
 
 #[cfg(target_os = "linux")]
 pub(super) fn print(ending: &Ending, quiet: bool) {
     if !quiet {
-        changed(ending)
-            .into_iter()
-            .for_each(|what| print::note(format_args!("{what} (stell diff, stell undo)")));
+        if let Some(what) = changed(ending) {
+            print::note(format_args!("{what} (stell diff, stell undo)"));
+        }
+        if let Some(line) = deleted_from(ending) {
+            print::note(line);
+        }
         print_denials(&ending.denials);
         // What is in a new folder is told by the folder.
         let top = |path: &String| shown(Path::new(path).iter().take(2).collect::<PathBuf>());
@@ -38,7 +48,37 @@ pub(super) fn print(ending: &Ending, quiet: bool) {
             print::note(format_args!("wrote to the private home, not to yours: {}", some_of(tops)));
         }
     }
-    capped(ending.findings.clone(), "other finding").iter().for_each(print::warning);
+    print_findings(ending);
+}
+
+#[cfg(target_os = "linux")]
+pub(super) fn print_findings(ending: &Ending) {
+    for line in capped(ending.findings.clone(), "other finding") {
+        print::warning(line);
+    }
+}
+
+/// The line that says which build folders a run deleted from, if any.
+#[cfg(target_os = "linux")]
+pub(super) fn deleted_from(ending: &Ending) -> Option<String> {
+    if ending.deleted_from.is_empty() {
+        return None;
+    }
+    let names = some_of(ending.deleted_from.iter().cloned());
+    Some(format!("deleted files in {names}; undo does not bring back build output"))
+}
+
+/// The line that says which build folders a run's journal leaves out, if any.
+pub(super) fn left_out<'a>(
+    project: &Project,
+    folders: impl IntoIterator<Item = &'a PathBuf>,
+) -> Option<String> {
+    let names: BTreeSet<String> = folders.into_iter().map(|folder| project.name(folder)).collect();
+    if names.is_empty() {
+        None
+    } else {
+        Some(format!("build output was left out: {}", some_of(names)))
+    }
 }
 
 /// One line each, or if that is too many, one for those that share a folder and a rule.
@@ -47,16 +87,17 @@ fn denial_lines(denials: &[Denied]) -> Vec<String> {
         (&denied.action, Path::new(&denied.path).parent(), &denied.rule)
     }
     let line = |group: &[Denied]| {
-        let folder = kind(&group[0]).1.unwrap_or("".as_ref()).display();
-        let (path, count) = (
-            format!("{} paths in {folder}", group.len()),
-            group.iter().map(|denied| denied.count).sum(),
-        );
-        denial(&if group.len() > 1 {
-            Denied { path, count, allow_with: None, ..group[0].clone() }
-        } else {
-            group[0].clone()
-        })
+        let mut all = group[0].clone();
+        if group.len() > 1 {
+            all.path = format!(
+                "{} paths in {}",
+                group.len(),
+                kind(&group[0]).1.unwrap_or("".as_ref()).display()
+            );
+            all.count = group.iter().map(|denied| denied.count).sum();
+            all.allow_with = None;
+        }
+        denial(&all)
     };
     denials
         .chunk_by(|a, b| {

@@ -1,126 +1,115 @@
 //! `stell undo`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use stell_base::paths::{lexical, resolve};
-use stell_base::text::{count, shown, some_of};
-use stell_base::{Error, Result};
-use stell_changes::{Run, Status, Undo};
+use stell_base::Result;
+use stell_base::text::{count, some_of};
+use stell_changes::Conflict;
+use stell_engine::{Error, OnConflict, Project, Undone};
 
-use super::history::is_watched;
-use super::place::History;
-use super::print::Progress;
-use super::{FINE, NEGATIVE, Shared, print, summary};
-
-/// Fewer paths than this are back before a bar could be read.
-const LONG: usize = 1000;
+use super::place::Place;
+use super::print::{Progress, Table};
+use super::shared::{FINE, NEGATIVE, Shared};
+use super::{print, summary};
 
 pub(super) fn undo(shared: &Shared, wanted: &str, paths: &[PathBuf], force: bool) -> Result<u8> {
-    let history = History::open(shared)?;
-    if history.was_recovered && wanted == "last" {
+    let place = Place::open(shared)?;
+    // The user meant the run that has just been dealt with, and not the one before it.
+    if place.had_to_recover && wanted == "last" {
         print::note("nothing else was undone; `stell log` lists the runs");
         return Ok(FINE);
     }
-    let run = target(&history, wanted)?;
-    let id = &run.summary.header.id;
-    let only = paths.iter().map(|path| chosen(&history, &run, path)).collect::<Result<Vec<_>>>()?;
-    let undo = Undo::plan(&history.store, &run, &only)?;
-
-    let conflicts =
-        undo.conflicts.iter().map(|conflict| (history.name(&conflict.path), conflict.reason));
-    let conflicts: Vec<_> = conflicts.collect();
-    let spared: Vec<String> = undo.spared.iter().map(|path| history.name(path)).collect();
-    let blocked = !conflicts.is_empty() && !force;
-    let done = (!blocked && !undo.is_empty()).then(|| {
-        let mut bar = Progress::new("undoing", if undo.len() < LONG { 0 } else { undo.len() });
-        let (header, finished, recorded) = history.undo(&run, undo, || bar.advance())?;
-        recorded.err().into_iter().for_each(|error| print::error(&crate::Error::failed(error)));
-        Ok::<_, Error>((header, finished))
+    let on_conflict = if force { OnConflict::Overwrite } else { OnConflict::Stop };
+    let mut bar = Progress::new("undoing");
+    let undone = stell_engine::undo(&place.history(), wanted, paths, on_conflict, |done, total| {
+        bar.show(done, total)
     });
-    let done = done.transpose()?;
-
+    drop(bar);
+    let undone = undone?;
+    if let Some(error) = &undone.unrecorded {
+        print::error(&Error::Failed(error.clone()));
+    }
+    let project = &place.project;
     if shared.json {
-        print::json(&json!({
-            "undoes": id,
-            "id": done.as_ref().map(|(header, _)| &header.id),
-            "files_changed": done.as_ref().map_or(0, |(_, finished)| finished.ending.files_changed),
-            "conflicts": conflicts.iter().map(|(path, reason)| json!({"path": path, "reason": reason})).collect::<Value>(),
-            "spared": spared,
-            "left_out": run.left_out.iter().map(|folder| history.name(folder)).collect::<Value>(),
-        }));
-    } else if blocked {
-        print::out(
-            conflicts
-                .iter()
-                .map(|(path, reason)| format!("conflict   {path} ({reason})\n"))
-                .collect::<String>(),
-        );
-        print::err(&format!(
-            "error: {} would lose someone else's work, so nothing was undone\n\
-             hint: undo the rest with `stell undo {id} -- PATH...`, or all with --force, which can be undone in turn\n",
-            count(conflicts.len(), "path")
-        ));
+        print::json(&to_json(project, &undone));
+    } else if undone.was_stopped {
+        print_obstacles(project, &undone);
     } else {
-        let said = done.map(|(header, finished)| {
-            let changed =
-                summary::changed(&finished.ending).unwrap_or_else(|| "nothing changed".into());
-            format!("undid run {id}: {changed} (redo with `stell undo {}`)", header.id)
-        });
-        let said = said.unwrap_or_else(|| {
-            format!("nothing to undo in run {id} (`stell log` lists the others)")
-        });
-        let spared = (!spared.is_empty())
-            .then(|| format!("kept, as someone else has used it since: {}", some_of(spared)));
-        print::out(
-            [said]
-                .into_iter()
-                .chain(spared)
-                .chain(history.left_out(&run))
-                .map(|line| line + "\n")
-                .collect::<String>(),
-        );
+        print_outcome(project, &undone);
     }
-    Ok(if blocked { NEGATIVE } else { FINE })
+    Ok(if undone.was_stopped || undone.unrestored().next().is_some() { NEGATIVE } else { FINE })
 }
 
-/// The run to undo. Naming an undo that was killed means finishing it.
-fn target(history: &History, wanted: &str) -> Result<Run> {
-    let store = &history.store;
-    let mut summary = store.await_end(history.find(wanted)?)?;
-    if let Some(original) = summary.header.undoes.as_ref().filter(|_| summary.ending.is_none()) {
-        summary = store.find(original.as_str())?;
-    }
-    let id = &summary.header.id;
-    if summary.status == Status::Running {
-        return Err(Error::new(format!("run {id} is still going"))
-            .with_hint("end it first, or name another from `stell log`"));
-    }
-    if store.is_staged(id) && summary.ending.as_ref().is_none_or(|ending| ending.files_changed == 0)
-    {
-        return Err(Error::new(format!("the changes of run {id} are only staged"))
-            .with_hint("drop them with `stell discard`"));
-    }
-    if !is_watched(&summary) {
-        return Err(Error::new(format!(
-            "run {id} had no watcher, so its changes are not on record"
-        ))
-        .with_hint("--no-watch, --exec and --allow-unenforced-sandbox go without one, as does a run inside another sandbox"));
-    }
-    store.load(summary)
-}
-
-/// The path as the journal has it. A link at its end is meant itself.
-fn chosen(history: &History, run: &Run, path: &Path) -> Result<PathBuf> {
-    let written = lexical(&history.base, path);
-    let real = written
-        .parent()
-        .zip(written.file_name())
-        .map(|(folder, name)| resolve("/".as_ref(), folder).real.join(name));
-    let changed = |path: &PathBuf| run.changes.iter().any(|change| change.path.starts_with(path));
-    [Some(written), real].into_iter().flatten().find(changed).ok_or_else(|| {
-        let id = &run.summary.header.id;
-        Error::new(format!("run {id} did not change {}", shown(path)))
-            .with_hint(format!("`stell show {id}` lists what it changed"))
+fn to_json(project: &Project, undone: &Undone) -> Value {
+    let conflict = |it: &Conflict| json!({"path": project.name(&it.path), "reason": it.reason.to_string(), "restorable": it.reason.can_be_forced()});
+    let names = |paths: &[PathBuf]| paths.iter().map(|path| project.name(path)).collect::<Value>();
+    json!({
+        "undoes": undone.of,
+        "id": undone.journal.as_ref().map(|journal| &journal.header.id),
+        "files_changed": undone.journal.as_ref().map_or(0, |journal| journal.ending.files_changed),
+        "conflicts": undone.conflicts.iter().map(conflict).collect::<Value>(),
+        "spared": names(&undone.spared),
+        "left_out": names(&undone.left_out),
     })
+}
+
+fn add_conflict(table: &mut Table, project: &Project, Conflict { path, reason }: &Conflict) {
+    let label = if reason.can_be_forced() { "conflict" } else { "cannot" };
+    table.row(label, format_args!("{} ({reason})", project.name(path)));
+}
+
+fn print_obstacles(project: &Project, undone: &Undone) {
+    let mut table = Table::default();
+    for conflict in &undone.conflicts {
+        add_conflict(&mut table, project, conflict);
+    }
+    table.print();
+    let lost = undone.unrestored().count();
+    let cause = match undone.conflicts.len() - lost {
+        0 => format!("{} cannot be restored", count(lost, "path")),
+        others => format!("{} would lose someone else's work", count(others, "path")),
+    };
+    let all = if lost == 0 { "all" } else { "all that can be" };
+    print::err(&format!(
+        "error: {cause}, so nothing was undone\n\
+         hint: undo the rest with `stell undo {} -- PATH...`, or {all} with --force, which can be undone in turn\n",
+        undone.of
+    ));
+}
+
+fn print_outcome(project: &Project, undone: &Undone) {
+    let id = &undone.of;
+    let mut table = Table::default();
+    for conflict in undone.unrestored() {
+        add_conflict(&mut table, project, conflict);
+    }
+    match &undone.journal {
+        Some(journal) => {
+            let changed =
+                summary::changed(&journal.ending).unwrap_or_else(|| "nothing changed".into());
+            table.line(format_args!(
+                "undid run {id}: {changed} (redo with `stell undo {}`)",
+                journal.header.id
+            ));
+        }
+        None => {
+            table.line(format_args!("nothing to undo in run {id} (`stell log` lists the others)"))
+        }
+    }
+    if !undone.spared.is_empty() {
+        let names = some_of(undone.spared.iter().map(|path| project.name(path)));
+        table.line(format_args!("kept, as someone else has used it since: {names}"));
+    }
+    if let Some(line) = summary::left_out(project, &undone.left_out) {
+        table.line(line);
+    }
+    if undone.is_still_staged {
+        table.line(format_args!("what it has staged is still there (stell discard {id})"));
+    }
+    table.print();
+    let lost = undone.unrestored().count();
+    if lost > 0 {
+        print::err(&format!("error: {} could not be restored\n", count(lost, "path")));
+    }
 }

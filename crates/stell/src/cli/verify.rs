@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use stell_base::paths::{lexical, read_bounded, resolve};
 use stell_base::text::{count, shell_word, shown};
 use stell_base::{Cause, Context, Error, Result, RunId};
+use stell_engine::{name_in, written_at};
 use stell_ledger::{
     Author, Break, Checks, Entry, Flaw, Keys, Ledger, PublicKey, Receipt, Statement, Status,
     Subject, Verification,
@@ -15,10 +16,10 @@ use stell_plan::{Guarantee, Level};
 use stell_policy::project_root;
 
 use super::args::VerifyArgs;
-use super::place::History;
+use super::place::Place;
+use super::print;
 use super::print::time;
-use super::{FINE, NEGATIVE, Shared, print};
-use crate::evidence::{name_in, written_at};
+use super::shared::{FINE, NEGATIVE, Shared};
 
 const LARGEST_RECEIPT: u64 = 1 << 30;
 
@@ -50,7 +51,7 @@ impl Cause for NoReceipt {
 pub(super) fn verify(shared: &Shared, args: &VerifyArgs) -> Result<u8> {
     let mut finding = match &args.receipt {
         Some(file) => verify_receipt(shared, file, args)?,
-        None => verify_ledger(&History::open(shared)?, args),
+        None => verify_ledger(&Place::open(shared)?, args),
     };
     finding.json["ok"] = finding.holds.into();
     let text: String = finding.lines.iter().map(|line| format!("{line}\n")).collect();
@@ -69,11 +70,11 @@ pub(super) fn verify(shared: &Shared, args: &VerifyArgs) -> Result<u8> {
     Ok(if finding.holds { FINE } else { NEGATIVE })
 }
 
-fn verify_ledger(history: &History, args: &VerifyArgs) -> Finding {
-    let mut search = args.path.as_ref().map(|path| Search::new(history, path));
+fn verify_ledger(place: &Place, args: &VerifyArgs) -> Finding {
+    let mut search = args.path.as_ref().map(|path| Search::new(place, path));
     let mut aborted = 0;
     let verified =
-        walk_ledger(history, args, &mut aborted, search.as_mut()).unwrap_or_else(|error| {
+        walk_ledger(place, args, &mut aborted, search.as_mut()).unwrap_or_else(|error| {
             Verification { broken: Some(Break::elsewhere(error)), ..Verification::default() }
         });
     let ledger = describe_ledger(&verified, aborted);
@@ -97,13 +98,13 @@ fn verify_ledger(history: &History, args: &VerifyArgs) -> Finding {
 
 /// Verifies the ledger. On the way it counts the `aborted` runs, and shows each entry to `search`.
 fn walk_ledger(
-    history: &History,
+    place: &Place,
     args: &VerifyArgs,
     aborted: &mut usize,
     mut search: Option<&mut Search>,
 ) -> Result<Verification> {
-    let ledger = Ledger::new(&history.folder);
-    let key = Keys::new(&history.host.state.real).find(None)?;
+    let ledger = Ledger::new(&place.project.folder);
+    let key = Keys::new(&place.project.host.state.real).find(None)?;
     let expect_head = args.expect_head.as_deref().map(str::parse).transpose()?;
     let checks = Checks { min_schema: args.min_schema, expect_head };
     let mut verified = ledger.verify(key.as_ref(), &checks, |entry| {
@@ -143,9 +144,9 @@ struct Search {
 }
 
 impl Search {
-    fn new(history: &History, path: &Path) -> Self {
-        let path = locate(&history.base, path);
-        let name = name_in(&history.root, &path);
+    fn new(place: &Place, path: &Path) -> Self {
+        let path = locate(&place.base, path);
+        let name = name_in(&place.project.root, &path);
         Self { path, name, writer: None, unseen: 0, broken: None }
     }
 
@@ -356,11 +357,11 @@ fn public_key(given: &OsStr) -> Result<PublicKey> {
 }
 
 pub(super) fn receipt(shared: &Shared, wanted: &str) -> Result<u8> {
-    let history = History::open(shared)?;
-    let ledger = Ledger::new(&history.folder);
-    let keys = Keys::new(&history.host.state.real);
+    let place = Place::open(shared)?;
+    let ledger = Ledger::new(&place.project.folder);
+    let keys = Keys::new(&place.project.host.state.real);
     #[cfg(target_os = "linux")]
-    let named = history.find(wanted).map(|summary| summary.header.id);
+    let named = place.history().receipted(wanted).map(|summary| summary.header.id);
     #[cfg(not(target_os = "linux"))]
     let named = {
         let written =

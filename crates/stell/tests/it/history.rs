@@ -82,8 +82,8 @@ fn a_version_1_journal_is_undone_and_an_unknown_version_refused() {
             )
             .ok()
     };
-    install(&journal.replace("\"version\":1", "\"version\":2"));
-    world.sh("stell undo").exits(2).says("unknown version 2");
+    install(&journal.replace("\"version\":1", "\"version\":99"));
+    world.sh("stell undo").exits(2).says("unknown version 99");
     install(&journal);
     world.sh("stell show").says("denied write /srv/x, 2 times").says("left out: target");
     world

@@ -140,7 +140,7 @@ fn a_check_runs_confined_on_the_result_and_decides() {
         let check = |check: &str, script| {
             world.sh_with("stell run --staged --check \"$1\" -- sh -c \"$2\"", &[check, script])
         };
-        check("grep 3 a", "echo 2 > a").exits(1).says("discarded");
+        check("grep 3 a", "echo 2 > a").exits(1).says("they are kept");
         check("true", "echo 2 > a; exit 5").exits(5);
         world.sh("cat a; stell apply").prints("1\n").exits(2);
         check("grep 2 a && test ! -e gone && echo 9 | tee a > litter", "echo 2 > a; rm gone").ok();

@@ -392,7 +392,7 @@ fn version_1_stages_approvals_and_step_records_open_and_an_unknown_version_is_re
         ("approvals/*", "approvals"),
         ("steps/*", "step steps.yaml"),
     ] {
-        world.sh(&format!(r#"{install}; sed -i 's/^{{"version":1/{{"version":2/' {file}"#)).ok();
-        world.sh(&format!("stell {command}")).exits(2).says("version 2");
+        world.sh(&format!(r#"{install}; sed -i 's/^{{"version":1/{{"version":99/' {file}"#)).ok();
+        world.sh(&format!("stell {command}")).exits(2).says("version 99");
     }
 }

@@ -162,16 +162,16 @@ fn what_the_run_only_touched_stays_as_someone_else_left_it() {
 }
 
 #[test]
-fn a_ref_that_git_has_packed_since_is_put_back_or_named() {
+fn a_ref_that_git_has_packed_since_is_put_back() {
     for_each_user(|world| {
         world.sh(PROJECT).ok();
         let commit =
             "stell run -- git commit -qm work --allow-empty; git pack-refs --all; stell undo";
         world.sh(&format!("{commit} >&2; git log --format=%s")).prints("first\n");
+        // This time the ref has no file of its own before the run either.
         world
-            .sh(&format!("git pack-refs --all; {commit}"))
-            .exits(1)
-            .says("refs/heads/main (git has packed this ref since");
+            .sh(&format!("git pack-refs --all; {commit} >&2; git log --format=%s"))
+            .prints("first\n");
     });
 }
 
@@ -199,7 +199,7 @@ fn old_content_that_could_only_be_linked_is_never_passed_off_as_whole() {
         world
             .sh("stell undo")
             .exits(1)
-            .says("a (its old content has since been edited under another name)");
+            .says("a (its old content has since been changed or damaged)");
     });
 }
 
@@ -291,7 +291,7 @@ fn a_change_that_outgrows_the_cap_is_refused_and_old_runs_go_first() {
         world.write("../.config/stell/config.yaml", "undo: {keep: 1ms}");
         world
             .sh("stell gc; stell log; ls ~/.local/state/stell/projects/*/kept")
-            .says("removed 2 runs")
+            .says("removed 3 runs")
             .says("no run is recorded")
             .never_says("-");
     });

@@ -237,7 +237,7 @@ pub(super) struct RunArgs {
     /// Hold the changes back until `stell apply`
     #[arg(long, conflicts_with = "exec")]
     pub staged: bool,
-    /// Stage the run; apply its changes if CMD passes on them, and discard them if not
+    /// Stage the run; apply its changes if CMD passes on them, and keep them as rejected if not
     #[arg(long, value_name = "CMD", conflicts_with = "exec")]
     pub check: Vec<String>,
     /// Put this file's digest in the receipt, in place of the command line's

@@ -7,11 +7,10 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use stell_base::units::parse_duration;
+use stell_engine::{Actor, Invocation};
 use stell_ledger::Author;
 use stell_plan::{Backend, Limits, Network, Preset, Syscalls};
 use stell_policy::Flags;
-
-use crate::run::Request;
 
 macro_rules! one_of {
     ($keywords:ty) => {
@@ -95,15 +94,12 @@ fn hint(error: stell_base::Error) -> String {
 
 impl PolicyArgs {
     /// An ordinary run of no command in particular.
-    pub(crate) fn request(&self) -> Request {
-        let (author, force_overwrite) =
-            (self.author.clone().unwrap_or_default(), self.force_overwrite.clone());
-        Request {
-            author,
-            force_overwrite,
-            tell: |text| crate::cli::print::note(text),
-            ..Request::any(self.backend)
-        }
+    pub(crate) fn invocation(&self) -> Invocation {
+        let author = self.author.clone().unwrap_or_default();
+        Invocation::new(
+            self.backend,
+            Actor { author, force_overwrite: self.force_overwrite.clone() },
+        )
     }
 
     pub(crate) fn flags(&self) -> Flags {

@@ -7,7 +7,8 @@ use stell_base::text::shown;
 use stell_base::{Context, Error, Result};
 
 use super::args::{Cli, Generated};
-use super::{FINE, print};
+use super::print;
+use crate::cli::shared::FINE;
 
 pub(super) fn generate(what: Generated) -> Result<u8> {
     let (mut command, mut text) = (Cli::command().disable_help_subcommand(true), Vec::new());

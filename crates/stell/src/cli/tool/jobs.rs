@@ -10,7 +10,7 @@ use stell_sealed::{Failure, Job, JobState, Limits, Outcome};
 
 use super::Tools;
 use crate::cli::print::{self, Table, time};
-use crate::cli::{FINE, NEGATIVE};
+use crate::cli::shared::{FINE, NEGATIVE};
 
 impl Tools {
     pub(super) fn run(&self, name: &str, input: &Path, output: &Path, label: &str) -> Outcome<u8> {

@@ -6,11 +6,12 @@ mod packages;
 use serde_json::json;
 use stell_ledger::Author;
 use stell_sealed::{Change, Failure, Outcome, Why};
+use stell_tools::Sealed;
 
 use super::args::ToolAction;
-use super::place::History;
-use super::{BAD_INPUT, FINE, NEGATIVE, Shared, print};
-use crate::sealed::Sealed;
+use super::place::Place;
+use super::print;
+use crate::cli::shared::{BAD_INPUT, FINE, NEGATIVE, Shared};
 
 struct Tools {
     sealed: Sealed,
@@ -28,7 +29,7 @@ pub(super) fn tool(shared: &Shared, action: ToolAction) -> u8 {
         let report = json!({"kind": why, "message": error.to_string(), "retryable": retryable});
         print::json(&json!({"error": report}));
     }
-    print::error(&crate::Error::failed(error));
+    print::error(&stell_engine::Error::Failed(error));
     match why {
         Why::Refused | Why::Busy => NEGATIVE,
         Why::Invalid | Why::Failed => BAD_INPUT,
@@ -38,7 +39,7 @@ pub(super) fn tool(shared: &Shared, action: ToolAction) -> u8 {
 impl Tools {
     fn open(shared: &Shared) -> Outcome<Self> {
         // No policy is read: a package must be stoppable from a project whose policy is wrecked.
-        let project = (*History::open(shared)?).clone();
+        let project = Place::open(shared)?.project;
         Ok(Self { sealed: Sealed::open(project, Author::default())?, json: shared.json })
     }
 

@@ -5,13 +5,13 @@ use std::path::Path;
 use serde_json::json;
 use stell_base::text::{count, shown};
 use stell_base::{Cause, Error};
+use stell_engine::new_id;
 use stell_sandbox::sealed::{DESCRIPTORS, STREAM_BYTES};
 use stell_sealed::{Change, Failure, Limits, Outcome, Package, PackageState, ReviewedPackage};
 
 use super::Tools;
 use crate::cli::print::{self, Table};
-use crate::cli::{FINE, NEGATIVE};
-use crate::run::new_id;
+use crate::cli::shared::{FINE, NEGATIVE};
 
 #[derive(Debug, thiserror::Error)]
 #[error("there is no terminal to confirm this on")]

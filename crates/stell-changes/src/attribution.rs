@@ -1,0 +1,209 @@
+//! Tells the run's changes from those that someone else makes meanwhile.
+//!
+//! The run announces each change. In a quiet moment, a fingerprint is taken of what it has left at
+//! each path. If the path later differs from that with no announcement, someone else was at work.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash, RandomState};
+use std::io;
+use std::num::NonZeroU32;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+
+use rustix::fs::OFlags;
+use stell_base::paths::bytes;
+
+use crate::content::Intent;
+use crate::header::Header;
+use crate::state::{Kind, State};
+use crate::tree::Tree;
+use crate::writers::Writers;
+
+/// During the run, larger files are told apart by inode and size alone: reading them would hold up
+/// the command.
+const LARGEST_READ: u64 = 1 << 20;
+
+/// Whose work a change is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Whose {
+    Run,
+    Both,
+    /// The run only opened the file, or gave it a new time.
+    Others,
+}
+
+/// What is known of a path that has its line in the journal. A run can touch any number, so this
+/// holds hashes in place of states.
+#[derive(Clone, Copy, Default)]
+struct Touched {
+    was_missing: bool,
+    /// The inode that must still be there, since the run has not replaced it.
+    inode: Option<NonZeroU32>,
+    /// The file's change time when the run first touched it.
+    found_at: Option<NonZeroU32>,
+    /// What the run left there, once nothing in the run is still changing it.
+    left: Option<NonZeroU32>,
+    /// How often the run has opened it for writing since then.
+    opens: u8,
+    /// Whether the run is known not to have written to it.
+    only_opened: bool,
+    /// Whether someone else is known to have.
+    others_wrote: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Attribution {
+    /// By the hash of the path, so that memory does not grow with the lengths of names.
+    touched: HashMap<(u64, u64), Touched>,
+    hashers: [RandomState; 2],
+    writers: Writers,
+}
+
+impl Attribution {
+    fn key(&self, path: &Path) -> (u64, u64) {
+        (self.hashers[0].hash_one(bytes(path)), self.hashers[1].hash_one(bytes(path)))
+    }
+
+    fn hash(&self, value: impl Hash) -> Option<NonZeroU32> {
+        NonZeroU32::new(self.hashers[0].hash_one(value) as u32 | 1)
+    }
+
+    fn get(&self, path: &Path) -> Option<Touched> {
+        self.touched.get(&self.key(path)).copied()
+    }
+
+    pub(crate) fn contains(&self, path: &Path) -> bool {
+        self.get(path).is_some()
+    }
+
+    pub(crate) fn was_missing(&self, path: &Path) -> bool {
+        self.get(path).is_some_and(|touched| touched.was_missing)
+    }
+
+    /// Notes how `path` is before its first change. `is_steady` is whether a file there keeps its
+    /// inode number.
+    pub(crate) fn add(&mut self, path: &Path, state: &State, is_steady: bool) {
+        let mut touched =
+            Touched { was_missing: state.kind == Kind::Missing, ..Touched::default() };
+        if state.kind == Kind::File && is_steady {
+            touched.inode = self.hash(state.inode.id);
+            touched.found_at = self.hash(state.inode.changed);
+        }
+        self.touched.insert(self.key(path), touched);
+    }
+
+    /// Notes that the run is about to do `intent` to `path`, which has been added. Says whether
+    /// someone else has changed it since the run last did.
+    pub(crate) fn announce(
+        &mut self,
+        tree: &mut Tree,
+        path: &Path,
+        intent: Intent,
+        header: &Header,
+    ) -> io::Result<bool> {
+        let key = self.key(path);
+        let Some(mut touched) = self.touched.get(&key).copied() else { return Ok(false) };
+        let mut is_foreign = std::mem::take(&mut touched.others_wrote);
+        if let Some(left) = touched.left.take() {
+            is_foreign |= Some(left) != self.fingerprint(&glance(tree, path, header)?);
+        }
+        touched.only_opened = false;
+        match intent {
+            Intent::Write => touched.opens = touched.opens.saturating_add(1),
+            Intent::Amend => {}
+            Intent::Create | Intent::Remove | Intent::Move | Intent::MoveAway => {
+                touched.inode = None
+            }
+        }
+        self.writers.note_own_call(path, intent == Intent::Write);
+        self.touched.insert(key, touched);
+        Ok(is_foreign)
+    }
+
+    fn fingerprint(&self, state: &State) -> Option<NonZeroU32> {
+        if state.size > LARGEST_READ {
+            self.hash((state.inode.id, state.size))
+        } else {
+            self.hash((state.kind, &state.target, state.digest))
+        }
+    }
+
+    /// Notes what the run has left at `path`, where `found` now is. Returns false if it must be tried
+    /// again, since `has_writer` says so of the open file.
+    pub(crate) fn note_left(
+        &mut self,
+        tree: &mut Tree,
+        (path, found): (&Path, &State),
+        header: &Header,
+        has_writer: impl Fn(BorrowedFd) -> bool,
+    ) -> bool {
+        let Some(mut touched) = self.get(path).filter(|touched| touched.left.is_none()) else {
+            return true;
+        };
+        let is_original = touched.inode.is_some() && touched.inode == self.hash(found.inode.id);
+        let is_as_found = is_original && touched.found_at == self.hash(found.inode.changed);
+        if found.kind == Kind::File {
+            let file = tree.open(path, OFlags::RDONLY);
+            if !file.is_ok_and(|file| !has_writer(file.as_fd())) {
+                if is_original && touched.opens < u8::MAX {
+                    self.writers.follow(path, found.inode.modified, touched.opens, is_as_found);
+                }
+                return false;
+            }
+        }
+        touched.only_opened = is_as_found && found.size > LARGEST_READ;
+        self.hear_writers(path, found, &mut touched);
+        touched.opens = 0;
+        touched.left = glance(tree, path, header).ok().and_then(|now| self.fingerprint(&now));
+        self.touched.insert(self.key(path), touched);
+        true
+    }
+
+    /// Adds to `touched` what was heard while the run held `path` open.
+    fn hear_writers(&mut self, path: &Path, found: &State, touched: &mut Touched) {
+        let is_original = touched.inode == self.hash(found.inode.id);
+        let modified = if is_original { Some(found.inode.modified) } else { None };
+        if let Some(wrote) = self.writers.release(path, modified) {
+            touched.others_wrote = wrote.others || (!is_original && touched.inode.is_some());
+            touched.only_opened = touched.others_wrote && !wrote.run;
+        }
+    }
+
+    /// To be called once the run's last process has died.
+    pub(crate) fn close(&mut self, tree: &mut Tree) {
+        for path in self.writers.paths() {
+            if let (Some(mut touched), Ok(found)) = (self.get(&path), tree.look(&path)) {
+                self.hear_writers(&path, &found, &mut touched);
+                self.touched.insert(self.key(&path), touched);
+            }
+        }
+    }
+
+    /// Whose work it is that `path` went from `before` to `after`. Both have their digests.
+    pub(crate) fn whose(&self, path: &Path, before: &State, after: &State) -> Whose {
+        let Some(touched) = self.get(path) else { return Whose::Run };
+        if touched.only_opened && touched.found_at != self.hash(after.inode.changed) {
+            return Whose::Others;
+        }
+        let was_replaced = touched.inode.is_some() && !before.is_same_file(after);
+        let differs = touched.left.is_some() && touched.left != self.fingerprint(after);
+        if !(differs || was_replaced || touched.others_wrote) {
+            return Whose::Run;
+        }
+        let run_left_it_alone = differs
+            && before.size <= LARGEST_READ
+            && touched.left == self.fingerprint(before)
+            && (before.has_same_access(after) || after.kind == Kind::Missing);
+        if run_left_it_alone { Whose::Others } else { Whose::Both }
+    }
+}
+
+/// What a fingerprint needs of `path`.
+fn glance(tree: &mut Tree, path: &Path, header: &Header) -> io::Result<State> {
+    let found = tree.look(path)?;
+    if found.kind == Kind::File && found.size <= LARGEST_READ {
+        tree.read(path, header)
+    } else {
+        Ok(found)
+    }
+}

@@ -1,0 +1,124 @@
+//! One path that a run changed, and what can stand in the way of changing it again.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::state::{Kind, State};
+
+/// One path that a run changed.
+#[derive(Debug, Clone, Default)]
+pub struct Change {
+    /// The path.
+    pub path: PathBuf,
+    /// How it was. A file has no digest if its old content is known to be gone.
+    pub before: State,
+    /// How the run left it.
+    pub after: State,
+    /// Whether someone outside changed it during the run as well.
+    pub foreign: bool,
+    /// Whether it is one of git's own files.
+    pub in_git: bool,
+    /// Where the file that was here ended up.
+    pub(crate) moved_to: Option<PathBuf>,
+    /// The folder with the run's old content. A change that is only staged has none.
+    pub(crate) kept_in: Option<Arc<Path>>,
+    /// Whether its states say nothing of attributes, as in version 1 of the formats.
+    pub(crate) lacks_attributes: bool,
+}
+
+impl Change {
+    /// A word for what happened.
+    pub fn verb(&self) -> &'static str {
+        match (self.before.kind, self.after.kind) {
+            (Kind::Missing, _) => "added",
+            (_, Kind::Missing) => "deleted",
+            _ => "modified",
+        }
+    }
+
+    /// Whether nothing but a folder is involved.
+    pub fn is_of_folder(&self) -> bool {
+        [self.before.kind, self.after.kind]
+            .iter()
+            .all(|kind| matches!(kind, Kind::Folder | Kind::Missing))
+    }
+
+    /// The file with the old content, if that had to be kept.
+    pub(crate) fn kept_file(&self) -> Option<PathBuf> {
+        Some(kept_path(self.kept_in.as_ref()?, self.before.content?))
+    }
+
+    /// Whether the run gave the path to another file, and one of the two has other names. Then even
+    /// the same content is a change.
+    pub(crate) fn is_relinked(&self) -> bool {
+        let (before, after) = (&self.before, &self.after);
+        let are_files = before.kind == Kind::File && after.kind == Kind::File;
+        are_files
+            && !before.is_same_file(after)
+            && (before.has_other_names() || after.has_other_names())
+    }
+}
+
+/// Where in a run's `folder` the old content with this `number` is.
+pub(crate) fn kept_path(folder: &Path, number: u32) -> PathBuf {
+    folder.join(number.to_string())
+}
+
+/// A path that stands in the way of an undo or an apply.
+#[derive(Debug, Clone)]
+pub struct Conflict {
+    /// The path.
+    pub path: PathBuf,
+    /// What is wrong with it.
+    pub reason: Reason,
+}
+
+/// What is wrong with a path. Each is explained by its text.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the text below says what each is")]
+pub enum Reason {
+    ChangedSince,
+    ChangedByBoth,
+    ChangedDuring,
+    FolderGone,
+    ParentGone,
+    InFolderThatGivesWay,
+    InRemovedFolder,
+    DatabaseInUse,
+    ContentLost,
+    StagedContentDamaged,
+    ObjectGone,
+    RefPacked,
+    RefsRewritten,
+}
+
+impl Reason {
+    /// Whether undo can go ahead over it. Otherwise what the path had cannot be given back.
+    pub fn can_be_forced(self) -> bool {
+        !matches!(
+            self,
+            Self::ContentLost | Self::ObjectGone | Self::RefPacked | Self::RefsRewritten
+        )
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ChangedSince => "changed since the run",
+            Self::ChangedByBoth => "someone else changed it too",
+            Self::ChangedDuring => "changed during the run",
+            Self::FolderGone => "this folder has gone since the run",
+            Self::ParentGone => "its folder has gone since the run",
+            Self::InFolderThatGivesWay => "its folder must give way to a file",
+            Self::InRemovedFolder => "the run removes its folder",
+            Self::DatabaseInUse => "another process has this database open",
+            Self::ContentLost => "its old content has since been changed or damaged",
+            Self::StagedContentDamaged => "its staged content has been damaged",
+            Self::ObjectGone => "it named an object that git has removed since",
+            Self::RefPacked => "git has packed this ref since; move it back with git",
+            Self::RefsRewritten => "git has rewritten its refs since; move them back with git",
+        })
+    }
+}

@@ -1,0 +1,167 @@
+//! Once a run is over, finds out what has become of each path that it touched.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::OFlags;
+
+use crate::change::{Change, kept_path};
+use crate::header::Header;
+use crate::journal::Journal;
+use crate::line::{Line, Lines};
+use crate::state::{Digest, FileId, Kind, State, Text};
+use crate::tree::{Tree, open_kept};
+
+const WORTH_A_THREAD: usize = 64;
+
+/// What is known of a run that helps to compare.
+pub(crate) struct Comparison {
+    header: Header,
+    kept: Box<Path>,
+    /// The digest that each copy had when it was made.
+    copied: HashMap<u32, Digest>,
+    /// Where each file from before the run has got a new name.
+    arrivals: HashMap<FileId, Box<Path>>,
+    /// A file of this size, if it has only grown, needs no copy: it starts with its old content.
+    large: u64,
+}
+
+impl Comparison {
+    pub(crate) fn of(journal: &Journal) -> io::Result<Self> {
+        let mut copied = HashMap::new();
+        let mut old_files = HashSet::new();
+        if !journal.contents.numbers().is_empty() {
+            for line in Lines::of(&journal.file)? {
+                match line? {
+                    Line::Copied(number, digest) => drop(copied.insert(number, digest)),
+                    Line::Before(_, state) if journal.has_moves && state.kind == Kind::File => {
+                        old_files.insert(state.inode.id);
+                    }
+                    _ => {}
+                }
+            }
+        }
+        let mut arrivals = HashMap::new();
+        if !old_files.is_empty() {
+            let mut tree = Tree::default();
+            for before in Lines::of(&journal.file)?.befores() {
+                let (Text(path), before) = before?;
+                let now = tree.look(&path).unwrap_or_default();
+                let is_new_here = now.kind == Kind::File && !now.is_same_file(&before);
+                if is_new_here && old_files.contains(&now.inode.id) {
+                    arrivals.entry(now.inode.id).or_insert_with(|| path.into());
+                }
+            }
+        }
+        Ok(Self {
+            header: journal.header.clone(),
+            kept: journal.contents.folder.as_path().into(),
+            copied,
+            arrivals,
+            large: (journal.contents.max_size / 16).clamp(1 << 20, 16 << 20),
+        })
+    }
+
+    /// The changes among `batch`, which has paths with their old states, in its order.
+    pub(crate) fn changes(&self, batch: &[(Text, State)]) -> Vec<Change> {
+        if batch.len() >= WORTH_A_THREAD
+            && let Some(changes) = self.changes_on_two_threads(batch)
+        {
+            return changes;
+        }
+        self.changes_with(&mut Tree::default(), batch)
+    }
+
+    /// `None` if a folder is locked. Two threads must not open up the same one, or one of them would
+    /// take the other's mode for its own.
+    fn changes_on_two_threads(&self, batch: &[(Text, State)]) -> Option<Vec<Change>> {
+        let timidly = |half| {
+            let mut tree = Tree::timid();
+            let changes = self.changes_with(&mut tree, half);
+            if tree.was_stopped() { None } else { Some(changes) }
+        };
+        let (first, second) = batch.split_at(batch.len() / 2);
+        std::thread::scope(|scope| {
+            let helper =
+                std::thread::Builder::new().spawn_scoped(scope, || timidly(second)).ok()?;
+            let mut changes = timidly(first)?;
+            changes.extend(helper.join().expect("comparing does not panic")?);
+            Some(changes)
+        })
+    }
+
+    fn changes_with(&self, tree: &mut Tree, batch: &[(Text, State)]) -> Vec<Change> {
+        batch.iter().filter_map(|(path, before)| self.change_at(tree, &path.0, before)).collect()
+    }
+
+    /// What cannot be read counts as changed, so that its old state is not thrown away.
+    fn change_at(&self, tree: &mut Tree, path: &Path, before: &State) -> Option<Change> {
+        let after = tree.read(path, &self.header).or_else(|_| tree.look(path));
+        let mut change = Change {
+            path: path.into(),
+            before: before.clone(),
+            after: after.unwrap_or(State { kind: Kind::File, ..State::default() }),
+            in_git: self.header.is_in_git(path),
+            ..Change::default()
+        };
+        if before.kind == Kind::File {
+            self.find_old_file(tree, &mut change);
+        }
+        if self.header.version == 1 {
+            change.before.attributes.clone_from(&change.after.attributes);
+        }
+        let was_read = change.after.kind != Kind::File || change.after.digest.is_some();
+        if was_read && change.before.is_same(&change.after) && !change.is_relinked() {
+            return None;
+        }
+        if self.has_only_grown(tree, &change) {
+            change.before.content = None;
+        }
+        Some(change)
+    }
+
+    /// Fills in where the file that was at the path is now, and the digest of its old content.
+    fn find_old_file(&self, tree: &mut Tree, change: &mut Change) {
+        let before = &change.before;
+        let mut live = None;
+        if before.is_same_file(&change.after) {
+            live = Some((change.path.as_path(), change.after.clone()));
+        } else if let Some(path) = self.arrivals.get(&before.inode.id) {
+            live = tree.look(path).ok().map(|found| (&**path, found));
+        }
+        // The number may have gone to a new file.
+        let live = live.filter(|(_, found)| found.inode.born == before.inode.born);
+        change.moved_to =
+            live.as_ref().map(|(path, _)| path.into()).filter(|to| *to != change.path);
+
+        let is_index = self.header.is_index(&change.path);
+        let number = before.content.unwrap_or_default();
+        if let Some(digest) = self.copied.get(&number).filter(|_| !is_index) {
+            change.before.digest = Some(*digest);
+            return;
+        }
+        // With no copy, the content is still that of the file itself: by a link, or where it lives.
+        let file = match (open_kept(&kept_path(&self.kept, number)), live) {
+            (Ok(kept), _) => Ok(kept),
+            (_, Some((path, _))) => tree.open(path, OFlags::RDONLY),
+            (Err(error), None) => Err(error),
+        };
+        let Ok((found, file)) = file.and_then(|file| Ok((file.metadata()?, file))) else { return };
+        let is_the_original = (found.dev(), found.ino()) == before.inode.id;
+        change.foreign =
+            is_the_original && (found.mtime(), found.mtime_nsec()) != before.inode.modified;
+        if found.len() >= before.size {
+            change.before.digest = Digest::of_file(&file, before.size, is_index).ok();
+        }
+    }
+
+    fn has_only_grown(&self, tree: &mut Tree, Change { path, before, after, .. }: &Change) -> bool {
+        let is_candidate = before.is_same_file(after)
+            && !before.has_other_names()
+            && (self.large..after.size).contains(&before.size);
+        let mut start = || Digest::of_file(&tree.open(path, OFlags::RDONLY)?, before.size, false);
+        is_candidate && before.digest.is_some() && start().ok() == before.digest
+    }
+}

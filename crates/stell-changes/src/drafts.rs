@@ -1,0 +1,173 @@
+//! New entries are made in full under a draft name, and only then renamed into place. So neither a
+//! crash nor a power cut leaves half a file.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, Timespec, Timestamps};
+use rustix::process::{Gid, Uid};
+
+use crate::attributes::{self, set_mode};
+use crate::change::kept_path;
+use crate::copy::copy_over;
+use crate::journal::Journal;
+use crate::line::{Line, Lines};
+use crate::state::{Kind, Text};
+use crate::steps::{Action, Content, Goal, Steps};
+use crate::tree::{Tree, open_kept};
+
+/// The folders that hold one journal's drafts. A draft must be on the file system of its path, so
+/// each goes in a folder of stell's own beside that path, or in the nearest folder above that stays.
+pub(crate) struct Drafts {
+    name: String,
+    journal: File,
+    made: HashSet<PathBuf>,
+    /// The last folder that was asked about, and the folder for the drafts of its entries.
+    last: (PathBuf, PathBuf),
+}
+
+impl Drafts {
+    pub(crate) fn new(journal: &Journal) -> io::Result<Self> {
+        Ok(Self {
+            name: format!(".stell-{}", journal.header.id),
+            journal: journal.file.try_clone()?,
+            made: HashSet::new(),
+            last: (PathBuf::new(), PathBuf::new()),
+        })
+    }
+
+    /// The draft of the step at position `at`. Its folder is made if need be.
+    pub(crate) fn path(
+        &mut self,
+        tree: &mut Tree,
+        steps: &Steps,
+        at: usize,
+    ) -> io::Result<PathBuf> {
+        let path = &steps.0[at].path;
+        let parent = path.parent().unwrap_or(path);
+        if self.last.0 != parent {
+            let stays = |folder: &&Path| {
+                steps.get(folder).is_none_or(|step| matches!(step.action, Action::Mend(_)))
+            };
+            let folder = parent.ancestors().find(stays).unwrap_or(parent).join(&self.name);
+            if !self.made.contains(&folder) {
+                Line::Drafts(Text(folder.clone())).append_to(&self.journal)?;
+                tree.within(&folder, |above, name| {
+                    Ok(rustix::fs::mkdirat(above, name, Mode::RWXU)?)
+                })?;
+                self.made.insert(folder.clone());
+                // A default access control list may have closed it.
+                set_mode(tree.reference(&folder)?, 0o700)?;
+            }
+            self.last = (parent.into(), folder);
+        }
+        Ok(self.last.1.join(at.to_string()))
+    }
+
+    pub(crate) fn remove(&mut self, tree: &mut Tree) -> io::Result<()> {
+        self.made.drain().try_for_each(|folder| remove_folder(tree, &folder))
+    }
+}
+
+fn remove_folder(tree: &mut Tree, folder: &Path) -> io::Result<()> {
+    if tree.look(folder)?.kind != Kind::Folder {
+        return Ok(());
+    }
+    for draft in tree.descendants(folder)? {
+        tree.remove(&draft, Kind::File)?;
+    }
+    tree.remove(folder, Kind::Folder)
+}
+
+/// Removes the drafts of an undo or an apply that was cut short, and closes the folders that it had
+/// opened up.
+pub(crate) fn tidy_up_after(journal: &File) -> io::Result<()> {
+    let mut tree = Tree::default();
+    let mut opened_up = Vec::new();
+    for line in Lines::of(journal)? {
+        match line? {
+            Line::Drafts(folder) => remove_folder(&mut tree, &folder.0)?,
+            Line::OpenedUp(folder, mode) => opened_up.push((folder.0, mode)),
+            _ => {}
+        }
+    }
+    opened_up.sort();
+    for (folder, mode) in opened_up.into_iter().rev() {
+        let found = tree.look(&folder)?;
+        if found.kind == Kind::Folder && found.mode == mode | 0o700 {
+            set_mode(tree.reference(&folder)?, mode)?;
+        }
+    }
+    Ok(())
+}
+
+/// Makes `goal` at the free `path`. Returns it if it is a file.
+pub(crate) fn make(tree: &mut Tree, path: &Path, goal: &Goal) -> io::Result<Option<File>> {
+    if let Some(target) = &goal.target {
+        tree.within(path, |folder, name| Ok(rustix::fs::symlinkat(&**target, folder, name)?))?;
+        give_owner(tree.reference(path)?, goal)?;
+        return Ok(None);
+    }
+    if goal.kind != Kind::File {
+        let kind = if goal.kind == Kind::Pipe { FileType::Fifo } else { FileType::Socket };
+        tree.within(path, |folder, name| {
+            Ok(rustix::fs::mknodat(folder, name, kind, Mode::empty(), 0)?)
+        })?;
+        return give_access(tree.reference(path)?, goal).map(|()| None);
+    }
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let file = File::from(tree.within(path, |folder, name| {
+        Ok(rustix::fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR)?)
+    })?);
+    fill(tree, &file, goal)?;
+    if let Some((tv_sec, tv_nsec)) = goal.modified {
+        let time = Timespec { tv_sec, tv_nsec };
+        rustix::fs::futimens(&file, &Timestamps { last_access: time, last_modification: time })?;
+    }
+    give_owner(&file, goal)?;
+    if !goal.attributes.is_empty() || attributes::has_any(&file) {
+        attributes::write(&file, &goal.attributes)?;
+    }
+    rustix::fs::fchmod(&file, Mode::from(goal.mode))?;
+    Ok(Some(file))
+}
+
+/// Gives `file`, which is open for writing, the content of `goal`.
+pub(crate) fn fill(tree: &mut Tree, mut file: &File, goal: &Goal) -> io::Result<()> {
+    let source = match &goal.content {
+        Content::Same => return Ok(()),
+        Content::Start => return file.set_len(goal.size),
+        Content::Bytes(bytes) => return file.write_all(bytes),
+        Content::File(path) => tree.open(path, OFlags::RDONLY)?,
+        Content::Kept(folder, number) => open_kept(&kept_path(folder, *number))?,
+    };
+    copy_over(&source, file, goal.size)
+}
+
+/// Gives `entry` the owner, attributes and mode of `goal`, in that order, since each step can
+/// disturb those that come after it.
+pub(crate) fn give_access(entry: impl AsFd, goal: &Goal) -> io::Result<()> {
+    give_owner(&entry, goal)?;
+    attributes::write(&entry, &goal.attributes)?;
+    if rustix::fs::fstat(&entry)?.st_mode & 0o7777 != goal.mode {
+        set_mode(&entry, goal.mode)?;
+    }
+    Ok(())
+}
+
+/// As far as this user may.
+fn give_owner(entry: impl AsFd, goal: &Goal) -> io::Result<()> {
+    let found = rustix::fs::fstat(&entry)?;
+    let Some((owner, group)) = goal.owner.filter(|it| *it != (found.st_uid, found.st_gid)) else {
+        return Ok(());
+    };
+    let give = |owner| {
+        rustix::fs::chownat(&entry, "", owner, Some(Gid::from_raw(group)), AtFlags::EMPTY_PATH)
+    };
+    // Only root may give a file away, but anyone may give it one of their own groups.
+    let _ = give(Some(Uid::from_raw(owner))).or_else(|_| give(None));
+    Ok(())
+}

@@ -1,0 +1,208 @@
+//! The lines of a journal file, and how they are read and written. `docs/undo.md` has the format.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::fs::FileExt;
+
+use serde::{Deserialize, Serialize};
+use stell_plan::Denied;
+
+use crate::header::Header;
+use crate::state::{Digest, State, Text, is_default};
+
+/// The last line. Its strings are escaped for display.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ending {
+    /// When the run ended, in milliseconds since 1970.
+    pub ended_ms: u64,
+    /// What `stell run` exits with for it. `None` if stell was killed.
+    pub exit_code: Option<u8>,
+    /// How many paths changed, git's own aside. A folder counts if nothing in it does.
+    pub files_changed: usize,
+    /// How many of git's own files changed.
+    pub git_files_changed: usize,
+    /// The bytes of old content that are kept.
+    pub kept_bytes: u64,
+    /// What was refused.
+    pub denials: Vec<Denied>,
+    /// What was written to the private home, up to a bound.
+    pub private_home: Vec<String>,
+    /// The build folders from which it deleted files that were there before it.
+    pub deleted_from: Vec<String>,
+    /// What the checks at the end of the run found.
+    pub findings: Vec<String>,
+}
+
+impl Ending {
+    /// That of a run that exits with `code`, and has nothing else to say.
+    pub fn with_code(code: u8) -> Self {
+        Self { exit_code: Some(code), ..Self::default() }
+    }
+
+    /// Whether the run changed anything.
+    pub fn has_changes(&self) -> bool {
+        self.files_changed + self.git_files_changed > 0
+    }
+}
+
+/// What the end of a run has found out about the file that was at a path.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct OldFile {
+    #[serde(skip_serializing_if = "is_default")]
+    pub digest: Option<Digest>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub moved_to: Option<Text>,
+}
+
+/// One ref that a run made, moved or deleted. Values are spelled as in a loose ref's file.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct RefChange {
+    pub name: String,
+    pub old: Option<String>,
+    pub new: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Line {
+    Start(Header),
+    /// A path is about to change for the first time.
+    Before(Text, State),
+    /// The old content with this number has been copied, and had this digest.
+    Copied(u32, Digest),
+    /// Someone outside the run changed this path too.
+    Foreign(Text),
+    /// Changes in this build folder are not kept.
+    LeftOut(Text),
+    /// This was in the real tree when a staged run first went to change it, or something in it.
+    Existed(Text),
+    /// An undo or an apply is about to prepare files in this folder of its own.
+    Drafts(Text),
+    /// An undo or an apply is about to open up this folder, which has this mode.
+    OpenedUp(Text, u32),
+    /// Init has seen the last of the run's processes die.
+    Stopped,
+    /// A path ended up different. These come in the order of their `Before` lines.
+    After(Text, State, #[serde(default, skip_serializing_if = "is_default")] OldFile),
+    /// What the changes to this git folder's files mean for its refs.
+    Refs(Text, Vec<RefChange>),
+    End(Ending),
+    /// An empty line, or one that a crash cut short and that was therefore never acted on.
+    #[serde(skip)]
+    Break,
+}
+
+impl Line {
+    fn parse(text: &[u8]) -> io::Result<Self> {
+        match serde_json::from_slice(text) {
+            Ok(line) => Ok(line),
+            // After a power cut, what never reached the disk reads as zeros.
+            Err(error) if error.is_eof() || text.contains(&0) => Ok(Self::Break),
+            Err(error) => Err(io::Error::other(error)),
+        }
+    }
+
+    pub(crate) fn encode(&self, text: &mut Vec<u8>) -> io::Result<()> {
+        serde_json::to_writer(&mut *text, self)?;
+        text.push(b'\n');
+        Ok(())
+    }
+
+    pub(crate) fn append_to(&self, file: &File) -> io::Result<()> {
+        let mut text = Vec::with_capacity(256);
+        self.encode(&mut text)?;
+        append_text(file, &text)
+    }
+}
+
+/// Appends all of `text` or none of it: half a line, on a full disk, would swallow the next one.
+pub(crate) fn append_text(mut file: &File, text: &[u8]) -> io::Result<()> {
+    let mut written = 0;
+    while written < text.len() {
+        match file.write(&text[written..]) {
+            Ok(length) => written += length,
+            Err(error) => {
+                file.set_len(file.metadata()?.len() - written as u64)?;
+                return Err(error);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Reads a file without moving its offset, which other descriptors share.
+struct ReadAt {
+    file: File,
+    offset: u64,
+}
+
+impl Read for ReadAt {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.file.read_at(buffer, self.offset)?;
+        self.offset += length as u64;
+        Ok(length)
+    }
+}
+
+/// The lines that a journal had when reading began.
+pub(crate) struct Lines {
+    text: BufReader<io::Take<ReadAt>>,
+    buffer: Vec<u8>,
+    /// Where the next line starts.
+    pub offset: u64,
+}
+
+impl Lines {
+    pub(crate) fn of(file: &File) -> io::Result<Self> {
+        Self::from_offset(file, 0)
+    }
+
+    pub(crate) fn from_offset(file: &File, offset: u64) -> io::Result<Self> {
+        let length = file.metadata()?.len().saturating_sub(offset);
+        let text = BufReader::new(ReadAt { file: file.try_clone()?, offset }.take(length));
+        Ok(Self { text, buffer: Vec::new(), offset })
+    }
+
+    /// Only the `Before` lines.
+    pub(crate) fn befores(self) -> impl Iterator<Item = io::Result<(Text, State)>> {
+        self.filter_map(|line| match line {
+            Ok(Line::Before(path, state)) => Some(Ok((path, state))),
+            Ok(_) => None,
+            Err(error) => Some(Err(error)),
+        })
+    }
+}
+
+impl Iterator for Lines {
+    type Item = io::Result<Line>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.buffer.clear();
+        match self.text.read_until(b'\n', &mut self.buffer) {
+            Ok(0) => None,
+            Ok(length) => {
+                self.offset += length as u64;
+                Some(Line::parse(self.buffer.trim_ascii_end()))
+            }
+            Err(error) => Some(Err(error)),
+        }
+    }
+}
+
+/// The last whole line, reading backwards no further than it takes.
+pub(crate) fn last_line(file: &File) -> io::Result<Option<Line>> {
+    let length = file.metadata()?.len();
+    let mut window = 4096;
+    loop {
+        let mut tail = vec![0; length.min(window) as usize];
+        let from = length - tail.len() as u64;
+        file.read_exact_at(&mut tail, from)?;
+        let tail = tail.trim_ascii_end();
+        match tail.iter().rposition(|byte| *byte == b'\n') {
+            None if from > 0 => window *= 8,
+            start => return Ok(serde_json::from_slice(&tail[start.unwrap_or(0)..]).ok()),
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! Finds the history of a project whose folder has been moved. History is kept by path.
+
+use std::path::{Path, PathBuf};
+
+use crate::header::inode_of;
+use crate::store::Store;
+
+/// The paths at which the project now at `root`, whose journals `store` has, has runs from before a
+/// move.
+pub fn former_roots(store: &Store, root: &Path) -> Vec<PathBuf> {
+    let inode = inode_of(root);
+    let has_runs = !store.names().is_empty();
+    let projects = store.folder.parent().and_then(|all| all.read_dir().ok());
+    let mut found = Vec::new();
+    for project in projects.into_iter().flatten().flatten() {
+        let Ok(last) = Store::new(project.path()).last() else { continue };
+        let former = last.header.root.0;
+        let is_certain = inode.is_some() && last.header.root_inode == inode;
+        // A move to another disk changes the inode, and version 1 did not record it.
+        let is_likely = !has_runs
+            && (last.header.root_inode.is_none() || former.file_name() == root.file_name())
+            && !former.exists();
+        if former != root && (is_certain || is_likely) {
+            found.push(former);
+        }
+    }
+    found.sort();
+    found
+}

@@ -1,0 +1,229 @@
+//! What an undo or an apply is going to do to each path.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::state::{Attribute, FileId, FileTime, Inode, Kind, State};
+use crate::tree::Tree;
+
+/// Where a file's wanted content is.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) enum Content {
+    /// The file has it already, or it is no file.
+    #[default]
+    Same,
+    /// The file starts with it, and need only be cut short.
+    Start,
+    /// This file has it, or starts with it.
+    File(Box<Path>),
+    /// A run has kept it in this folder, under this number.
+    Kept(Arc<Path>, u32),
+    Bytes(Box<[u8]>),
+}
+
+/// What is to be at a path.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Goal {
+    pub kind: Kind,
+    pub mode: u32,
+    pub size: u64,
+    pub content: Content,
+    pub target: Option<Box<Path>>,
+    pub attributes: Box<[Attribute]>,
+    pub owner: Option<(u32, u32)>,
+    /// `None` for the present time.
+    pub modified: Option<FileTime>,
+}
+
+impl Goal {
+    /// `wanted`, in place of what is there `now`.
+    pub(crate) fn new(wanted: &State, now: Kind, content: Content) -> Box<Self> {
+        let inode = Some(wanted.inode).filter(|inode| *inode != Inode::default());
+        Box::new(Self {
+            kind: wanted.kind,
+            mode: wanted.mode,
+            size: wanted.size,
+            content,
+            target: (wanted.kind == Kind::Link).then(|| wanted.target.0.as_path().into()),
+            attributes: wanted.attributes.clone(),
+            owner: inode.map(|inode| inode.owner),
+            // A file that was edited gets a new time, or build tools would keep what they made of it.
+            modified: inode.filter(|_| now == Kind::Missing).map(|inode| inode.modified),
+        })
+    }
+
+    /// The same for a new file, where it was for the one that is now at `path`.
+    pub(crate) fn for_a_copy_of(mut self: Box<Self>, path: &Path) -> Box<Self> {
+        if matches!(self.content, Content::Same | Content::Start) {
+            self.content = Content::File(path.into());
+        }
+        self
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) enum Action {
+    /// Nothing, after all.
+    #[default]
+    Cancelled,
+    Remove,
+    /// Put something new there.
+    Create(Box<Goal>),
+    /// Change the file or folder that is there, which keeps its inode.
+    Mend(Box<Goal>),
+    /// Bring a file from another path, which loses it, and then perhaps mend it.
+    Move {
+        from: Box<Path>,
+        mend: Option<Box<Goal>>,
+    },
+    /// Make it one more name of the file that will be at another path.
+    Link {
+        to: Box<Path>,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) struct Step {
+    pub path: Box<Path>,
+    /// What is there until then.
+    pub now: Kind,
+    pub action: Action,
+}
+
+impl Step {
+    /// What is there afterwards.
+    pub(crate) fn leaves(&self) -> Kind {
+        match &self.action {
+            Action::Cancelled => self.now,
+            Action::Remove => Kind::Missing,
+            Action::Create(goal) | Action::Mend(goal) => goal.kind,
+            Action::Move { .. } | Action::Link { .. } => Kind::File,
+        }
+    }
+
+    pub(crate) fn removes_a_folder(&self) -> bool {
+        self.now == Kind::Folder && self.leaves() != Kind::Folder
+    }
+}
+
+/// Paths that are all to be names of one file.
+#[derive(Default)]
+pub(crate) struct LinkGroup {
+    /// That file, with its digest.
+    pub wanted: State,
+    /// Those that have a step, each with the file that it names now.
+    pub members: Vec<(PathBuf, FileId)>,
+    /// Paths that may name the wanted file already.
+    pub others: Vec<PathBuf>,
+}
+
+/// At most one step for each path, in path order: what is beneath a folder comes right after it.
+#[derive(Debug, Default)]
+pub(crate) struct Steps(pub Vec<Step>);
+
+impl Steps {
+    /// Adds `more`, each in the place of any step that its path has.
+    pub(crate) fn add(&mut self, more: Vec<Step>) {
+        if more.is_empty() {
+            return;
+        }
+        for step in &more {
+            self.cancel(&step.path);
+        }
+        self.drop_cancelled();
+        if self.0.is_empty() {
+            self.0 = more;
+        } else {
+            self.0.extend(more);
+        }
+        self.0.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+    }
+
+    pub(crate) fn drop_cancelled(&mut self) {
+        self.0.retain(|step| !matches!(step.action, Action::Cancelled));
+    }
+
+    pub(crate) fn position(&self, path: &Path) -> Option<usize> {
+        let at = self.0.binary_search_by(|step| (*step.path).cmp(path)).ok()?;
+        if matches!(self.0[at].action, Action::Cancelled) { None } else { Some(at) }
+    }
+
+    pub(crate) fn get(&self, path: &Path) -> Option<&Step> {
+        self.position(path).map(|at| &self.0[at])
+    }
+
+    pub(crate) fn has(&self, path: &Path) -> bool {
+        self.position(path).is_some()
+    }
+
+    pub(crate) fn cancel(&mut self, path: &Path) {
+        if let Some(at) = self.position(path) {
+            self.0[at].action = Action::Cancelled;
+        }
+    }
+
+    /// The positions of the steps at and beneath `top`.
+    pub(crate) fn beneath(&self, top: &Path) -> std::ops::Range<usize> {
+        let start = self.0.partition_point(|step| *step.path < *top);
+        start..start + self.0[start..].partition_point(|step| step.path.starts_with(top))
+    }
+
+    /// The folders that go, but for those within another that does.
+    pub(crate) fn removed_folders(&self) -> Vec<PathBuf> {
+        let removed = self.0.iter().filter(|step| step.removes_a_folder());
+        let mut tops: Vec<PathBuf> = removed.map(|step| step.path.to_path_buf()).collect();
+        tops.dedup_by(|inner, outer| inner.starts_with(outer));
+        tops
+    }
+
+    /// What is beneath the folder `top` and has no step.
+    pub(crate) fn strangers_in(&self, tree: &mut Tree, top: &Path) -> io::Result<Vec<PathBuf>> {
+        let mut strangers = Vec::new();
+        tree.walk(top, |path| {
+            if !self.has(&path) {
+                strangers.push(path);
+            }
+        })?;
+        Ok(strangers)
+    }
+
+    /// Has one path of `group` provide the file, and the others link to that.
+    pub(crate) fn link_up(&mut self, tree: &mut Tree, mut group: LinkGroup) {
+        group.members.retain(|(path, _)| self.has(path));
+        let Some((anchor, file)) = self.anchor_of(tree, &group) else { return };
+        for (path, named_now) in group.members.iter().filter(|(path, _)| *path != anchor) {
+            let Some(at) = self.position(path) else { continue };
+            let step = &mut self.0[at];
+            step.action = if step.now == Kind::File && file == Some(*named_now) {
+                Action::Cancelled
+            } else {
+                Action::Link { to: anchor.as_path().into() }
+            };
+        }
+    }
+
+    /// The path that will have the file, and that file if it exists yet. One that lives on is best,
+    /// since it may have names that are not known.
+    fn anchor_of(&self, tree: &mut Tree, group: &LinkGroup) -> Option<(PathBuf, Option<FileId>)> {
+        let action = |path: &Path| self.get(path).map(|step| &step.action);
+        for (path, named_now) in &group.members {
+            if let Some(Action::Mend(_)) = action(path) {
+                return Some((path.clone(), Some(*named_now)));
+            }
+        }
+        for path in group.others.iter().filter(|path| !self.has(path)) {
+            if let Ok(found) = tree.read_as(path, false)
+                && found.is_same(&group.wanted)
+            {
+                return Some((path.clone(), Some(found.inode.id)));
+            }
+        }
+        for (path, _) in &group.members {
+            if let Some(Action::Move { from, .. }) = action(path) {
+                return Some((path.clone(), tree.look(from).ok().map(|found| found.inode.id)));
+            }
+        }
+        group.members.first().map(|(path, _)| (path.clone(), None))
+    }
+}

@@ -1,0 +1,118 @@
+//! An earlier attempt that was cut short: an undo of the same run, or the apply that is being taken
+//! back. What it left half done is no one's work, and anything else is.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::OFlags;
+
+use crate::change::{Change, kept_path};
+use crate::copy::is_blend;
+use crate::line::Lines;
+use crate::run::Run;
+use crate::stage::Stage;
+use crate::state::{Kind, State};
+use crate::tree::{Tree, open_kept};
+
+pub(super) enum Earlier<'a> {
+    None,
+    /// An undo, with what it found at each path that it was about to change.
+    Undo {
+        run: Box<Run>,
+        found: HashMap<PathBuf, State>,
+    },
+    /// An apply of this stage.
+    Apply(&'a Stage),
+}
+
+impl Earlier<'_> {
+    pub(super) fn undo(run: Run) -> io::Result<Self> {
+        let befores = Lines::of(&run.file)?.befores();
+        let found = befores.map(|line| line.map(|(path, state)| (path.0, state)));
+        Ok(Self::Undo { found: found.collect::<io::Result<_>>()?, run: run.into() })
+    }
+
+    /// Whether it is an undo that has kept `path` in another state than `now`. Its journal then has
+    /// no place for what is there now.
+    pub(super) fn has_kept_something_else(&self, path: &Path, now: &State) -> bool {
+        let Self::Undo { found, .. } = self else { return false };
+        let stamp = |state: &State| {
+            (state.kind, state.mode, state.size, state.inode.id, state.inode.modified)
+        };
+        found.get(path).is_some_and(|found| stamp(found) != stamp(now))
+    }
+
+    /// Whether `now` is on the way between the two states of `change`. `old` opens its old content.
+    pub(super) fn left_half_done(
+        &self,
+        tree: &mut Tree,
+        change: &Change,
+        now: &State,
+        old: impl FnOnce(&mut Tree) -> io::Result<File>,
+    ) -> bool {
+        let Change { path, before, after, .. } = change;
+        let replaced = match self {
+            Self::None => return false,
+            Self::Apply(_) => after,
+            Self::Undo { found, .. } => match found.get(path) {
+                Some(found) => found,
+                None => return false,
+            },
+        };
+        let (one, other) = (before.kind, replaced.kind);
+        match now.kind {
+            // The path is cleared first only where a folder and a file take each other's place.
+            // Version 1 always cleared it.
+            Kind::Missing => {
+                (one == Kind::Folder) != (other == Kind::Folder) || change.lacks_attributes
+            }
+            // Its mode comes last.
+            Kind::Folder => one == Kind::Folder || other == Kind::Folder,
+            Kind::File if now.has_same_content(before) => true,
+            Kind::File if now.has_same_content(after) => {
+                matches!(self, Self::Apply(_)) || !change.foreign
+            }
+            Kind::File => self.is_torn(tree, change, old).unwrap_or(false),
+            Kind::Link | Kind::Pipe | Kind::Socket => false,
+        }
+    }
+
+    /// Whether the file was being written over in place.
+    fn is_torn(
+        &self,
+        tree: &mut Tree,
+        change: &Change,
+        old: impl FnOnce(&mut Tree) -> io::Result<File>,
+    ) -> io::Result<bool> {
+        let now = tree.open(&change.path, OFlags::RDONLY)?;
+        let other = match self {
+            Self::None => return Ok(false),
+            Self::Apply(stage) => tree.open(&stage.source(&change.path), OFlags::RDONLY)?,
+            Self::Undo { run, found } => {
+                let at = change.moved_to.as_ref().unwrap_or(&change.path);
+                let number = found.get(at).and_then(|state| state.content);
+                match number.map(|number| open_kept(&kept_path(&run.kept, number))) {
+                    // Version 1 emptied the file, and then wrote the old content.
+                    _ if run.header().version == 1 => {
+                        return is_blend(now, io::empty(), old(tree)?);
+                    }
+                    Some(kept) => kept?,
+                    None => return Ok(false),
+                }
+            }
+        };
+        if change.lacks_attributes && matches!(self, Self::Apply(_)) {
+            return is_blend(now, io::empty(), other);
+        }
+        let old = old(tree)?.take(change.before.size);
+        // An undo that was killed before it wrote anything has left what it found.
+        Ok(!self.found_as_it_is(tree, change)? && is_blend(now, old, other)?)
+    }
+
+    fn found_as_it_is(&self, tree: &mut Tree, change: &Change) -> io::Result<bool> {
+        let now = tree.look(&change.path)?;
+        Ok(matches!(self, Self::Undo { .. }) && !self.has_kept_something_else(&change.path, &now))
+    }
+}

@@ -1,0 +1,260 @@
+//! Works out what undoing a run takes, and what stands in the way.
+
+mod decide;
+mod earlier;
+mod folders;
+mod git;
+mod paths;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use stell_base::{Context, Result, RunId};
+
+use crate::change::{Change, Conflict, Reason};
+use crate::databases;
+use crate::drafts::tidy_up_after;
+use crate::finder::Finder;
+use crate::header::{Header, RunKind};
+use crate::journal::{Journal, Scope};
+use crate::line::RefChange;
+use crate::run::{Run, Summary, visit_changes};
+use crate::stage::Stage;
+use crate::state::Kind;
+use crate::steps::Steps;
+use crate::store::Store;
+use crate::tree::Tree;
+use earlier::Earlier;
+use folders::Folders;
+use git::Git;
+use paths::{Findings, Survey};
+
+/// An undo that has been worked out, and has not yet changed anything.
+pub struct Undo {
+    pub(crate) steps: Steps,
+    /// The header of the run that it is of, covering all that the run's family covers.
+    of: Header,
+    /// An earlier undo of the same run that was killed.
+    interrupted: Option<Interrupted>,
+    /// What stands in the way. Carrying the undo out overrides those that can be forced, and leaves
+    /// the other paths as they are.
+    pub conflicts: Vec<Conflict>,
+    /// What the run made and stays, since someone else has used it.
+    pub spared: Vec<PathBuf>,
+}
+
+enum Interrupted {
+    /// Its journal goes on, so that one more undo redoes it all.
+    Continued(Summary),
+    /// Someone has since changed a path that its journal has. It is ended as it stands, and a new
+    /// journal keeps their work.
+    Ended(Summary),
+}
+
+impl Undo {
+    /// Works out how to undo `runs`, which are one run or its whole family, oldest first. If `only`
+    /// has any paths, it is undone at and beneath those alone.
+    pub fn plan(store: &Store, runs: &[Run], only: &[PathBuf]) -> Result<Self> {
+        let earlier = match interrupted_undo_of(store, &runs[0].summary)? {
+            Some(run) => Earlier::undo(run).step("read the interrupted undo")?,
+            None => Earlier::None,
+        };
+        let (mut undo, has_new_work) = Self::work_out(store, runs, only, &earlier)?;
+        if let Earlier::Undo { run, .. } = earlier {
+            let can_go_on = !has_new_work && run.header().version == crate::header::VERSION;
+            let state = if can_go_on { Interrupted::Continued } else { Interrupted::Ended };
+            undo.interrupted = Some(state(run.summary));
+        }
+        undo.conflicts.extend(databases::in_use(&mut Tree::default(), &undo.steps));
+        undo.conflicts.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(undo)
+    }
+
+    /// Works out how to take back the `apply` of `stage` that was cut short. Whatever that did not
+    /// write itself stays, and is among the spared.
+    pub(crate) fn plan_rollback(store: &Store, apply: Run, stage: &Stage) -> Result<Self> {
+        let interrupted = interrupted_undo_of(store, &apply.summary)?;
+        let (mut undo, _) = Self::work_out(store, &[apply], &[], &Earlier::Apply(stage))?;
+        undo.interrupted = interrupted.map(|run| Interrupted::Continued(run.summary));
+        Ok(undo)
+    }
+
+    /// Also says whether a path holds something that the `earlier` undo's journal has no place for.
+    fn work_out(
+        store: &Store,
+        runs: &[Run],
+        only: &[PathBuf],
+        earlier: &Earlier,
+    ) -> Result<(Self, bool)> {
+        let header = header_of(runs);
+        let is_rollback = matches!(earlier, Earlier::Apply(_));
+        let refs = if is_rollback { BTreeMap::new() } else { ref_changes(runs) };
+        let mut survey = Survey {
+            runs,
+            header: &header,
+            only,
+            earlier,
+            finder: Finder::new(store, &runs[0].summary),
+            tree: Tree::default(),
+            found: Findings::default(),
+        };
+        let mut reading = PathBuf::new();
+        let surveyed = visit_changes(runs, |change| {
+            reading.clone_from(&change.path);
+            if is_chosen_and_packed(&header, &refs, only, &change) {
+                survey
+                    .found
+                    .conflicts
+                    .push(Conflict { path: reading.clone(), reason: Reason::RefPacked });
+            }
+            survey.consider(change)
+        });
+        surveyed.on("read", &reading)?;
+
+        let Survey { mut tree, found, .. } = survey;
+        let Findings { mut conflicts, folders, has_new_work, .. } = found;
+        let mut steps = Steps::default();
+        steps.add(found.steps);
+        for path in found.stranded {
+            if steps.get(&path).is_some_and(|step| step.leaves() == Kind::Missing) {
+                steps.cancel(&path);
+            }
+        }
+        let mut git = Git {
+            header: &header,
+            refs,
+            only,
+            tree: &mut tree,
+            steps: &mut steps,
+            conflicts: &mut conflicts,
+        };
+        git.review().step("read git's refs")?;
+
+        let mut spared = Vec::new();
+        if is_rollback {
+            spared = leave_to_others(&mut steps, &mut conflicts);
+        }
+        let mut folders = Folders {
+            header: &header,
+            changes: &folders,
+            left_out: runs.iter().flat_map(|run| &run.left_out).collect(),
+            tree: &mut tree,
+            steps: &mut steps,
+            conflicts: &mut conflicts,
+        };
+        let mut fit = || {
+            spared.extend(folders.spare_those_in_use()?);
+            folders.add_the_missing()
+        };
+        io::Result::<()>::step(fit(), "look at the run's folders")?;
+        if is_rollback {
+            spared.extend(leave_to_others(&mut steps, &mut conflicts));
+        }
+        for group in found.link_groups.into_values() {
+            steps.link_up(&mut tree, group);
+        }
+        steps.drop_cancelled();
+        Ok((Self { steps, of: header, interrupted: None, conflicts, spared }, has_new_work))
+    }
+
+    /// How many paths it would change.
+    pub fn len(&self) -> usize {
+        self.steps.0.len()
+    }
+
+    /// Whether there is nothing to do, not even an interrupted undo to close.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0 && self.interrupted.is_none()
+    }
+
+    /// The header of the run `id`, which carries it out.
+    pub fn header(&self, id: RunId, command: Vec<String>) -> Header {
+        let Header { root, covers, git_dirs, .. } = self.of.clone();
+        let header = Header::new(id, RunKind::UndoOf(self.of.id.clone()), &root.0, command);
+        Header { covers, git_dirs, ..header }
+    }
+
+    /// The journal to carry it out through: that of an interrupted undo, or a new one with `header`.
+    pub fn open_journal(&mut self, store: &Store, header: Header) -> Result<Journal> {
+        match self.interrupted.take() {
+            Some(Interrupted::Continued(summary)) => {
+                if let Some((journal, _)) =
+                    store.reopen(&summary).step("reopen the interrupted undo")?
+                {
+                    return Ok(journal);
+                }
+            }
+            Some(Interrupted::Ended(summary)) => drop(store.end_killed(summary)?),
+            None => {}
+        }
+        // Refusing to undo for want of room to redo would lose the older state for the newer.
+        store.begin(header, Scope::everything())
+    }
+}
+
+/// The undo of `run` that was killed, if there is one, with its drafts cleared away.
+fn interrupted_undo_of(store: &Store, run: &Summary) -> Result<Option<Run>> {
+    let kind = RunKind::UndoOf(run.header.id.clone());
+    let Some(found) = store.since(run).find(|it| it.header.kind == kind && it.ending.is_none())
+    else {
+        return Ok(None);
+    };
+    let undo = store.load(store.await_end(found)?)?;
+    tidy_up_after(&undo.file).step("clear up after the interrupted undo")?;
+    Ok(Some(undo).filter(|undo| undo.summary.ending.is_none()))
+}
+
+/// That of the first of `runs`, covering what they all do.
+fn header_of(runs: &[Run]) -> Header {
+    let mut header = runs[0].header().clone();
+    for run in &runs[1..] {
+        header.covers.extend(run.header().covers.iter().cloned());
+    }
+    header.covers.sort();
+    header.covers.dedup_by(|inner, outer| inner.0.starts_with(&outer.0));
+    header
+}
+
+fn ref_changes(runs: &[Run]) -> BTreeMap<&Path, Vec<&RefChange>> {
+    let mut refs: BTreeMap<&Path, Vec<&RefChange>> = BTreeMap::new();
+    for (git_dir, changes) in runs.iter().flat_map(|run| &run.refs) {
+        refs.entry(git_dir).or_default().extend(changes);
+    }
+    refs
+}
+
+/// With only the files to go by, a ref that has been packed since would look undone already.
+fn is_chosen_and_packed(
+    header: &Header,
+    refs: &BTreeMap<&Path, Vec<&RefChange>>,
+    only: &[PathBuf],
+    change: &Change,
+) -> bool {
+    let path = &change.path;
+    let is_new_file = change.before.kind == Kind::Missing && change.after.kind == Kind::File;
+    change.in_git
+        && is_new_file
+        && only.is_empty()
+        && !refs.keys().any(|git_dir| path.starts_with(git_dir))
+        && !path.exists()
+        && git::is_packed_since(header, path)
+}
+
+/// Cancels the steps at, above and beneath each path that someone has changed, where they would
+/// take that work away, and returns those paths.
+fn leave_to_others(steps: &mut Steps, conflicts: &mut Vec<Conflict>) -> Vec<PathBuf> {
+    let theirs = conflicts.extract_if(.., |conflict| conflict.reason != Reason::ContentLost);
+    let theirs: Vec<PathBuf> = theirs.map(|conflict| conflict.path).collect();
+    for path in &theirs {
+        for at in steps.beneath(path) {
+            steps.0[at].action = crate::steps::Action::Cancelled;
+        }
+        for folder in path.ancestors() {
+            if steps.get(folder).is_some_and(|step| step.removes_a_folder()) {
+                steps.cancel(folder);
+            }
+        }
+    }
+    theirs
+}

@@ -1,0 +1,205 @@
+//! Tells who writes to a file while the run holds it open.
+//!
+//! The watcher sees a file opened, but not written. inotify reports each open, write and close,
+//! though not who made it. So the run's own opens are counted: a further close after writing is
+//! someone else's, and so are the writes between that close and the open just before it.
+
+use std::collections::HashMap;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+
+use crate::state::FileTime;
+
+/// No more files than this are followed at a time.
+const MOST: usize = 256;
+
+/// What has been heard of one file.
+#[derive(Debug, Default)]
+struct Tally {
+    /// How often the run has opened it for writing.
+    own_opens: u32,
+    closes_after_writing: u32,
+    /// How many of those closes came straight after an open and a write.
+    visits: u32,
+    /// Since the last open, if nothing has been closed since: whether there was a write.
+    visit: Option<bool>,
+    /// Whether there was a write that no visit explains.
+    stray_write: bool,
+    wrote_since_last_look: bool,
+}
+
+/// Who is known to have written to a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Wrote {
+    /// If this is false, the run is known not to have.
+    pub run: bool,
+    pub others: bool,
+}
+
+impl Tally {
+    fn hear(&mut self, event: ReadFlags) {
+        if event.contains(ReadFlags::MODIFY) {
+            self.wrote_since_last_look = true;
+            match &mut self.visit {
+                Some(wrote) => *wrote = true,
+                None => self.stray_write = true,
+            }
+            return;
+        }
+        let wrote = self.visit.take() == Some(true);
+        if event.contains(ReadFlags::CLOSE_WRITE) {
+            self.closes_after_writing += 1;
+            self.visits += u32::from(wrote);
+        } else {
+            self.stray_write |= wrote;
+        }
+        if event.contains(ReadFlags::OPEN) {
+            self.visit = Some(false);
+        }
+    }
+
+    fn wrote(&self) -> Wrote {
+        let foreign_closes = self.closes_after_writing.saturating_sub(self.own_opens);
+        Wrote {
+            run: self.stray_write || self.visit == Some(true) || self.visits > foreign_closes,
+            others: foreign_closes > 0,
+        }
+    }
+}
+
+struct Followed {
+    watch: i32,
+    modified: FileTime,
+    tally: Tally,
+}
+
+/// The files that are followed.
+#[derive(Default)]
+pub(crate) struct Writers {
+    inotify: Option<OwnedFd>,
+    files: HashMap<PathBuf, Followed>,
+}
+
+impl Writers {
+    pub(crate) fn paths(&self) -> Vec<PathBuf> {
+        self.files.keys().cloned().collect()
+    }
+
+    /// Follows `path`, which the run has opened `own_opens` times and which `is_as_found` so far, or
+    /// if it is followed already catches up. `modified` is its time now.
+    pub(crate) fn follow(
+        &mut self,
+        path: &Path,
+        modified: FileTime,
+        own_opens: u8,
+        is_as_found: bool,
+    ) {
+        if self.files.contains_key(path) {
+            return self.catch_up(path, modified);
+        }
+        if self.files.len() < MOST
+            && let Ok(watch) = self.watch(path)
+        {
+            let tally = Tally {
+                own_opens: own_opens.into(),
+                stray_write: !is_as_found,
+                ..Tally::default()
+            };
+            self.files.insert(path.into(), Followed { watch, modified, tally });
+        }
+    }
+
+    fn watch(&mut self, path: &Path) -> rustix::io::Result<i32> {
+        let inotify = match &mut self.inotify {
+            Some(inotify) => inotify,
+            none => none.insert(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?),
+        };
+        // The kernel merges equal events that follow each other. With the folder watched as well,
+        // each close comes twice, and so two closes are never neighbours.
+        let folder = path.parent().unwrap_or(path);
+        inotify::add_watch(&*inotify, folder, WatchFlags::CLOSE_WRITE)?;
+        let events = WatchFlags::OPEN | WatchFlags::MODIFY | WatchFlags::CLOSE;
+        inotify::add_watch(&*inotify, path, events | WatchFlags::DONT_FOLLOW)
+    }
+
+    /// Notes that the run is about to do something to `path` again. `opens` is whether it opens it.
+    pub(crate) fn note_own_call(&mut self, path: &Path, opens: bool) {
+        if !self.files.is_empty()
+            && let Some(Followed { tally, .. }) = self.files.get_mut(path)
+        {
+            tally.own_opens += u32::from(opens);
+            tally.stray_write = true;
+        }
+    }
+
+    fn catch_up(&mut self, path: &Path, modified: FileTime) {
+        self.read_events();
+        let Some(file) = self.files.get_mut(path) else { return };
+        // A write through a mapping makes no event.
+        let wrote = std::mem::take(&mut file.tally.wrote_since_last_look);
+        file.tally.stray_write |= modified != file.modified && !wrote;
+        file.modified = modified;
+    }
+
+    fn read_events(&mut self) {
+        let Some(inotify) = &self.inotify else { return };
+        let mut buffer = [MaybeUninit::uninit(); 8 << 10];
+        let mut events = inotify::Reader::new(inotify, &mut buffer);
+        while let Ok(event) = events.next() {
+            for file in self.files.values_mut() {
+                if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
+                    file.tally.stray_write = true;
+                } else if file.watch == event.wd() {
+                    file.tally.hear(event.events());
+                }
+            }
+        }
+    }
+
+    /// Stops following `path`, and says who wrote to it if it was followed. `modified` is its time
+    /// now, unless the path has since been given to another file.
+    pub(crate) fn release(&mut self, path: &Path, modified: Option<FileTime>) -> Option<Wrote> {
+        let last_seen = self.files.get(path)?.modified;
+        self.catch_up(path, modified.unwrap_or(last_seen));
+        let file = self.files.remove(path)?;
+        let _ = inotify::remove_watch(self.inotify.as_ref()?, file.watch);
+        Some(file.tally.wrote())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `o` is an open, `w` a write, `c` a close after writing and `r` one after reading. The run
+    /// had opened the file once before.
+    #[test]
+    fn writes_are_put_down_to_the_run_unless_a_visit_explains_them() {
+        for (events, run, others) in [
+            ("c", false, false),
+            ("wc", true, false),
+            ("owcc", false, true),
+            ("orowcorc", false, true),
+            ("wowcc", true, true),
+            ("owcwc", true, true),
+            // The run writes while someone reads.
+            ("owrc", true, false),
+            ("owc", true, false),
+            ("owcowc", true, true),
+        ] {
+            let mut tally = Tally { own_opens: 1, ..Tally::default() };
+            for event in events.chars() {
+                tally.hear(match event {
+                    'o' => ReadFlags::OPEN,
+                    'w' => ReadFlags::MODIFY,
+                    'c' => ReadFlags::CLOSE_WRITE,
+                    _ => ReadFlags::CLOSE_NOWRITE,
+                });
+            }
+            assert_eq!(tally.wrote(), Wrote { run, others }, "{events}");
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! Writes staged changes into the real tree, as a run of its own, if nothing objects.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use stell_base::RunId;
+use stell_base::paths::exists;
+use stell_changes::{Apply, Change, Ended, Ending, HistoryError, Kind, Scope, Stage, Turn};
+use stell_ledger::Event;
+use stell_plan::{Denial, Plan, Verdict};
+use stell_policy::Policy;
+
+use crate::authorship::Authorship;
+use crate::collecting::collect_after;
+use crate::error::{Error, RunError};
+use crate::history::History;
+use crate::opening::Opening;
+use crate::project::Project;
+use crate::receipt_paths::name_in;
+use crate::recording::{Committed, Recording, Reserved};
+use crate::terms::Terms;
+use crate::watcher::vet;
+
+/// Why a path cannot be applied.
+#[derive(Debug, Clone)]
+pub struct Objection {
+    /// Who objects.
+    pub kind: ObjectionKind,
+    /// The path.
+    pub path: PathBuf,
+    /// Why, escaped for display.
+    pub reason: String,
+}
+
+/// Who objects to a path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ObjectionKind {
+    /// The policy.
+    Refused,
+    /// The real tree, which has changed.
+    Conflict,
+}
+
+impl fmt::Display for ObjectionKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Refused => "refused",
+            Self::Conflict => "conflict",
+        })
+    }
+}
+
+/// An apply that has been made.
+#[derive(Debug)]
+pub struct Applied {
+    /// Its journal.
+    pub journal: Ended,
+    /// The paths that it changed, folders and git's own aside.
+    pub files: Vec<PathBuf>,
+}
+
+/// What came of an apply.
+#[derive(Debug)]
+pub enum ApplyOutcome {
+    /// All that was asked for is in the real tree.
+    Applied(Box<Applied>),
+    /// Nothing is.
+    Objected(Vec<Objection>),
+}
+
+/// Which of a stage's changes to apply, and on what grounds.
+pub(crate) struct Selection<'a> {
+    pub wanted: &'a dyn Fn(&Change) -> bool,
+    /// Other authors' paths that may be changed, besides those that the run was given.
+    pub force_overwrite: &'a [PathBuf],
+    /// The results of the checks that they have passed.
+    pub checks: Vec<Value>,
+}
+
+/// Applies what the run `wanted` has staged, at and beneath `paths` if there are any. Returns that
+/// run too.
+pub fn apply(
+    history: &History,
+    wanted: &str,
+    paths: &[PathBuf],
+    force_overwrite: &[PathBuf],
+) -> Result<(RunId, ApplyOutcome), Error> {
+    let project = &history.project;
+    let run = history.staged_run(history.waiting(wanted)?)?;
+    let id = run.header().id.clone();
+    let turn = take_turn(project)?;
+    let stage = Stage::open(&project.store, &run)?;
+    let mut stage =
+        stage.ok_or_else(|| Error::Failed(HistoryError::NothingStaged(id.clone()).into()))?;
+    let only: Vec<PathBuf> = paths.iter().map(|path| history.absolute(path)).collect();
+    for path in &only {
+        if !stage.changes.iter().any(|change| change.path.starts_with(path)) {
+            return Err(Error::Failed(
+                RunError::DidNotStage { run: id, name: project.name(path) }.into(),
+            ));
+        }
+    }
+    let is_chosen =
+        |change: &Change| only.is_empty() || only.iter().any(|path| change.path.starts_with(path));
+    let selection = Selection { wanted: &is_chosen, force_overwrite, checks: Vec::new() };
+    Ok((id, apply_in_turn(project, &turn, &mut stage, selection)?))
+}
+
+/// Throws away what the run `wanted` has staged, and returns that run.
+pub fn discard(history: &History, wanted: &str) -> Result<RunId, Error> {
+    let project = &history.project;
+    let summary = project.store.await_end(history.waiting(wanted)?)?;
+    let _turn = take_turn(project)?;
+    stell_changes::discard(&project.store, &summary.header.id)?;
+    Ok(summary.header.id)
+}
+
+fn take_turn(project: &Project) -> Result<Turn<'_>, Error> {
+    let (turn, recovered) = Turn::take(&project.store)?;
+    project.report(recovered);
+    Ok(turn)
+}
+
+/// Applies the `selection` of `stage`, or says what stands in the way. Either goes on record.
+pub(crate) fn apply_stage(
+    project: &Project,
+    stage: &mut Stage,
+    selection: Selection,
+) -> Result<ApplyOutcome, Error> {
+    apply_in_turn(project, &take_turn(project)?, stage, selection)
+}
+
+fn apply_in_turn(
+    project: &Project,
+    turn: &Turn,
+    stage: &mut Stage,
+    selection: Selection,
+) -> Result<ApplyOutcome, Error> {
+    let staged = stage.header.id.clone();
+    let terms = Terms::read(stage)?;
+    let policy = Policy::load(project.host.clone(), &project.root, &terms.flags(stage))
+        .map_err(Error::Policy)?;
+    let plan = stell_policy::compile_file_rules(&policy).map_err(Error::Refused)?;
+    let actor = terms.actor(selection.force_overwrite).map_err(Error::Policy)?;
+    let max_size = policy.manifest.retention.max_size;
+
+    let mut apply = Apply::plan(stage, selection.wanted)?;
+    let changes = apply.changes(stage);
+    let mut objections =
+        refusals(&policy, &plan, Authorship::new(project, &actor), stage, &changes);
+    if apply.room > max_size {
+        let reason = format!(
+            "undoing this would take {} KiB, more than undo.max_size; raise that in stell.yaml",
+            apply.room / 1024
+        );
+        objections.push(refused(&project.root, reason));
+    }
+    for conflict in &apply.conflicts {
+        let reason = conflict.reason.to_string();
+        objections.push(Objection {
+            kind: ObjectionKind::Conflict,
+            path: conflict.path.clone(),
+            reason,
+        });
+    }
+    let files = changes.iter().filter(|change| !change.in_git && !change.is_of_folder());
+    let files = files.map(|change| change.path.clone()).collect();
+
+    let mut opening =
+        Opening::own(project, &["apply", staged.as_str()], &actor.author, terms.manifest)?;
+    opening.agent = terms.agent;
+    opening.prompt = terms.prompt;
+    opening.guarantees = stage.header.guarantees.clone();
+    if let Some(first) = objections.first() {
+        let path = opening.redactor.for_event(&name_in(&project.root, &first.path));
+        let reason = opening.redactor.for_event(&first.reason);
+        opening.events.push(Event::StageRefused {
+            run: staged.clone(),
+            path,
+            reason,
+            count: objections.len(),
+        });
+        let mut recording = Recording::begin_without_journal(project, opening)?;
+        recording.set_applies(staged, selection.checks);
+        recording.commit_with_code(1)?;
+        return Ok(ApplyOutcome::Objected(objections));
+    }
+
+    opening.events.push(Event::StageApplied { run: staged.clone() });
+    let header = Apply::header(stage, opening.id.clone(), opening.command.clone());
+    // It has been found to fit the cap, and must not stop half way over a rounding.
+    let reserved = Reserved::new(project, header, Scope::everything())?;
+    let mut recording = Recording::begin(project, reserved, opening)?;
+    recording.set_applies(staged, selection.checks);
+    let written = turn.apply(&mut apply, recording.journal());
+    // Either way the recording is gone after this, so that its journal can be taken back.
+    let committed = written
+        .and_then(|()| recording.commit(Ending::with_code(0), |change| vet(&policy, change)));
+    let Committed { mut journal, unrecorded } =
+        committed.map_err(|error| match turn.clear_up() {
+            Ok(_) => error.with_hint("nothing was applied; once that is mended, apply again"),
+            Err(_) => error.with_hint(
+                "once that is mended, the next command takes back the part that was applied",
+            ),
+        })?;
+    turn.release()?;
+    turn.unstage(&apply, stage)?;
+    journal.ending.findings.extend(unrecorded.iter().map(ToString::to_string));
+    collect_after(project, policy.manifest.retention, &mut journal);
+    Ok(ApplyOutcome::Applied(Box::new(Applied { journal, files })))
+}
+
+fn refused(path: &Path, reason: String) -> Objection {
+    Objection { kind: ObjectionKind::Refused, path: path.into(), reason }
+}
+
+/// What the policy has against `changes`, which are of `stage` and in path order.
+fn refusals(
+    policy: &Policy,
+    plan: &Plan,
+    mut authorship: Authorship,
+    stage: &Stage,
+    changes: &[&Change],
+) -> Vec<Objection> {
+    let moves = |branch: &str| Verdict::Denied(Denial::Branch(branch.into())).to_string();
+    // A branch's own file and `packed-refs` can only be judged together.
+    let afterwards = |path: &Path| match changes.binary_search_by(|it| it.path.as_path().cmp(path))
+    {
+        Ok(at) if changes[at].after.kind == Kind::File => Some(stage.source(path)),
+        Ok(_) => None,
+        Err(_) => Some(path.into()),
+    };
+    let mut objections = Vec::new();
+    for (path, branch) in plan.branches.moved_if(afterwards) {
+        objections.push(refused(&path, moves(branch)));
+    }
+    for Change { path, after, .. } in changes {
+        let is_link = after.kind == Kind::Link;
+        let reason = match plan.may_write(path, exists) {
+            Verdict::Denied(Denial::Branch(branch)) if is_link => moves(&branch),
+            Verdict::Allowed(_) | Verdict::Denied(Denial::Branch(_)) => {
+                if is_link && let Some(rule) = plan.rule_through(path) {
+                    format!("a link here would stand in for a protected path: {rule}")
+                } else if let Some((_, verdict)) = authorship.objection([path], |_| false) {
+                    format!(
+                        "{verdict}; allow with {}",
+                        policy.flag_for(&verdict, path, true).unwrap_or_default()
+                    )
+                } else {
+                    continue;
+                }
+            }
+            denied => denied.to_string(),
+        };
+        objections.push(refused(path, reason));
+    }
+    objections
+}

@@ -1,0 +1,202 @@
+//! Looks back at a project's runs.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use stell_base::paths::lexical;
+use stell_base::text::{shell_word, shown};
+use stell_base::{Context, Error, Result};
+use stell_changes::{
+    Change, Ending, HistoryError, Patches, Run, RunKind, Stage, Standing, Status, Summary,
+    visit_changes,
+};
+
+use crate::error::RunError;
+use crate::project::Project;
+
+/// The word for the most recent run, in place of an id.
+const LAST: &str = "last";
+
+/// A project's runs.
+#[derive(Debug, Clone)]
+pub struct History {
+    /// The project.
+    pub project: Project,
+    /// What relative paths start from.
+    pub base: PathBuf,
+}
+
+/// What one run, or a staged run with its checks and applies, has changed or would change.
+#[derive(Debug)]
+pub struct Work {
+    /// Oldest first. The first is the one that it is named after.
+    pub runs: Vec<Run>,
+    /// What is still staged.
+    pub stage: Option<Stage>,
+    /// All the changes, in path order.
+    pub changes: Vec<Change>,
+}
+
+impl History {
+    /// `path`, as the user typed it, made absolute.
+    pub fn absolute(&self, path: &Path) -> PathBuf {
+        lexical(&self.base, path)
+    }
+
+    /// The run that `wanted` names: an id, a unique prefix of one, or `last`.
+    pub fn find(&self, wanted: &str) -> Result<Summary> {
+        let store = &self.project.store;
+        let found = if wanted == LAST { store.last() } else { store.find(&wanted.parse()?) };
+        found.map_err(|error| match error.cause() {
+            Some(HistoryError::NoRuns | HistoryError::NoSuchRun(_)) => self.with_whereabouts(error),
+            _ => error,
+        })
+    }
+
+    /// If the project has been moved, says where its earlier runs are.
+    pub fn whereabouts(&self) -> Option<String> {
+        let Project { store, root, .. } = &self.project;
+        let former = stell_changes::former_roots(store, root);
+        let (first, others) = former.split_first()?;
+        let others: String = others.iter().map(|other| format!(" or {}", shown(other))).collect();
+        Some(format!(
+            "runs are kept by the project's path, and there are some for {}{others}; if this is that project, move it back to use them: mv {} {}",
+            shown(first),
+            shell_word(root),
+            shell_word(first)
+        ))
+    }
+
+    fn with_whereabouts(&self, error: Error) -> Error {
+        match self.whereabouts() {
+            Some(hint) => error.with_hint(hint),
+            None => error,
+        }
+    }
+
+    /// The runs that `wanted` stands for, oldest first: a staged run comes with its checks and applies.
+    pub(crate) fn family(&self, wanted: &str) -> Result<Vec<Summary>> {
+        let named = self.find(wanted)?;
+        if wanted != LAST || named.header.family() == &named.header.id {
+            return Ok(self.with_followers(named));
+        }
+        // The last run is a check or an apply, which the user need not think of as a run of its own.
+        let Ok(staged) = self.project.store.find(named.header.family()) else {
+            return Ok(vec![named]);
+        };
+        let family = self.with_followers(staged);
+        let is_apply = |run: &&Summary| matches!(run.header.kind, RunKind::ApplyOf(_));
+        let has_changes = |run: &Summary| run.ending.as_ref().is_some_and(Ending::has_changes);
+        let is_all_of_it = family.iter().filter(is_apply).count() == 1
+            && !Stage::exists(&self.project.store, named.header.family());
+        let wrote_to_grants = family.iter().filter(|run| !is_apply(run)).any(has_changes);
+        let stands_alone = is_apply(&&named) && !(is_all_of_it && wrote_to_grants);
+        Ok(if stands_alone { vec![named] } else { family })
+    }
+
+    fn with_followers(&self, first: Summary) -> Vec<Summary> {
+        let id = first.header.id.clone();
+        // A version 1 journal does not say whether its run was staged.
+        let followers: Vec<Summary> = match first.header.kind {
+            RunKind::Live | RunKind::Staged => {
+                self.project.store.since(&first).filter(|run| *run.header.family() == id).collect()
+            }
+            _ => Vec::new(),
+        };
+        [first].into_iter().chain(followers).collect()
+    }
+
+    /// The run that has the receipt for what `wanted` changed: for a staged run that has been
+    /// applied, its last apply.
+    pub fn receipted(&self, wanted: &str) -> Result<Summary> {
+        let named = self.find(wanted)?;
+        if Stage::exists(&self.project.store, &named.header.id) {
+            return Ok(named);
+        }
+        let mut applies = self.with_followers(named.clone()).into_iter();
+        Ok(applies.rfind(|run| matches!(run.header.kind, RunKind::ApplyOf(_))).unwrap_or(named))
+    }
+
+    /// The run with staged changes that `wanted` names. `last` is the last whose changes wait: it is
+    /// never one that was rejected.
+    pub(crate) fn waiting(&self, wanted: &str) -> Result<Summary> {
+        let store = &self.project.store;
+        if wanted != LAST {
+            let named = self.find(wanted)?;
+            if !Stage::exists(store, &named.header.id) {
+                return Err(HistoryError::NothingStaged(named.header.id).into());
+            }
+            return Ok(named);
+        }
+        let mut rejected = None;
+        for run in store.list().flatten() {
+            match Stage::standing_of(store, &run.header.id)? {
+                None => {}
+                Some(Standing::Waiting) => return Ok(run),
+                Some(Standing::Rejected(_)) if run.status == Status::Running => {}
+                Some(Standing::Rejected(reason)) => {
+                    rejected.get_or_insert(RunError::OnlyRejected { run: run.header.id, reason });
+                }
+            }
+        }
+        Err(rejected
+            .map_or_else(|| self.with_whereabouts(RunError::NothingWaits.into()), Error::from))
+    }
+
+    /// Opens the journal of a staged run, which must be over.
+    pub(crate) fn staged_run(&self, summary: Summary) -> Result<Run> {
+        let store = &self.project.store;
+        store.load(store.await_end(summary)?)
+    }
+
+    /// The work of the run `wanted` alone.
+    pub fn run(&self, wanted: &str) -> Result<Work> {
+        self.work_of(vec![self.find(wanted)?])
+    }
+
+    /// All the work that `wanted` stands for, with that of a staged run's checks and applies.
+    pub fn work(&self, wanted: &str) -> Result<Work> {
+        self.work_of(self.family(wanted)?)
+    }
+
+    fn work_of(&self, summaries: Vec<Summary>) -> Result<Work> {
+        let store = &self.project.store;
+        let runs = summaries.into_iter().map(|run| store.load(run)).collect::<Result<Vec<_>>>()?;
+        let is_over = runs[0].summary.status != Status::Running;
+        let stage = if is_over { Stage::open(store, &runs[0])? } else { None };
+        let mut changes = stage.as_ref().map(|stage| stage.changes.clone()).unwrap_or_default();
+        let read = visit_changes(&runs, |change| {
+            changes.push(change);
+            Ok(())
+        });
+        read.step("read the run's journal")?;
+        changes.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(Work { runs, stage, changes })
+    }
+}
+
+impl Work {
+    /// The run that it is named after.
+    pub fn summary(&self) -> &Summary {
+        &self.runs[0].summary
+    }
+
+    /// The build folders whose changes were not kept.
+    pub fn left_out(&self) -> impl Iterator<Item = &PathBuf> {
+        self.runs.iter().flat_map(|run| &run.left_out)
+    }
+
+    /// The changes that a person would list: each file, and each folder with no change in it.
+    pub fn listed(&self) -> impl Iterator<Item = &Change> {
+        let parents = self.changes.iter().filter_map(|change| change.path.parent());
+        let parents: HashSet<&Path> =
+            parents.chain(self.left_out().map(PathBuf::as_path)).collect();
+        let own = self.changes.iter().filter(|change| !change.in_git);
+        own.filter(move |change| !change.is_of_folder() || !parents.contains(&*change.path))
+    }
+
+    /// Makes the patches of its changes.
+    pub fn patches<'a>(&'a self, project: &'a Project) -> Patches<'a> {
+        Patches::new(&project.store, self.summary(), self.stage.as_ref())
+    }
+}

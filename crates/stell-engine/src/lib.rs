@@ -1,0 +1,79 @@
+//! Owns a run's life. The command line, the library and the tools all go through here.
+//!
+//! ```text
+//! Policy + Invocation -> Prepared -> Running -> Finished -> Transaction -> apply
+//!                                    \______ Recording: journal and evidence
+//! ```
+//!
+//! Nothing here prints: what the user should hear of while a run lasts goes to a [`Frontend`]. This
+//! crate is internal to `stell`, and its interface may change in any release.
+#![forbid(unsafe_code)]
+// What the parts for Linux alone use of the rest is unused elsewhere.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+
+#[cfg(unix)]
+mod agent;
+mod approvals;
+#[cfg(unix)]
+mod asking;
+mod authorship;
+mod error;
+mod evidence;
+mod exit;
+mod frontend;
+mod head_tree;
+mod invocation;
+#[cfg(unix)]
+mod network;
+mod opening;
+mod plain;
+mod prepared;
+mod project;
+mod receipt_paths;
+mod recording;
+mod seatbelt;
+
+// What rests on the journal, or on namespaces.
+#[cfg(target_os = "linux")]
+mod applying;
+#[cfg(target_os = "linux")]
+mod collecting;
+#[cfg(target_os = "linux")]
+mod history;
+#[cfg(target_os = "linux")]
+mod reserving;
+#[cfg(target_os = "linux")]
+mod running;
+#[cfg(target_os = "linux")]
+mod terms;
+#[cfg(target_os = "linux")]
+mod transaction;
+#[cfg(target_os = "linux")]
+mod undoing;
+#[cfg(target_os = "linux")]
+mod watcher;
+
+pub use approvals::{Approval, Approvals, Standing};
+pub use authorship::Authorship;
+pub use error::Error;
+pub use evidence::Recorder;
+pub use exit::NOT_RUN;
+pub use frontend::{Frontend, Notice, Silent};
+pub use invocation::{Actor, Attendance, Fallback, Invocation, Purpose};
+pub use opening::Opening;
+pub use plain::{PlainEnd, run_plain};
+pub use prepared::{Prepared, load_policy};
+pub use project::{Project, new_id};
+pub use receipt_paths::{name_in, written_at};
+pub use recording::Recording;
+pub use seatbelt::Profile as SeatbeltProfile;
+#[cfg(target_os = "linux")]
+pub use {
+    applying::{Applied, ApplyOutcome, Objection, ObjectionKind, apply, discard},
+    collecting::{collect, describe_dropped},
+    history::{History, Work},
+    recording::Reserved,
+    running::{Books, Finished, Running, exec},
+    transaction::{Conclusion, Failure, Overseer, Rejection, Transaction},
+    undoing::{OnConflict, Undone, undo},
+};

@@ -1,0 +1,349 @@
+//! The watcher: names each denial, refuses what mounts cannot, and has the journal keep each
+//! path's old state just before it changes.
+
+mod denials;
+mod quiet;
+mod reaching;
+mod referee;
+mod rehold;
+mod review;
+mod ruling;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::fs::FileType;
+use rustix::io::Errno;
+use stell_base::paths::exists;
+use stell_base::text::shown;
+use stell_changes::{Ending, Intent, Refusal};
+use stell_git::Becomes;
+use stell_net::Traffic;
+use stell_plan::{Plan, Watch};
+use stell_policy::Policy;
+use stell_sandbox::{Action, Observer, Place, Remounter};
+
+pub(crate) use denials::Suggestions;
+pub(crate) use review::vet;
+
+use crate::authorship::Authorship;
+use crate::recording::Recording;
+use quiet::Pending;
+use reaching::Reaching;
+use referee::{Lands, Referee};
+
+/// Lets the call go on, or refuses it.
+type Answer<T = ()> = Result<T, Errno>;
+
+pub(crate) struct Watcher {
+    plan: Arc<Plan>,
+    recording: Recording,
+    referee: Referee,
+    reaching: Reaching,
+    authorship: Authorship,
+    pending: Pending,
+    /// What the protected branches pointed at when the run began.
+    tips: Vec<Option<String>>,
+    /// Whether the run may have changed anything.
+    is_active: bool,
+}
+
+impl Watcher {
+    pub(crate) fn new(
+        plan: Arc<Plan>,
+        recording: Recording,
+        traffic: Option<Arc<Traffic>>,
+        authorship: Authorship,
+        tips: Vec<Option<String>>,
+    ) -> Self {
+        Self {
+            referee: Referee::new(plan.clone()),
+            reaching: Reaching { plan: plan.clone(), traffic, own_sockets: HashSet::new() },
+            is_active: plan.watch == Watch::Off,
+            plan,
+            recording,
+            authorship,
+            pending: Pending::default(),
+            tips,
+        }
+    }
+
+    /// Lets it mount again what the host replaces.
+    pub(crate) fn remount_with(&mut self, remounter: Remounter) {
+        self.referee.reholder.arm(remounter);
+    }
+
+    /// Forgets a run whose command never started.
+    pub(crate) fn abort(self) {
+        self.recording.abort();
+    }
+
+    /// Once the run is over, adds to `ending` what it has seen, and gives the recording back.
+    pub(crate) fn review(
+        mut self,
+        policy: &Policy,
+        ending: &mut Ending,
+    ) -> stell_base::Result<(Recording, Suggestions)> {
+        ending.findings.extend(self.referee.reholder.stop());
+        if let Some(reason) = self.referee.denials.unkept.take() {
+            ending.findings.push(format!("a change was refused: {reason}"));
+        }
+        if self.is_active {
+            ending
+                .findings
+                .extend(review::appeared(&self.plan, |path| self.referee.is_in_new_repo(path)));
+        }
+        ending.findings.extend(review::moved_branches(&self.plan, &self.tips));
+
+        let (denials, suggestions) = self.referee.denials.explain(policy);
+        ending.denials.extend(denials);
+        let redactor = &self.recording.recorder()?.redactor;
+        for denied in &mut ending.denials {
+            for text in
+                [&mut denied.path, &mut denied.rule].into_iter().chain(&mut denied.allow_with)
+            {
+                *text = redactor.mask(text);
+            }
+        }
+        // An agent is expected to keep files in its home.
+        if policy.manifest.agent.is_none() {
+            let in_home = |path: &PathBuf| shown(Path::new("~").join(path));
+            ending.private_home = self.referee.private_home.iter().map(in_home).collect();
+        }
+        Ok((self.recording, suggestions))
+    }
+
+    fn act(&mut self, action: Action) -> Answer {
+        if let Some(places) = self.staged_places(&action) {
+            return self.note_staged(&action, places);
+        }
+        let denials = &mut self.referee.denials;
+        match action {
+            // The kernel answers that the name is taken.
+            Action::Make(place, _) | Action::Link { to: place, .. } if is_taken(&place) => {}
+            Action::Make(place, kind) => self.make(&place, kind)?,
+            // Writing to a pipe or a device changes no file.
+            Action::Write(place)
+                if is_taken(&place) && place.kind != Some(FileType::RegularFile) => {}
+            Action::Write(place) => self.change(&place, Becomes::Unknown, Intent::Write)?,
+            Action::Remove(place) => self.change(&place, Becomes::Missing, Intent::Remove)?,
+            Action::Mode(place) => {
+                if self.referee.may_amend(&place)? == Lands::OnHost {
+                    self.keep(&place.path, Intent::Amend)?;
+                }
+            }
+            // Owners and times are not undone.
+            Action::Metadata(place) => drop(self.referee.may_amend(&place)?),
+            Action::Rename { from, to, swaps } => self.rename(&from, &to, swaps)?,
+            Action::Link { from, to } => self.link(&from, &to)?,
+            Action::Read(place) => self.reaching.note_read("read", &place, denials),
+            Action::Execute(place) => self.reaching.note_read("execute", &place, denials),
+            Action::ConnectPath(place) => self.reaching.connect(&place, denials)?,
+            Action::ConnectAddress(address) => self.reaching.note_dial(address, denials),
+            Action::Unreadable(errno) => {
+                let reason = format!("the watcher cannot read the call: {errno}");
+                denials.add_text("write", "an unknown path".as_ref(), reason);
+                return Err(Errno::ACCESS);
+            }
+        }
+        Ok(())
+    }
+
+    /// The places that `action` changes, if it goes into an overlay.
+    fn staged_places<'a>(&self, action: &'a Action) -> Option<[&'a Place; 2]> {
+        let places = match action {
+            _ if self.plan.overlays.is_empty() => return None,
+            Action::Write(place)
+            | Action::Remove(place)
+            | Action::Mode(place)
+            | Action::Metadata(place) => [place, place],
+            // A socket that the run binds must be known for its own.
+            Action::Make(place, kind) if *kind != FileType::Socket => [place, place],
+            Action::Rename { from, to, .. } | Action::Link { from, to } => [from, to],
+            _ => return None,
+        };
+        Some(places).filter(|places| places.iter().all(|place| self.plan.stages(&place.path)))
+    }
+
+    /// What goes into an overlay is judged when it is applied. Here a refusal is only named.
+    fn note_staged(&mut self, action: &Action, places: [&Place; 2]) -> Answer {
+        if matches!(action, Action::Make(place, _) if place.kind.is_some()) {
+            return Ok(());
+        }
+        if let Some(held) = places.iter().find(|it| self.plan.hold_on(&it.path, false).is_some()) {
+            self.referee.denials.add("write", &held.path, self.plan.may_write(&held.path, exists));
+        }
+        for Place { path, .. } in places {
+            let overlay = self.plan.overlays.iter().find(|overlay| path.starts_with(&overlay.path));
+            let noted =
+                overlay.map(|overlay| self.recording.journal().note_staged(&overlay.path, path));
+            noted.transpose().map_err(|error| self.refuse_unkept(path, error.into()))?;
+        }
+        Ok(())
+    }
+
+    fn make(&mut self, place: &Place, kind: FileType) -> Answer {
+        let becomes = if kind == FileType::Directory { Becomes::Folder } else { Becomes::Unknown };
+        if self.referee.may_create(&place.path, becomes, Some(kind))? == Lands::OnHost {
+            // Behind a closed folder, it cannot be told whether something is there.
+            self.keep(
+                &place.path,
+                if place.kind.is_none() { Intent::Create } else { Intent::Write },
+            )?;
+        }
+        if kind == FileType::Socket {
+            self.reaching.own_sockets.insert(place.path.clone());
+        }
+        Ok(())
+    }
+
+    fn change(&mut self, place: &Place, becomes: Becomes, intent: Intent) -> Answer {
+        match self.referee.may_change(place, becomes)? {
+            Lands::OnHost => self.keep(&place.path, intent),
+            Lands::Elsewhere => Ok(()),
+        }
+    }
+
+    fn link(&mut self, from: &Place, to: &Place) -> Answer {
+        // A second name would be a way to write to the first. Reading by it gains nothing.
+        let mut old_name = Lands::Elsewhere;
+        if self.plan.areas.writes(&from.path) {
+            old_name = self.referee.may_change(from, Becomes::Unknown)?;
+        }
+        let new_name = self.referee.may_create(&to.path, Becomes::File(&from.path), from.kind)?;
+        if [old_name, new_name].contains(&Lands::OnHost) {
+            self.require_authorship_of_move(from, to, &[])?;
+            let kept = self.recording.journal().keep_link(&from.path, &to.path);
+            self.note_move(from, to, &[], kept)?;
+        }
+        Ok(())
+    }
+
+    /// A rename that `swaps` is two moves, and neither is kept until both are allowed.
+    fn rename(&mut self, from: &Place, to: &Place, swaps: bool) -> Answer {
+        let both_ways = [(from, to), (to, from)];
+        let mut moves = Vec::new();
+        for &(from, to) in &both_ways[..if swaps { 2 } else { 1 }] {
+            let leaves = self.referee.may_change(from, Becomes::Missing)?;
+            if from.kind.is_none() {
+                return Ok(());
+            }
+            // Only a path that means the same outside can be listed from here.
+            let is_real = leaves == Lands::OnHost || self.plan.is_private(&from.path);
+            let entries = if is_real { self.entries_of(from)? } else { Vec::new() };
+            let arrives = self.referee.may_move(from, to, &entries)?;
+            if [leaves, arrives].contains(&Lands::OnHost) {
+                moves.push((from, to, entries));
+            }
+        }
+        let replaced = if swaps { Intent::Move } else { Intent::Remove };
+        for (from, to, entries) in moves {
+            self.require_authorship_of_move(from, to, &entries)?;
+            let kept = self.recording.journal().keep_move(&from.path, &to.path, &entries, replaced);
+            self.note_move(from, to, &entries, kept)?;
+        }
+        Ok(())
+    }
+
+    fn entries_of(&mut self, folder: &Place) -> Answer<Vec<PathBuf>> {
+        if !matches!(folder.kind, Some(FileType::Directory | FileType::Unknown)) {
+            return Ok(Vec::new());
+        }
+        if let Some(rule) = self.plan.rule_beneath(&folder.path) {
+            let reason = format!("it is on the way to a protected path: {rule}");
+            self.referee.denials.add_text("write", &folder.path, reason);
+            return Err(Errno::BUSY);
+        }
+        stell_changes::entries_beneath(&folder.path)
+            .map_err(|error| self.refuse_unkept(&folder.path, error.into()))
+    }
+
+    fn keep(&mut self, path: &Path, intent: Intent) -> Answer {
+        if intent != Intent::Create {
+            self.require_authorship([path.into()])?;
+        }
+        let kept = self.recording.journal().keep(path, intent);
+        if kept.map_err(|refusal| self.refuse_unkept(path, refusal))? {
+            self.pending.add(path);
+        }
+        Ok(())
+    }
+
+    /// `kept` is the journal's answer for the move or link.
+    fn note_move(
+        &mut self,
+        from: &Place,
+        to: &Place,
+        entries: &[PathBuf],
+        kept: Result<bool, Refusal>,
+    ) -> Answer {
+        if kept.map_err(|refusal| self.refuse_unkept(&to.path, refusal))? {
+            for entry in entries {
+                self.pending.add(&to.path.join(entry));
+            }
+            self.pending.add(&from.path);
+            self.pending.add(&to.path);
+        }
+        if self.reaching.own_sockets.contains(&from.path) {
+            self.reaching.own_sockets.insert(to.path.clone());
+        }
+        Ok(())
+    }
+
+    fn require_authorship_of_move(
+        &mut self,
+        from: &Place,
+        to: &Place,
+        entries: &[PathBuf],
+    ) -> Answer {
+        let sides =
+            [from, to].into_iter().filter(|side| side.kind.is_some()).map(|side| side.path.clone());
+        self.require_authorship(sides.chain(entries.iter().map(|entry| from.path.join(entry))))
+    }
+
+    fn require_authorship(&mut self, paths: impl IntoIterator<Item = PathBuf>) -> Answer {
+        let journal = self.recording.journal();
+        let Some((path, verdict)) =
+            self.authorship.objection(paths, |path| journal.has_touched(path))
+        else {
+            return Ok(());
+        };
+        self.referee.denials.add("write", &path, verdict);
+        Err(Errno::PERM)
+    }
+
+    /// A change that could not be undone does not happen.
+    fn refuse_unkept(&mut self, path: &Path, refusal: Refusal) -> Errno {
+        let denials = &mut self.referee.denials;
+        denials.unkept.get_or_insert_with(|| refusal.to_string());
+        denials.add_text("write", path, refusal.to_string());
+        match refusal {
+            Refusal::Full => Errno::DQUOT,
+            Refusal::Failed(error) => Errno::from_io_error(&error).unwrap_or(Errno::IO),
+        }
+    }
+}
+
+/// Whether something is known to be at `place`.
+fn is_taken(place: &Place) -> bool {
+    place.kind.is_some_and(|kind| kind != FileType::Unknown)
+}
+
+impl Observer for Watcher {
+    fn decide(&mut self, thread: u32, action: Action) -> Option<Errno> {
+        self.is_active = true;
+        self.referee.thread = thread;
+        self.pending.note_call(thread);
+        self.act(action).err()
+    }
+
+    fn patience(&mut self) -> Option<Duration> {
+        self.referee.reholder.start_when_due().into_iter().chain(self.pending.patience()).min()
+    }
+
+    fn idle(&mut self) {
+        self.pending.note_some(self.recording.journal());
+    }
+}

@@ -1,0 +1,269 @@
+//! Puts each path that a call would change to the plan, and notes what is refused.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::FileType;
+use rustix::io::Errno;
+use stell_base::paths::exists;
+use stell_git::Becomes;
+use stell_plan::{Area, Denial, PlainFolder, Plan, Verdict};
+use stell_sandbox::Place;
+
+use super::denials::Denials;
+use super::rehold::Reholder;
+use super::ruling::{Facts, Ruling, rule};
+
+const MOST_PRIVATE_PATHS: usize = 1000;
+
+/// Where a change goes that the watcher does not refuse.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lands {
+    /// On the host's files, so it must be kept for undo.
+    OnHost,
+    /// In the sandbox's own files, or nowhere, since the kernel will refuse it.
+    Elsewhere,
+}
+
+pub(super) struct Referee {
+    plan: Arc<Plan>,
+    pub denials: Denials,
+    /// What the run wrote in its private home, relative to it.
+    pub private_home: BTreeSet<PathBuf>,
+    pub reholder: Reholder,
+    /// The thread whose call is being decided.
+    pub thread: u32,
+    /// The last folder that a call named.
+    last_folder: (PathBuf, Option<PlainFolder>),
+    /// The work trees of the repositories that the run has made.
+    new_repos: Vec<PathBuf>,
+}
+
+impl Referee {
+    pub(super) fn new(plan: Arc<Plan>) -> Self {
+        Self {
+            reholder: Reholder::new(plan.clone()),
+            plan,
+            denials: Denials::default(),
+            private_home: BTreeSet::new(),
+            thread: 0,
+            last_folder: (PathBuf::new(), None),
+            new_repos: Vec::new(),
+        }
+    }
+
+    /// Whether something of this `kind` may come to be at `path`.
+    pub(super) fn may_create(
+        &mut self,
+        path: &Path,
+        becomes: Becomes,
+        kind: Option<FileType>,
+    ) -> Result<Lands, Errno> {
+        let is_link = kind == Some(FileType::Symlink);
+        if !is_link && self.is_plain(path) {
+            return Ok(Lands::OnHost);
+        }
+        let folder = path.parent().unwrap_or(path);
+        if !self.plan.areas.writes(path) && !self.is_in_view(folder) {
+            self.note_folder_out_of_view(path, becomes);
+            return Ok(Lands::Elsewhere);
+        }
+        if self.ask_plan(path, becomes)? == Lands::Elsewhere {
+            return Ok(Lands::Elsewhere);
+        }
+        self.require_unfrozen(path)?;
+        if is_link {
+            self.require_harmless_link(path)?;
+        }
+        // Only `clone` and its like start from an empty folder, and go on to check files out.
+        if path.ends_with(".git")
+            && folder.read_dir().is_ok_and(|mut entries| entries.next().is_none())
+        {
+            self.new_repos.push(folder.into());
+        }
+        if self.plan.secret_rule(path).is_some() || self.plan.rule_on(path).is_some() {
+            self.reholder.disregard(path);
+        }
+        Ok(Lands::OnHost)
+    }
+
+    /// The call is about to fail for want of a folder. That is a denial if the host has the folder.
+    fn note_folder_out_of_view(&mut self, path: &Path, becomes: Becomes) {
+        let verdict = self.plan.may_write(path, exists);
+        // `mkdir -p` goes on to make the folders above it.
+        let recovers = matches!((becomes, &verdict), (Becomes::Folder, Verdict::Private(_)));
+        if path.parent().is_some_and(Path::is_dir) && !recovers {
+            self.denials.add("write", path, verdict);
+        }
+    }
+
+    fn require_harmless_link(&mut self, path: &Path) -> Result<(), Errno> {
+        let reason = if path.ancestors().any(|above| self.plan.agent.shared.contains_key(above)) {
+            "the agent would follow a link here outside the sandbox".into()
+        } else if let Some(rule) = self.plan.rule_through(path)
+            && !self.is_in_new_repo(path)
+        {
+            format!("a link here would stand in for a protected path: {rule}")
+        } else {
+            return Ok(());
+        };
+        self.denials.add_text("write", path, reason);
+        Err(Errno::ROFS)
+    }
+
+    /// Whether what is at `place` may be written or removed.
+    pub(super) fn may_change(&mut self, place: &Place, becomes: Becomes) -> Result<Lands, Errno> {
+        let path = &place.path;
+        if place.kind.is_none() {
+            // The command sees nothing there, which is a denial if the host has something.
+            if !self.plan.areas.shows(path)
+                && path.symlink_metadata().is_ok()
+                && !path.starts_with("/proc")
+            {
+                self.denials.add("write", path, self.plan.may_write(path, exists));
+            }
+            return Ok(Lands::Elsewhere);
+        }
+        if self.is_plain(path) {
+            return Ok(Lands::OnHost);
+        }
+        // The caller's own output may be anywhere.
+        if place.by_descriptor && !self.plan.areas.writes(path) {
+            return Ok(Lands::Elsewhere);
+        }
+        let lands = self.ask_plan(path, becomes)?;
+        if lands == Lands::OnHost && matches!(becomes, Becomes::Missing) {
+            self.require_unfrozen(path)?;
+        }
+        Ok(lands)
+    }
+
+    /// Whether the mode, owner, times or attributes at `place` may change. Landlock does not cover them.
+    pub(super) fn may_amend(&mut self, place: &Place) -> Result<Lands, Errno> {
+        let path = &place.path;
+        let is_outside = !self.plan.areas.writes(path) && !self.plan.is_private(path);
+        if !self.plan.mounts() && place.kind.is_some() && is_outside {
+            self.denials.add("write", path, Verdict::Denied(Denial::Outside));
+            return Err(Errno::ROFS);
+        }
+        let is_folder = place.kind == Some(FileType::Directory);
+        self.may_change(place, if is_folder { Becomes::Folder } else { Becomes::Unknown })
+    }
+
+    /// Whether `from`, with the `entries` beneath it, may come to be at `to`.
+    pub(super) fn may_move(
+        &mut self,
+        from: &Place,
+        to: &Place,
+        entries: &[PathBuf],
+    ) -> Result<Lands, Errno> {
+        // A repository that moves is new where it arrives, but only if the move is allowed.
+        let known_repos = self.new_repos.len();
+        for git_dir in entries.iter().filter(|entry| entry.ends_with(".git")) {
+            self.new_repos.extend(to.path.join(git_dir).parent().map(Path::to_owned));
+        }
+        let answer = self.may_move_each(from, to, entries);
+        answer.inspect_err(|_| self.new_repos.truncate(known_repos))
+    }
+
+    fn may_move_each(
+        &mut self,
+        from: &Place,
+        to: &Place,
+        entries: &[PathBuf],
+    ) -> Result<Lands, Errno> {
+        let lands = self.may_arrive(&from.path, &to.path, from.kind)?;
+        for entry in entries {
+            let source = from.path.join(entry);
+            let kind =
+                rustix::fs::lstat(&source).ok().map(|found| FileType::from_raw_mode(found.st_mode));
+            self.may_arrive(&source, &to.path.join(entry), kind)?;
+        }
+        for source in entries.iter().map(|entry| from.path.join(entry)) {
+            if !self.is_plain(&source) {
+                self.ask_plan(&source, Becomes::Missing)?;
+            }
+        }
+        Ok(lands)
+    }
+
+    fn may_arrive(
+        &mut self,
+        from: &Path,
+        to: &Path,
+        kind: Option<FileType>,
+    ) -> Result<Lands, Errno> {
+        let is_folder = kind == Some(FileType::Directory);
+        self.may_create(to, if is_folder { Becomes::Folder } else { Becomes::File(from) }, kind)
+    }
+
+    /// The quick way to a yes, for an ordinary name in the same folder as the last.
+    fn is_plain(&mut self, path: &Path) -> bool {
+        let Some((folder, name)) = path.parent().zip(path.file_name()) else { return false };
+        if self.last_folder.0.as_os_str() != folder.as_os_str() {
+            let branches = &self.plan.branches;
+            let has_refs = !branches.names.is_empty() && folder.starts_with(&branches.common_dir);
+            let plain = if has_refs { None } else { self.plan.plain_folder(folder, exists) };
+            self.last_folder = (folder.into(), plain);
+        }
+        self.last_folder.1.as_ref().is_some_and(|folder| self.plan.is_plain(folder, name))
+    }
+
+    fn ask_plan(&mut self, path: &Path, becomes: Becomes) -> Result<Lands, Errno> {
+        let facts = Facts {
+            is_on_host: self.plan.areas.writes(path),
+            moves_branch: self.plan.branches.moved_by(path, becomes).map(Into::into),
+            is_in_new_repo: self.is_in_new_repo(path),
+        };
+        match rule(self.plan.may_write(path, exists), facts) {
+            Ruling::Host => return Ok(Lands::OnHost),
+            Ruling::Harmless => {}
+            Ruling::Private => self.note_private(path),
+            Ruling::Doomed(verdict) => self.denials.add("write", path, verdict),
+            Ruling::Refused(verdict, errno) => {
+                self.denials.add("write", path, verdict);
+                return Err(errno);
+            }
+        }
+        Ok(Lands::Elsewhere)
+    }
+
+    /// Under Landlock, no entry can be made or removed in a folder on the way to a protected path.
+    fn require_unfrozen(&mut self, path: &Path) -> Result<(), Errno> {
+        match path.parent() {
+            Some(folder) if self.plan.fence.frozen.contains(folder) => {
+                self.denials.add("write", path, Verdict::Denied(Denial::Frozen(folder.into())));
+                Err(Errno::ACCESS)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn is_in_new_repo(&self, path: &Path) -> bool {
+        self.new_repos
+            .iter()
+            .any(|top| path.starts_with(top) && self.plan.belongs_to_repo(top, path))
+    }
+
+    /// Whether the calling thread sees a folder at this path.
+    fn is_in_view(&self, folder: &Path) -> bool {
+        let mut inside = std::ffi::OsString::from(format!("/proc/{}/root", self.thread));
+        inside.push(folder);
+        Path::new(&inside).is_dir()
+    }
+
+    fn note_private(&mut self, path: &Path) {
+        let Some((inside, kept)) = self.plan.areas.home() else { return };
+        let home = if self.plan.mounts() { inside } else { kept };
+        // A toolchain's cache lies in home too, but what is written there is thrown away.
+        let is_in_cache = self.plan.mounts()
+            && !matches!(self.plan.areas.covering(path), Some((_, Area::Home(_))));
+        if let Ok(relative) = path.strip_prefix(home)
+            && !is_in_cache
+            && self.private_home.len() < MOST_PRIVATE_PATHS
+        {
+            self.private_home.insert(relative.into());
+        }
+    }
+}

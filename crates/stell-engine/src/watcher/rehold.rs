@@ -1,0 +1,192 @@
+//! Puts holds back in place while the host works on the project.
+//!
+//! When the host renames a file over a held one, the kernel takes the mount off it, and a secret
+//! that the host creates never had one. A thread hears of both through inotify, and has init mount
+//! them. Writes are refused by the watcher meanwhile; reads are not.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::io::{PipeReader, PipeWriter};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+use stell_base::paths::{exists, from_bytes};
+use stell_plan::{Arrival, Plan};
+use stell_sandbox::Remounter;
+
+/// Most commands are over by then, and pay nothing.
+const DELAY: Duration = Duration::from_millis(10);
+/// Lets a burst of the command's own files arrive as one batch.
+const BREATH: Duration = Duration::from_millis(5);
+
+/// The paths with a held name that the run itself has made.
+type Own = Arc<Mutex<HashSet<PathBuf>>>;
+
+pub(super) struct Reholder {
+    plan: Arc<Plan>,
+    own: Own,
+    due: Option<(Instant, Remounter)>,
+    /// Closing the pipe ends the thread.
+    running: Option<(PipeWriter, JoinHandle<std::io::Result<()>>)>,
+    failure: Option<std::io::Error>,
+}
+
+impl Reholder {
+    pub(super) fn new(plan: Arc<Plan>) -> Self {
+        Self { plan, own: Own::default(), due: None, running: None, failure: None }
+    }
+
+    pub(super) fn arm(&mut self, remounter: Remounter) {
+        if self.plan.mounts() {
+            self.due = Some((Instant::now() + DELAY, remounter));
+        }
+    }
+
+    /// Notes that the run itself is making `path`.
+    pub(super) fn disregard(&self, path: &Path) {
+        self.own.lock().expect("no holder panics").insert(path.into());
+    }
+
+    /// Starts the thread if it is time, and otherwise says how long is left.
+    pub(super) fn start_when_due(&mut self) -> Option<Duration> {
+        if let Some(left) = self.due.as_ref()?.0.checked_duration_since(Instant::now()) {
+            return Some(left);
+        }
+        let (_, remounter) = self.due.take()?;
+        let plan = self.plan.clone();
+        let own = self.own.clone();
+        let started = std::io::pipe().and_then(|(stop, stopper)| {
+            let listen = move || {
+                let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+                Listening {
+                    plan: &plan,
+                    own,
+                    remounter,
+                    inotify,
+                    folders: HashMap::new(),
+                    failure: None,
+                }
+                .until(&stop)
+            };
+            Ok((stopper, std::thread::Builder::new().spawn(listen)?))
+        });
+        match started {
+            Ok(running) => self.running = Some(running),
+            Err(error) => self.failure = Some(error),
+        }
+        None
+    }
+
+    /// Ends the thread, and says if it fell short.
+    pub(super) fn stop(&mut self) -> Option<String> {
+        if let Some((stopper, thread)) = self.running.take() {
+            drop(stopper);
+            self.failure = thread.join().expect("the thread does not panic").err();
+        }
+        let error = self.failure.take()?;
+        Some(format!(
+            "files that the host replaced or made during the run may not have been hidden: inotify: {error}"
+        ))
+    }
+}
+
+/// Whether an entry of `folder` has come or gone since the plan's scan.
+pub(super) fn has_changed(plan: &Plan, folder: &Path) -> bool {
+    #[allow(clippy::unnecessary_cast, reason = "the field's type differs between architectures")]
+    rustix::fs::lstat(folder)
+        .is_ok_and(|found| (found.st_ctime, found.st_ctime_nsec as i64) >= plan.seen.at)
+}
+
+struct Listening<'a> {
+    plan: &'a Plan,
+    own: Own,
+    remounter: Remounter,
+    inotify: OwnedFd,
+    folders: HashMap<i32, PathBuf>,
+    failure: Option<Errno>,
+}
+
+impl Listening<'_> {
+    fn until(mut self, stop: &PipeReader) -> std::io::Result<()> {
+        let known = self.plan.folders_to_watch();
+        for folder in &known {
+            self.watch(folder.as_ref());
+        }
+        let mut missed_some = true;
+        loop {
+            if std::mem::take(&mut missed_some) {
+                let changed = self.folders.values().filter(|folder| has_changed(self.plan, folder));
+                let changed: Vec<PathBuf> = changed.cloned().collect();
+                for folder in changed {
+                    self.look(&folder, None, &|inner| known.contains(inner.as_os_str()));
+                }
+            }
+            let mut ready =
+                [PollFd::new(stop, PollFlags::IN), PollFd::new(&self.inotify, PollFlags::IN)];
+            let _ = rustix::event::poll(&mut ready, None);
+            if !ready[0].revents().is_empty() {
+                stell_sandbox::close_in_background(self.inotify);
+                return self.failure.map_or(Ok(()), |errno| Err(errno.into()));
+            }
+            let mut buffer = [MaybeUninit::uninit(); 32 << 10];
+            let mut arrivals = Vec::new();
+            let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
+            while let Ok(event) = events.next() {
+                missed_some |= event.events().contains(ReadFlags::QUEUE_OVERFLOW);
+                if let Some(name) = event.file_name() {
+                    let name = from_bytes(name.to_bytes()).to_owned();
+                    arrivals.push((event.wd(), name, event.events().contains(ReadFlags::ISDIR)));
+                }
+            }
+            for batch in arrivals.chunk_by(|a, b| a.0 == b.0) {
+                let Some(folder) = self.folders.get(&batch[0].0).cloned() else { continue };
+                let plain = self.plan.plain_folder(&folder, exists);
+                for (_, name, is_folder) in batch {
+                    if *is_folder
+                        || !plain
+                            .as_ref()
+                            .is_some_and(|plain| self.plan.is_plain(plain, name.as_os_str()))
+                    {
+                        self.look(&folder, Some(name.as_os_str()), &|_| false);
+                    }
+                }
+            }
+            std::thread::sleep(if arrivals.len() > 4 { BREATH } else { BREATH / 10 });
+        }
+    }
+
+    fn watch(&mut self, folder: &Path) {
+        let flags = WatchFlags::CREATE
+            | WatchFlags::MOVED_TO
+            | WatchFlags::ONLYDIR
+            | WatchFlags::DONT_FOLLOW;
+        match inotify::add_watch(&self.inotify, folder, flags) {
+            Ok(id) => drop(self.folders.insert(id, folder.into())),
+            Err(errno @ (Errno::NOSPC | Errno::NOMEM)) => self.failure = Some(errno),
+            Err(_) => {}
+        }
+    }
+
+    fn look(&mut self, folder: &Path, only: Option<&OsStr>, is_watched: &dyn Fn(&Path) -> bool) {
+        let mut todo = stell_policy::look_again(self.plan, folder, only);
+        while let Some(arrival) = todo.pop() {
+            match arrival {
+                Arrival::Folder(inner) if is_watched(&inner) => {}
+                Arrival::Folder(inner) => {
+                    self.watch(&inner);
+                    todo.extend(stell_policy::look_again(self.plan, &inner, None));
+                }
+                Arrival::Match(path, _)
+                    if self.own.lock().expect("no holder panics").contains(&path) => {}
+                Arrival::Match(path, rule) => self.remounter.hold(&path, rule.hides),
+            }
+        }
+    }
+}

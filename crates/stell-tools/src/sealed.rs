@@ -1,0 +1,184 @@
+//! Puts what happens to sealed packages and their jobs into a project's ledger.
+
+use serde_json::json;
+use stell_base::text::sha256;
+use stell_base::{Cause, Error, Result};
+use stell_engine::{Opening, Project, Recording, new_id};
+use stell_ledger::{Author, Event};
+use stell_sealed::{Change, Failure, Job, Outcome, Package, Request, ReviewedPackage, Store, Why};
+
+use crate::built_in::is_reserved;
+
+/// The user's tool store, used from one project.
+pub struct Sealed {
+    /// The store.
+    pub store: Store,
+    /// The project.
+    pub project: Project,
+    author: Author,
+}
+
+/// What to do if no entry can be made in the ledger.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum IfUnrecorded {
+    Refuse,
+    /// For what only takes authority away.
+    GoAhead,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("that was done, but is not in the ledger: {0}")]
+struct Unrecorded(#[source] Error);
+
+impl Cause for Unrecorded {
+    fn hint(&self) -> Option<String> {
+        Some(self.0.hint().unwrap_or("run `stell verify`").into())
+    }
+}
+
+fn changed(ReviewedPackage { spec, digests, state, .. }: ReviewedPackage) -> Event {
+    let stell_sealed::Digests { package, runtime, profile } = digests;
+    Event::PackageChanged {
+        name: spec.name,
+        version: spec.version,
+        state: state.to_string(),
+        package,
+        runtime,
+        profile,
+    }
+}
+
+fn ended(job: &Job) -> Event {
+    Event::JobEnded {
+        job: job.id.clone(),
+        state: job.state.to_string(),
+        output: job.output.as_ref().map(sha256),
+    }
+}
+
+/// Commits `recording` with `events`, or aborts it if nothing happened.
+fn enter(recording: Recording, events: &[Event], exit_code: u8) -> Result<()> {
+    if events.is_empty() {
+        recording.abort();
+        return Ok(());
+    }
+    let recorded = recording.recorder().and_then(|recorder| recorder.record(events));
+    Ok(recorded.and_then(|()| recording.commit_with_code(exit_code)).map_err(Unrecorded)?)
+}
+
+impl Sealed {
+    /// Opens the store for what `author` does in `project`.
+    pub fn open(project: Project, author: Author) -> Outcome<Self> {
+        Ok(Self { store: Store::open(&project.host)?, project, author })
+    }
+
+    /// Begins an entry for `stell tool` with `words`.
+    fn begin(&self, words: &[&str]) -> Result<Recording> {
+        let manifest = json!({"version": 1, "tool": words[0]});
+        let opening =
+            Opening::own(&self.project, &[&["tool"], words].concat(), &self.author, manifest)?;
+        Recording::begin_without_journal(&self.project, opening)
+    }
+
+    /// Does `act` within an entry, which gets the events that it returns.
+    fn recorded<T>(
+        &self,
+        words: &[&str],
+        if_unrecorded: IfUnrecorded,
+        act: impl FnOnce() -> Outcome<(T, Vec<Event>)>,
+    ) -> Outcome<T> {
+        let recording = match self.begin(words) {
+            Err(error) if if_unrecorded == IfUnrecorded::GoAhead => {
+                act()?;
+                return Err(Error::from(Unrecorded(error)).into());
+            }
+            other => other?,
+        };
+        let result = act();
+        enter(recording, result.as_ref().map_or(&[], |(_, events)| events), 0)?;
+        result.map(|(value, _)| value)
+    }
+
+    /// Reviews `package`, unless it has been.
+    pub fn review(&self, package: &Package) -> Outcome<ReviewedPackage> {
+        let name = &package.spec.name;
+        if is_reserved(name) {
+            let error = Error::new(format!("the name {name} is reserved"))
+                .with_hint("give the package another name in tool.yaml");
+            return Err(Failure { why: Why::Invalid, error });
+        }
+        self.recorded(&["review", name], IfUnrecorded::Refuse, || {
+            let (reviewed, is_new) = self.store.review(package, &self.project.root)?;
+            let events = if is_new { vec![changed(reviewed.clone())] } else { Vec::new() };
+            Ok((reviewed, events))
+        })
+    }
+
+    /// Makes `change` to the package that the user has `seen`.
+    pub fn change(&self, seen: &ReviewedPackage, change: Change) -> Outcome<ReviewedPackage> {
+        let if_unrecorded =
+            if change.grants() { IfUnrecorded::Refuse } else { IfUnrecorded::GoAhead };
+        self.recorded(
+            &[&format!("{change:?}").to_lowercase(), &seen.spec.name],
+            if_unrecorded,
+            || {
+                let now = self.store.change(seen, change)?;
+                let events =
+                    if now.state == seen.state { Vec::new() } else { vec![changed(now.clone())] };
+                Ok((now, events))
+            },
+        )
+    }
+
+    /// Revokes the versions of `wanted` that a later one has replaced.
+    pub fn revoke_replaced(&self, wanted: &str) -> Outcome<Vec<ReviewedPackage>> {
+        self.recorded(&["revoke", wanted], IfUnrecorded::GoAhead, || {
+            let revoked = self.store.revoke_replaced(wanted)?;
+            Ok((revoked.clone(), revoked.into_iter().map(changed).collect()))
+        })
+    }
+
+    /// Cancels `job`.
+    pub fn cancel(&self, job: Job) -> Outcome<Job> {
+        self.recorded(&["cancel", &job.id.clone()], IfUnrecorded::GoAhead, || {
+            self.store.cancel(job).map(|job| (job.clone(), vec![ended(&job)]))
+        })
+    }
+
+    /// Ends the jobs whose stell was killed.
+    pub fn recover(&self) -> Outcome<Vec<Job>> {
+        self.recorded(&["recover"], IfUnrecorded::Refuse, || {
+            let jobs = self.store.recover(&self.project.root)?;
+            let events = jobs.iter().map(ended).collect();
+            Ok((jobs, events))
+        })
+    }
+
+    /// The job for this request, and whether it was made now.
+    pub fn run(&self, package: &str, input: &[u8], label: &str) -> Outcome<(Job, bool)> {
+        let id = new_id()?.to_string();
+        let request = Request { id: &id, project: &self.project.root, package, input, label };
+        // The entry is begun only if there is no job for the request yet.
+        let mut recording = None;
+        let result = self.store.run(&request, |job| {
+            recording.insert(self.begin(&["run", &job.name])?).record(Event::JobRequested {
+                job: id.clone(),
+                package: job.digests.package.clone(),
+                input: job.input_digest.clone(),
+            })
+        });
+        let own = result.as_ref().ok().filter(|job| job.id == id);
+        match (recording, own) {
+            (Some(recording), Some(job)) => {
+                enter(recording, &[ended(job)], job.output.is_none().into())?
+            }
+            (Some(recording), None) if self.store.job(&self.project.root, &id).is_err() => {
+                recording.abort()
+            }
+            // A job whose end could not be stored leaves its entry to be found aborted.
+            _ => {}
+        }
+        let is_new = own.is_some();
+        result.map(|job| (job, is_new))
+    }
+}

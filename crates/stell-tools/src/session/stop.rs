@@ -1,0 +1,46 @@
+//! Why a step or a tool call did not land.
+
+use stell_engine::{Approval, Standing};
+
+/// Why a transaction did not land.
+#[derive(Debug)]
+pub(super) enum Stop {
+    Failed(String),
+    /// It lacks an approval.
+    Blocked(Box<Approval>),
+}
+
+impl From<stell_base::Error> for Stop {
+    fn from(error: stell_base::Error) -> Self {
+        Self::Failed(error.hint().map_or(error.to_string(), |hint| format!("{error}; {hint}")))
+    }
+}
+
+impl From<stell_engine::Error> for Stop {
+    fn from(error: stell_engine::Error) -> Self {
+        error.inner().clone().into()
+    }
+}
+
+impl std::fmt::Display for Stop {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Failed(reason) => f.write_str(reason),
+            Self::Blocked(it) if it.status == Standing::Denied => {
+                write!(f, "its approval {} was denied", it.id)
+            }
+            Self::Blocked(it) => {
+                let state = if it.status == Standing::Expired {
+                    "its approval has expired"
+                } else {
+                    "it needs an approval"
+                };
+                write!(
+                    f,
+                    "{state}; a person gives one with `stell approvals approve {}`, and then it can be run again",
+                    it.id
+                )
+            }
+        }
+    }
+}
