@@ -42,16 +42,16 @@ pub(crate) fn despite_mode<T>(
 
 /// Whether `file`, which is open for reading or writing, may have any. Most have none.
 pub(crate) fn has_any(file: impl AsFd) -> bool {
-    rustix::fs::flistxattr(file, &mut [0_u8; 0][..]).is_ok_and(|length| length > 0)
+    matches!(rustix::fs::flistxattr(file, &mut [0_u8; 1][..]), Ok(1..) | Err(Errno::RANGE))
 }
 
 /// Those of `file`, in name order. A file system that has no such thing has none.
 pub(crate) fn read(file: impl AsFd) -> io::Result<Box<[Attribute]>> {
     let path = proc_path(&file);
-    match rustix::fs::listxattr(&path, &mut [0_u8; 0][..]) {
-        Ok(0) | Err(Errno::NOTSUP) => return Ok(Box::default()),
-        other => other?,
-    };
+    // No name fits in one byte, so this only asks whether there is any.
+    if let Ok(0) | Err(Errno::NOTSUP) = rustix::fs::listxattr(&path, &mut [0_u8; 1][..]) {
+        return Ok(Box::default());
+    }
     let mut names = vec![0; LARGEST];
     let length = rustix::fs::listxattr(&path, &mut names[..])?;
     let mut buffer = vec![0; LARGEST];
