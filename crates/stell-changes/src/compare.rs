@@ -116,7 +116,7 @@ impl Comparison {
         if was_read && change.before.is_same(&change.after) && !change.is_relinked() {
             return None;
         }
-        if self.has_only_grown(tree, &change) {
+        if self.was_only_moved_by_stell(&change) || self.has_only_grown(tree, &change) {
             change.before.content = None;
         }
         Some(change)
@@ -155,6 +155,13 @@ impl Comparison {
         if found.len() >= before.size {
             change.before.digest = Digest::of_file(&file, before.size, is_index).ok();
         }
+    }
+
+    /// An undo or an apply keeps no spare of a file that it moves, so that moving needs no room.
+    fn was_only_moved_by_stell(&self, change: &Change) -> bool {
+        let was_copied =
+            change.before.content.is_some_and(|number| self.copied.contains_key(&number));
+        self.header.kind.is_stells_own() && change.moved_to.is_some() && !was_copied
     }
 
     fn has_only_grown(&self, tree: &mut Tree, Change { path, before, after, .. }: &Change) -> bool {

@@ -339,9 +339,10 @@ impl Journal {
         if let Some(existed) = self.existed.get(path) {
             return Ok(*existed);
         }
-        let Some(folder) = path.parent().filter(|_| path != top) else { return Ok(true) };
         // Nothing need be remembered of what lies in a new folder.
-        if !self.note_staged(top, folder)? {
+        if let Some(folder) = path.parent().filter(|_| path != top)
+            && !self.note_staged(top, folder)?
+        {
             return Ok(false);
         }
         let exists = Tree::default().look(path)?.kind != Kind::Missing;

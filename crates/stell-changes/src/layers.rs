@@ -140,9 +140,7 @@ impl Layers {
         match real.kind {
             // Git removes objects and their folders when it packs them.
             Kind::Missing if run.header().object_store(path).is_some() => Ok(false),
-            Kind::Missing if run.header().is_watched() && run.header().version > 1 => {
-                Ok(run.existed.contains(path))
-            }
+            Kind::Missing if !run.existed.is_empty() => Ok(run.existed.contains(path)),
             // With no watcher, a file that the run moved here looks the same as one that has gone.
             Kind::Missing => {
                 let folder = tree.look(path.parent().unwrap_or(path))?;
