@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use stell::{Backend, Command, ErrorKind, Guarantee, Level, Stdio};
+use stell::{Backend, Command, ErrorKind, Guarantee, History, Level, Stdio};
 
 use crate::world::{World, users};
 
@@ -126,5 +126,43 @@ fn a_variable_gets_inside_only_if_it_is_passed() {
         assert_eq!(passed.trim_ascii_end(), std::env::var("OUTSIDE").unwrap().as_bytes());
         let unknown: stell::UnknownName = "strict".parse::<stell::Preset>().unwrap_err();
         assert_eq!(unknown.to_string(), "unknown preset `strict`");
+    });
+}
+
+#[test]
+fn a_staged_run_is_looked_at_applied_and_undone() {
+    in_scratch_world("a_staged_run_is_looked_at_applied_and_undone", || {
+        let read = |name| std::fs::read_to_string(name).unwrap_or_default();
+        std::fs::write("a", "old\n").unwrap();
+        let stage = || {
+            Command::new("sh").args(["-c", "echo new | tee a > b"]).staged(true).status().unwrap()
+        };
+        let report = stage();
+        assert_eq!((report.files_changed, report.files_staged, &*read("a")), (0, 2, "old\n"));
+
+        let history = History::open(".").unwrap();
+        let run = &report.run_id;
+        let files = history.diff(run).unwrap();
+        assert_eq!(
+            files.iter().map(|file| file.path.to_str().unwrap()).collect::<Vec<_>>(),
+            ["a", "b"]
+        );
+        assert!(files[0].patch.ends_with(b"-old\n+new\n"));
+        assert_eq!(history.apply(run, &["a".as_ref()]).unwrap().files_changed, 1);
+        assert_eq!([read("a"), read("b")], ["new\n", ""]);
+
+        std::fs::write("b", "mine\n").unwrap();
+        let error = history.apply(run, &[]).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Conflict);
+        assert!(error.conflicts()[0].path.ends_with("b"), "{error}");
+        history.discard(run).unwrap();
+        assert_eq!(history.apply(run, &[]).unwrap_err().kind(), ErrorKind::Failed);
+
+        std::fs::write("a", "mine\n").unwrap();
+        assert_eq!(history.undo(run, &[]).unwrap_err().kind(), ErrorKind::Conflict);
+        let forced = history.force_undo(run, &[]).unwrap();
+        assert_eq!(read("a"), "old\n");
+        history.undo(&forced.run_id.unwrap(), &[]).unwrap();
+        assert_eq!(read("a"), "mine\n");
     });
 }

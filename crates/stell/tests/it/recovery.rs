@@ -1,0 +1,56 @@
+//! What follows when stell is killed half way through an apply, an undo or a file of steps.
+
+use crate::story::story;
+
+/// Runs stell with the other arguments, and kills it as it makes the rename with the number in the first.
+const KILLED: &str = "killed_at() { exits 137 strace -o /dev/null -e inject=renameat,renameat2:signal=KILL:when=$1 stell \"${@:2}\"; }";
+
+#[test]
+#[ignore = "needs strace"]
+fn a_rollback_removes_no_file_that_it_did_not_make() {
+    story(&format!(
+        "{KILLED}; run 'for f in b c d e; do echo agent > $f; done; rm a' --staged; killed_at 3 apply; is c agent; test ! -e d
+        echo edited >> c; echo mine > d
+        stell log; is a one; test ! -e b; is c $'agent\\nedited'; is d mine; test \"$(echo .stell*)\" = '.stell*'"
+    ))
+    .says("left as they are, since someone has changed them: c, d");
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_resumed_undo_keeps_what_it_overwrites() {
+    story(&format!(
+        "{KILLED}; for f in b c d; do echo old > $f; done; run 'sed -i s/old/agent/ b c d'; id=$(last)
+        killed_at 2 undo; is b old; is c agent; echo mine >> b; echo mine > d
+        exits 1 stell undo $id; stell undo --force $id; cat b c d | uniq -c | grep -q '3 old'
+        stell undo; is b $'old\\nmine'; is d mine"
+    ))
+    .says("was cut short");
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_recovery_that_fails_is_not_exit_0() {
+    story(&format!(
+        "{KILLED}; echo old > b; run 'sed -i s/o/0/ a b' --staged; killed_at 2 apply; is a 0ne
+        chmod 500 $(state)/runs; exits 2 stell undo; exits 2 stell log; exits 125 run true
+        chmod 700 $(state)/runs; stell log; is a one
+        killed_at 2 apply; for kept in $(state)/kept/*/0; do echo odd > $kept; done
+        exits 2 stell undo; is a 0ne; run true"
+    ))
+    .says("cannot be taken back whole: ");
+}
+
+#[test]
+fn a_steps_commit_stays_if_its_branch_is_no_longer_checked_out() {
+    story(
+        "git checkout -qb work; cat > $OUTSIDE/steps.yaml <<'END'
+- {id: one, action: write, command: 'echo two > b', outputs: [b], commit: agent}
+- {id: two, action: read, command: 'echo waiting; sleep 30'}
+END
+        stell step $OUTSIDE/steps.yaml > ~/out & await grep -q waiting ~/out; kill -9 $!; wait $! || true
+        git checkout -q main; stell log; test $(git log -1 --format=%s work) = agent",
+    )
+    .says("on refs/heads/work: that is no longer checked out")
+    .never_says("its changes stay");
+}
