@@ -40,7 +40,14 @@ struct Survey<'a> {
 
 impl Apply {
     /// Works out how to apply the changes of `stage` that are `wanted`, with the folders that they need.
-    pub fn plan(stage: &Stage, wanted: impl Fn(&Change) -> bool) -> Result<Self> {
+    ///
+    /// A hard link is a way to write to a file. So a file that the apply does not change gets a new
+    /// name only if `may_link` allows its path, and git's own files never do. The rest are copied.
+    pub fn plan(
+        stage: &Stage,
+        wanted: impl Fn(&Change) -> bool,
+        may_link: impl FnMut(&Path) -> bool,
+    ) -> Result<Self> {
         let chosen = with_their_folders(&stage.changes, wanted);
         let mut survey = Survey {
             stage,
@@ -62,7 +69,8 @@ impl Apply {
         let Survey { mut tree, mut conflicts, room, link_groups, .. } = survey;
         let mut steps = Steps::default();
         steps.add(survey.steps);
-        link_up(&mut tree, stage, &mut steps, link_groups).step("read the staged files")?;
+        link_up(&mut tree, stage, &mut steps, link_groups, may_link)
+            .step("read the staged files")?;
         conflicts
             .extend(folder_conflicts(&mut tree, &steps).step("look at the folders to apply into")?);
         conflicts.extend(databases::in_use(&mut tree, &steps));
@@ -155,7 +163,7 @@ impl Survey<'_> {
             (Kind::File, _) => {}
             _ => return Ok(Action::Create(goal(Content::Same))),
         }
-        if staged.has_other_names() {
+        if staged.has_other_names() && !change.in_git {
             let group = self.link_groups.entry(staged.inode.id).or_default();
             group.wanted = wanted.clone();
             group.members.push((path.clone(), now.inode.id));
@@ -193,13 +201,16 @@ fn link_up(
     stage: &Stage,
     steps: &mut Steps,
     groups: HashMap<FileId, LinkGroup>,
+    mut may_link: impl FnMut(&Path) -> bool,
 ) -> io::Result<()> {
     if groups.is_empty() {
         return Ok(());
     }
     let mut names = stage.layers.hard_links(tree)?;
     for (file, group) in groups {
-        steps.link_up(tree, LinkGroup { others: names.remove(&file).unwrap_or_default(), ..group });
+        let mut others = names.remove(&file).unwrap_or_default();
+        others.retain(|path| !steps.has(path) && !stage.header.is_in_git(path) && may_link(path));
+        steps.link_up(tree, LinkGroup { others, ..group });
     }
     steps.drop_cancelled();
     Ok(())

@@ -72,6 +72,8 @@ pub enum ApplyOutcome {
 /// Which of a stage's changes to apply, and on what grounds.
 pub(crate) struct Selection<'a> {
     pub wanted: &'a dyn Fn(&Change) -> bool,
+    /// Whether an unchanged file may get another name, if the policy lets it be written too.
+    pub may_link: &'a dyn Fn(&Path) -> bool,
     /// Other authors' paths that may be changed, besides those that the run was given.
     pub force_overwrite: &'a [PathBuf],
     /// The results of the checks that they have passed.
@@ -103,7 +105,8 @@ pub fn apply(
     }
     let is_chosen =
         |change: &Change| only.is_empty() || only.iter().any(|path| change.path.starts_with(path));
-    let selection = Selection { wanted: &is_chosen, force_overwrite, checks: Vec::new() };
+    let selection =
+        Selection { wanted: &is_chosen, may_link: &|_| true, force_overwrite, checks: Vec::new() };
     Ok((id, apply_in_turn(project, &turn, &mut stage, selection)?))
 }
 
@@ -145,10 +148,12 @@ fn apply_in_turn(
     let actor = terms.actor(selection.force_overwrite).map_err(Error::Policy)?;
     let max_size = policy.manifest.retention.max_size;
 
-    let mut apply = Apply::plan(stage, selection.wanted)?;
+    let mut authorship = Authorship::new(project, &actor);
+    let may_link =
+        |path: &Path| (selection.may_link)(path) && authorship.may_write(&plan, path).allowed();
+    let mut apply = Apply::plan(stage, selection.wanted, may_link)?;
     let changes = apply.changes(stage);
-    let mut objections =
-        refusals(&policy, &plan, Authorship::new(project, &actor), stage, &changes);
+    let mut objections = refusals(&policy, &plan, authorship, stage, &changes);
     if apply.room > max_size {
         let reason = format!(
             "undoing this would take {} KiB, more than undo.max_size; raise that in stell.yaml",

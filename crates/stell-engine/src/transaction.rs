@@ -3,7 +3,7 @@
 //! Work is never thrown away. What does not pass stays as a rejected stage.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use stell_base::text::{shell_word, shown, some_of};
@@ -28,6 +28,11 @@ pub trait Overseer {
     /// Looks at the changes before any check runs. Returns the paths to leave out, in order.
     fn review(&mut self, _run: &Prepared, _stage: &Stage) -> Result<Vec<PathBuf>, Self::Veto> {
         Ok(Vec::new())
+    }
+
+    /// Whether the unchanged file at `path` may get another name, through which it could be written.
+    fn may_link(&self, _path: &Path) -> bool {
+        true
     }
 
     /// Has the last word, once the checks have passed. `stage` is what is about to be applied.
@@ -189,7 +194,13 @@ impl<'a> Transaction<'a> {
             return Ok(Conclusion::Unchanged);
         }
         let stage = self.stage.as_mut().expect("it has changes");
-        let selection = Selection { wanted: &wanted, force_overwrite: &[], checks: results };
+        let may_link = |path: &Path| overseer.may_link(path);
+        let selection = Selection {
+            wanted: &wanted,
+            may_link: &may_link,
+            force_overwrite: &[],
+            checks: results,
+        };
         match apply_stage(project, stage, selection) {
             Ok(ApplyOutcome::Applied(applied)) => {
                 // What was left out is dropped.

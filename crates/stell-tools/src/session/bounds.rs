@@ -1,6 +1,6 @@
 //! What a transaction may do, and is held to.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 use stell_ledger::Event;
@@ -52,5 +52,14 @@ impl Bounds<'_> {
             git: Git::Unchanged,
             events: Vec::new(),
         }
+    }
+
+    /// Whether `path`, in the project at `root`, is among the outputs and is not the step file.
+    pub(super) fn may_change(&self, root: &Path, path: &Path) -> bool {
+        if self.file.is_some_and(|file| file.path == path) {
+            return false;
+        }
+        let Some(outputs) = self.outputs else { return true };
+        outputs.iter().any(|output| path.starts_with(root.join(&output.0)))
     }
 }

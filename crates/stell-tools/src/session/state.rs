@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::OFlags;
@@ -347,6 +347,10 @@ impl Overseer for Oversight<'_> {
         }
         self.left_out.clone_from(&passed.left_out);
         Ok(passed.left_out)
+    }
+
+    fn may_link(&self, path: &Path) -> bool {
+        self.bounds.may_change(&self.session.project.root, path)
     }
 
     fn confirm(&mut self, stage: Option<&Stage>) -> Result<(), Stop> {

@@ -66,3 +66,19 @@ fn an_index_that_was_only_refreshed_is_no_conflict_for_apply() {
         pause 'git add c' : --check true; git rm -q --cached d; exits 1 resume; stell discard",
     );
 }
+
+#[test]
+fn apply_links_only_to_files_that_the_run_could_have_changed() {
+    for_each_format(
+        r#"config 'git: {protected_branches: [main]}'; git checkout -qb work; git pack-refs --all
+        alone() { for name in "$@"; do test $(stat -c %h $name) = 1; done; }
+        run 'ln a b' --check true; test a -ef b
+        run 'ln .git/HEAD head' --check true; alone head; cmp head .git/HEAD
+        run 'chmod 600 .git/description; ln .git/description changed' --check true; alone changed
+        run 'echo alice > hers' --author alice; run 'ln hers his' --author bob --check true; alone his
+        touch .envrc; run 'ln .envrc twin || cp .envrc twin' --check true; alone twin
+        echo c > c; echo d > d
+        echo '[{id: one, action: write, command: [sh, -c, "ln c c2; ln d d2"], outputs: [c2, d, d2]}]' > $OUTSIDE/steps.yaml
+        stell step $OUTSIDE/steps.yaml; alone c2; test d -ef d2"#,
+    );
+}
