@@ -151,6 +151,36 @@ def undo(scratch: Scratch) -> Iterator[Row]:
     yield ratio("undo of 10,000 deleted files, over cp -a", ours, theirs, 2.0)
 
 
+def undo_large(scratch: Scratch) -> Iterator[Row]:
+    """Each kind of change to 200,000 files, undone. Times are of one try."""
+    folder, source = scratch.project(30), shlex.quote(str(scratch.project(100_000) / "src"))
+    scratch.sh(folder, f"mkdir old; cp -a {source} old/1; sync")
+    begun = time.perf_counter()
+    scratch.sh(folder, f"cp -a {source} old/2; sync")
+    copying = 2 * (time.perf_counter() - begun)
+    changes = {"moved": "mv old new", "deleted": "rm -r old", "added": "cp -a old new"}
+    for verb, change in changes.items():
+        begun = time.perf_counter()
+        scratch.sh(folder, f"{STELL} run -q -- {change}")
+        if verb == "moved":
+            yield ratio("mv of 200,000 files, over cp -a", time.perf_counter() - begun, copying, None)
+        scratch.sh(folder, "sync")
+        begun = time.perf_counter()
+        peak = peak_of(scratch, folder, f"{STELL} undo")
+        seconds = time.perf_counter() - begun
+        yield ratio(f"undo of 200,000 {verb} files, over cp -a", seconds, copying, None)
+        yield Row("the same, peak MB", "", peak, 100)
+
+
+def history(scratch: Scratch) -> Iterator[Row]:
+    empty, full = scratch.project(31), scratch.project(32)
+    edit = f"{STELL} run -q -- sh -c 'echo $STELL_RUN_ID > stell.txt'"
+    scratch.sh(full, f"for _ in $(seq 2000); do {edit}; done; sync")
+    commands = [f"env -C {shlex.quote(str(it))} {edit}" for it in (empty, full)]
+    theirs, ours = scratch.time(empty, commands, runs=10)
+    yield ratio("a run that edits a file, after 2,000 over none", ours, theirs, 1.1)
+
+
 def sealed(scratch: Scratch) -> Iterator[Row]:
     folder, script = scratch.project(26), ROOT / "crates/stell-sealed/json-format/main.py"
     for step in ("review", "approve --yes", "activate"):
@@ -296,7 +326,7 @@ def network(scratch: Scratch) -> Iterator[Row]:
 
 BENCHMARKS: list[Callable[[Scratch], Iterator[Row]]]
 BENCHMARKS = [start, lock, program, size, scan, reads, staged, writes, undo, sealed, memory]
-BENCHMARKS += [tenfold, ledger, network, build]
+BENCHMARKS += [undo_large, history, tenfold, ledger, network, build]
 
 
 def main() -> int:
