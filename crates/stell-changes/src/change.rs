@@ -87,6 +87,8 @@ pub enum Reason {
     InRemovedFolder,
     DatabaseInUse,
     ContentLost,
+    JournalDamaged,
+    DatabaseUnfinished,
     StagedContentDamaged,
     ObjectGone,
     RefPacked,
@@ -98,7 +100,11 @@ impl Reason {
     pub fn can_be_forced(self) -> bool {
         !matches!(
             self,
-            Self::ContentLost | Self::ObjectGone | Self::RefPacked | Self::RefsRewritten
+            Self::ContentLost
+                | Self::JournalDamaged
+                | Self::ObjectGone
+                | Self::RefPacked
+                | Self::RefsRewritten
         )
     }
 }
@@ -115,6 +121,10 @@ impl fmt::Display for Reason {
             Self::InRemovedFolder => "the run removes its folder",
             Self::DatabaseInUse => "another process has this database open",
             Self::ContentLost => "its old content has since been changed or damaged",
+            Self::JournalDamaged => {
+                "a part of the run's journal is damaged, so it may have changed more"
+            }
+            Self::DatabaseUnfinished => "this database has newer changes in a file beside it",
             Self::StagedContentDamaged => "its staged content has been damaged",
             Self::ObjectGone => "it named an object that git has removed since",
             Self::RefPacked => "git has packed this ref since; move it back with git",

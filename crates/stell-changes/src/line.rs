@@ -30,6 +30,9 @@ pub struct Ending {
     pub private_home: Vec<String>,
     /// The build folders from which it deleted files that were there before it.
     pub deleted_from: Vec<String>,
+    /// Whether it is an undo that overwrote someone else's work.
+    #[serde(skip_serializing_if = "is_default")]
+    pub was_forced: bool,
     /// What the checks at the end of the run found.
     pub findings: Vec<String>,
 }
@@ -92,15 +95,17 @@ pub(crate) enum Line {
     /// An empty line, or one that a crash cut short and that was therefore never acted on.
     #[serde(skip)]
     Break,
+    /// Anything else, such as what a power cut leaves of lines that never reached the disk.
+    #[serde(skip)]
+    Damaged,
 }
 
 impl Line {
-    fn parse(text: &[u8]) -> io::Result<Self> {
+    fn parse(text: &[u8]) -> Self {
         match serde_json::from_slice(text) {
-            Ok(line) => Ok(line),
-            // After a power cut, what never reached the disk reads as zeros.
-            Err(error) if error.is_eof() || text.contains(&0) => Ok(Self::Break),
-            Err(error) => Err(io::Error::other(error)),
+            Ok(line) => line,
+            Err(error) if error.is_eof() => Self::Break,
+            Err(_) => Self::Damaged,
         }
     }
 
@@ -184,7 +189,7 @@ impl Iterator for Lines {
             Ok(0) => None,
             Ok(length) => {
                 self.offset += length as u64;
-                Some(Line::parse(self.buffer.trim_ascii_end()))
+                Some(Ok(Line::parse(self.buffer.trim_ascii_end())))
             }
             Err(error) => Some(Err(error)),
         }

@@ -51,6 +51,8 @@ pub struct Run {
     pub(crate) refs: Vec<(PathBuf, Vec<RefChange>)>,
     /// What was in the real tree when it first went to stage a change there.
     pub(crate) existed: HashSet<PathBuf>,
+    /// Whether it has lines that cannot be read, so that it may have changed more than it tells.
+    pub is_damaged: bool,
     pub(crate) kept: Arc<Path>,
     pub(crate) file: File,
     foreign: HashSet<PathBuf>,
@@ -67,6 +69,7 @@ impl Run {
             hard_links: HashMap::new(),
             refs: Vec::new(),
             existed: HashSet::new(),
+            is_damaged: false,
             kept: kept.into(),
             file,
             foreign: HashSet::new(),
@@ -85,6 +88,7 @@ impl Run {
                     run.afters_from = lines.offset;
                     run.refs.clear();
                 }
+                Line::Damaged => run.is_damaged = true,
                 Line::End(_) => break,
                 _ => {}
             }
@@ -101,21 +105,19 @@ impl Run {
     pub fn changes(&self) -> io::Result<impl Iterator<Item = io::Result<Change>> + '_> {
         let from = if self.summary.ending.is_some() { self.afters_from } else { u64::MAX };
         let mut befores = Lines::of(&self.file)?.befores();
-        Ok(Lines::from_offset(&self.file, from)?.filter_map(move |line| match line {
-            Ok(Line::After(Text(path), after, old)) => {
-                Some(next_before(&mut befores, &path).map(|before| {
-                    self.complete(Change {
-                        path,
-                        before: State { digest: old.digest, ..before },
-                        after,
-                        moved_to: old.moved_to.map(|to| to.0),
-                        ..Change::default()
-                    })
-                }))
-            }
-            Ok(_) => None,
-            Err(error) => Some(Err(error)),
-        }))
+        let mut change_in = move |line: io::Result<Line>| {
+            let Line::After(Text(path), after, old) = line? else { return Ok(None) };
+            let Some(before) = next_before(&mut befores, &path)? else {
+                // Its `Before` line is among the damaged ones. The next is still to be found.
+                befores = Lines::of(&self.file)?.befores();
+                return Ok(None);
+            };
+            let before = State { digest: old.digest, ..before };
+            let moved_to = old.moved_to.map(|to| to.0);
+            Ok(Some(self.complete(Change { path, before, after, moved_to, ..Change::default() })))
+        };
+        Ok(Lines::from_offset(&self.file, from)?
+            .filter_map(move |line| change_in(line).transpose()))
     }
 
     /// Adds to `change` what follows from the rest of the journal.
@@ -148,14 +150,14 @@ impl Run {
 fn next_before(
     befores: &mut impl Iterator<Item = io::Result<(Text, State)>>,
     path: &Path,
-) -> io::Result<State> {
+) -> io::Result<Option<State>> {
     for before in befores {
         let (Text(other), state) = before?;
         if other.as_os_str() == path.as_os_str() {
-            return Ok(state);
+            return Ok(Some(state));
         }
     }
-    Err(io::Error::new(io::ErrorKind::InvalidData, "it lacks the old state of a path"))
+    Ok(None)
 }
 
 /// Shows `visit` what `runs`, oldest first, have changed between them: each path once, from its

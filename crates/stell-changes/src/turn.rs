@@ -120,10 +120,16 @@ impl<'a> Turn<'a> {
             let cause = error.cause::<HistoryError>();
             matches!(cause, Some(HistoryError::CannotRollBack { .. }))
         };
-        if recovered.as_ref().err().is_none_or(is_final) {
-            self.release()?;
+        match recovered {
+            Err(error) if !is_final(&error) => {
+                let mend = error.hint().unwrap_or("mend that").to_owned();
+                Err(error.with_hint(format!(
+                    "{mend}; or to go on with the project as it is, remove {}",
+                    shown(&path)
+                )))
+            }
+            other => self.release().and(other),
         }
-        recovered
     }
 
     fn clear_up_after(&self, summary: Summary) -> Result<Option<Recovered>> {

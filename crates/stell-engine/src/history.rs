@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use stell_base::paths::lexical;
+use stell_base::state::Unreadable;
 use stell_base::text::{shell_word, shown};
 use stell_base::{Context, Error, Result};
 use stell_changes::{
@@ -130,7 +131,13 @@ impl History {
         }
         let mut rejected = None;
         for run in store.list().flatten() {
-            match Stage::standing_of(store, &run.header.id)? {
+            // A record that is damaged must not hide the others. Naming its run gives the error.
+            let standing =
+                Stage::standing_of(store, &run.header.id).or_else(|error| match error.cause() {
+                    Some(Unreadable::Damaged { .. }) => Ok(None),
+                    _ => Err(error),
+                });
+            match standing? {
                 None => {}
                 Some(Standing::Waiting) => return Ok(run),
                 Some(Standing::Rejected(_)) if run.status == Status::Running => {}

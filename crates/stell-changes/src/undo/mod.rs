@@ -67,6 +67,10 @@ impl Undo {
             undo.interrupted = Some(state(run.summary));
         }
         undo.conflicts.extend(databases::in_use(&mut Tree::default(), &undo.steps));
+        if runs.iter().any(|run| run.is_damaged) {
+            undo.conflicts
+                .push(Conflict { path: undo.of.root.0.clone(), reason: Reason::JournalDamaged });
+        }
         undo.conflicts.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(undo)
     }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use stell_base::state::Unreadable;
 use stell_base::{Cause, Context, Result, state};
 use stell_changes::{Kind, Stage};
 use stell_engine::Project;
@@ -61,7 +62,13 @@ impl Progress {
         if lock.try_lock().is_err() {
             return Ok(None);
         }
-        let reached = state::load(&path)?.unwrap_or_default();
+        let reached = match state::load(&path) {
+            Err(error) if matches!(error.cause(), Some(Unreadable::Damaged { .. })) => {
+                project.warn(&format!("{error}; any commits that those steps made stay"));
+                Reached::default()
+            }
+            other => other?.unwrap_or_default(),
+        };
         Ok(Some(Self { _lock: lock, path, repo: Repo::around(&project.root), reached }))
     }
 
@@ -73,7 +80,7 @@ impl Progress {
     }
 
     pub(super) fn save(&self) -> Result<()> {
-        state::store(&self.path, &self.reached)
+        state::store_synced(&self.path, state::VERSION, &self.reached)
     }
 
     pub(super) fn remove(&self) -> Result<()> {
