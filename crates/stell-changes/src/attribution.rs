@@ -17,9 +17,9 @@ use crate::content::Intent;
 use crate::header::Header;
 use crate::state::{Kind, State};
 use crate::tree::Tree;
-use crate::writers::Writers;
+use crate::writers::{Holder, Writers};
 
-/// During the run, larger files are told apart by inode and size alone: reading them would hold up
+/// During the run, larger files are told apart by inode, size and time: reading them would hold up
 /// the command.
 const LARGEST_READ: u64 = 1 << 20;
 
@@ -122,9 +122,9 @@ impl Attribution {
 
     fn fingerprint(&self, state: &State) -> Option<NonZeroU32> {
         if state.size > LARGEST_READ {
-            self.hash((state.inode.id, state.size))
+            self.hash((state.mode, state.inode.id, state.size, state.inode.modified))
         } else {
-            self.hash((state.kind, &state.target, state.digest))
+            self.hash((state.mode, state.kind, &state.target, state.digest))
         }
     }
 
@@ -152,7 +152,7 @@ impl Attribution {
             }
         }
         touched.only_opened = is_as_found && found.size > LARGEST_READ;
-        self.hear_writers(path, found, &mut touched);
+        self.hear_writers(path, found, &mut touched, Holder::Nobody);
         touched.opens = 0;
         touched.left = glance(tree, path, header).ok().and_then(|now| self.fingerprint(&now));
         self.touched.insert(self.key(path), touched);
@@ -160,20 +160,23 @@ impl Attribution {
     }
 
     /// Adds to `touched` what was heard while the run held `path` open.
-    fn hear_writers(&mut self, path: &Path, found: &State, touched: &mut Touched) {
+    fn hear_writers(&mut self, path: &Path, found: &State, touched: &mut Touched, holder: Holder) {
         let is_original = touched.inode == self.hash(found.inode.id);
         let modified = if is_original { Some(found.inode.modified) } else { None };
-        if let Some(wrote) = self.writers.release(path, modified) {
+        if let Some(wrote) = self.writers.release(path, modified, holder) {
             touched.others_wrote = wrote.others || (!is_original && touched.inode.is_some());
             touched.only_opened = touched.others_wrote && !wrote.run;
         }
     }
 
     /// To be called once the run's last process has died.
-    pub(crate) fn close(&mut self, tree: &mut Tree) {
+    pub(crate) fn close(&mut self, tree: &mut Tree, has_writer: impl Fn(BorrowedFd) -> bool) {
         for path in self.writers.paths() {
             if let (Some(mut touched), Ok(found)) = (self.get(&path), tree.look(&path)) {
-                self.hear_writers(&path, &found, &mut touched);
+                let is_held = found.kind == Kind::File
+                    && tree.open(&path, OFlags::RDONLY).is_ok_and(|file| has_writer(file.as_fd()));
+                let holder = if is_held { Holder::SomeoneElse } else { Holder::Nobody };
+                self.hear_writers(&path, &found, &mut touched, holder);
                 self.touched.insert(self.key(&path), touched);
             }
         }
@@ -193,7 +196,7 @@ impl Attribution {
         let run_left_it_alone = differs
             && before.size <= LARGEST_READ
             && touched.left == self.fingerprint(before)
-            && (before.has_same_access(after) || after.kind == Kind::Missing);
+            && (before.attributes == after.attributes || after.kind == Kind::Missing);
         if run_left_it_alone { Whose::Others } else { Whose::Both }
     }
 }

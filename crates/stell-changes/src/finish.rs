@@ -20,7 +20,6 @@ use crate::ref_changes::RefChanges;
 use crate::run::{Status, Summary};
 use crate::state::{FileTime, Kind, Text};
 use crate::sync::Unsynced;
-use crate::tree::Tree;
 
 /// Paths are compared this many at a time, so that memory stays flat.
 const BATCH: usize = 4096;
@@ -102,7 +101,7 @@ fn write_end(
     let mut tally = Tally::default();
     let mut refs = RefChanges::default();
     let mut needed = HashSet::new();
-    journal.attribution.close(&mut Tree::default());
+
     write_changes(&journal, died, |change| {
         tally.add(change);
         refs.add(&journal.header, change);

@@ -6,6 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use stell_base::walk::files_beneath;
 use stell_git::Repo;
@@ -131,7 +132,7 @@ impl Journal {
                 return Ok(true);
             }
             (_, Intent::Write | Intent::Amend) => self.keep_other_names(tree, path, intent)?,
-            (Covered::BuildOutput(folder), Intent::Remove) => self.note_deleted(tree, path, folder),
+            (Covered::BuildOutput(folder), Intent::Remove) => self.note_deleted(path, folder),
             _ => {}
         }
         Ok(false)
@@ -166,6 +167,11 @@ impl Journal {
         entries: &[PathBuf],
     ) -> Result<bool, Refusal> {
         let covered = [self.cover(sides[0].0)?, self.cover(sides[1].0)?];
+        if let (Covered::BuildOutput(folder), (to, Intent::Remove)) = (&covered[1], sides[1])
+            && covered[0] != Covered::Yes
+        {
+            self.note_deleted(to, folder.clone());
+        }
         if !covered.contains(&Covered::Yes) {
             return Ok(false);
         }
@@ -219,14 +225,14 @@ impl Journal {
         self.protect(Original { tree, path, state: &state }, intent)
     }
 
-    fn note_deleted(&mut self, tree: &mut Tree, path: &Path, folder: PathBuf) {
+    fn note_deleted(&mut self, path: &Path, folder: PathBuf) {
         if self.deleted_from.contains(&folder) || self.attribution.was_missing(&folder) {
             return;
         }
-        let Ok(found) = tree.look(path) else { return };
-        let (seconds, nanoseconds) = found.inode.changed;
-        let is_older = seconds * 1000 + nanoseconds / 1_000_000 < self.header.started_ms as i64;
-        if found.kind == Kind::File && is_older {
+        let Ok(found) = path.symlink_metadata() else { return };
+        let made = found.created().or_else(|_| found.modified());
+        let started = UNIX_EPOCH + Duration::from_millis(self.header.started_ms);
+        if found.is_file() && made.is_ok_and(|made| made < started) {
             self.deleted_from.insert(folder);
         }
     }
@@ -331,6 +337,11 @@ impl Journal {
             return true;
         }
         self.attribution.note_left(tree, (path, &found), &self.header, has_writer)
+    }
+
+    /// To be called once the run's last process has died. `has_writer` is as for [`Journal::note_left`].
+    pub fn note_stopped(&mut self, has_writer: impl Fn(BorrowedFd) -> bool) {
+        self.attribution.close(&mut Tree::default(), has_writer);
     }
 
     /// Notes whether `path`, which a staged run is about to change, is in the real tree, and so for

@@ -28,7 +28,16 @@ struct Tally {
     visit: Option<bool>,
     /// Whether there was a write that no visit explains.
     stray_write: bool,
+    /// Whether the run is known to have been at it otherwise.
+    run_wrote: bool,
     wrote_since_last_look: bool,
+}
+
+/// Who has a file open for writing once the run no longer has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Holder {
+    Nobody,
+    SomeoneElse,
 }
 
 /// Who is known to have written to a file.
@@ -61,11 +70,12 @@ impl Tally {
         }
     }
 
-    fn wrote(&self) -> Wrote {
+    fn wrote(&self, holder: Holder) -> Wrote {
+        let is_unexplained = self.stray_write || self.visit == Some(true);
         let foreign_closes = self.closes_after_writing.saturating_sub(self.own_opens);
         Wrote {
-            run: self.stray_write || self.visit == Some(true) || self.visits > foreign_closes,
-            others: foreign_closes > 0,
+            run: self.run_wrote || is_unexplained || self.visits > foreign_closes,
+            others: foreign_closes > 0 || (is_unexplained && holder == Holder::SomeoneElse),
         }
     }
 }
@@ -103,11 +113,8 @@ impl Writers {
         if self.files.len() < MOST
             && let Ok(watch) = self.watch(path)
         {
-            let tally = Tally {
-                own_opens: own_opens.into(),
-                stray_write: !is_as_found,
-                ..Tally::default()
-            };
+            let tally =
+                Tally { own_opens: own_opens.into(), run_wrote: !is_as_found, ..Tally::default() };
             self.files.insert(path.into(), Followed { watch, modified, tally });
         }
     }
@@ -131,7 +138,7 @@ impl Writers {
             && let Some(Followed { tally, .. }) = self.files.get_mut(path)
         {
             tally.own_opens += u32::from(opens);
-            tally.stray_write = true;
+            tally.run_wrote = true;
         }
     }
 
@@ -161,12 +168,17 @@ impl Writers {
 
     /// Stops following `path`, and says who wrote to it if it was followed. `modified` is its time
     /// now, unless the path has since been given to another file.
-    pub(crate) fn release(&mut self, path: &Path, modified: Option<FileTime>) -> Option<Wrote> {
+    pub(crate) fn release(
+        &mut self,
+        path: &Path,
+        modified: Option<FileTime>,
+        holder: Holder,
+    ) -> Option<Wrote> {
         let last_seen = self.files.get(path)?.modified;
         self.catch_up(path, modified.unwrap_or(last_seen));
         let file = self.files.remove(path)?;
         let _ = inotify::remove_watch(self.inotify.as_ref()?, file.watch);
-        Some(file.tally.wrote())
+        Some(file.tally.wrote(holder))
     }
 }
 
@@ -199,7 +211,7 @@ mod tests {
                     _ => ReadFlags::CLOSE_NOWRITE,
                 });
             }
-            assert_eq!(tally.wrote(), Wrote { run, others }, "{events}");
+            assert_eq!(tally.wrote(Holder::Nobody), Wrote { run, others }, "{events}");
         }
     }
 }

@@ -86,6 +86,7 @@ impl Watcher {
         policy: &Policy,
         ending: &mut Ending,
     ) -> stell_base::Result<(Recording, Suggestions)> {
+        self.recording.journal().note_stopped(stell_sandbox::has_writer);
         ending.findings.extend(self.referee.reholder.stop());
         if let Some(reason) = self.referee.denials.unkept.take() {
             ending.findings.push(format!("a change was refused: {reason}"));
