@@ -1,10 +1,13 @@
 //! Reads the upper layers of a staged run's overlays as a list of changes to the real tree.
 
-use std::collections::{BTreeMap, HashMap};
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType};
+use stell_base::paths::from_bytes;
+use stell_git::Index;
 use stell_plan::Overlay;
 
 use crate::attributes::overlay_note;
@@ -76,7 +79,9 @@ impl Layers {
         let header = run.header();
         let tree = &mut Tree::default();
         let mut changes = Vec::new();
-        for (path, mut after) in self.wanted(tree, header)? {
+        let wanted = self.wanted(tree, header)?;
+        let gone = Gone::find(self, tree, run, &wanted)?;
+        for (path, mut after) in wanted {
             let mut before = tree.read(&path, header)?;
             if self.roots.contains(&path) {
                 after.attributes.clone_from(&before.attributes);
@@ -90,6 +95,7 @@ impl Layers {
             }
             let foreign = match at_first {
                 Some(at_first) => !at_first.has_same_content(&before),
+                None if before.kind == Kind::Missing => gone.has(self, tree, run, &path)?,
                 None => self.has_changed_meanwhile(tree, run, &path, &before)?,
             };
             before.inode = Inode::default();
@@ -138,14 +144,6 @@ impl Layers {
         real: &State,
     ) -> io::Result<bool> {
         match real.kind {
-            // Git removes objects and their folders when it packs them.
-            Kind::Missing if run.header().object_store(path).is_some() => Ok(false),
-            Kind::Missing if !run.existed.is_empty() => Ok(run.existed.contains(path)),
-            // With no watcher, a file that the run moved here looks the same as one that has gone.
-            Kind::Missing => {
-                let folder = tree.look(path.parent().unwrap_or(path))?;
-                Ok(folder.inode.modified > self.started && self.is_copied_up(tree, path)?)
-            }
             Kind::Folder => Ok(self.was_moved(real)),
             _ if real.inode.changed > self.started => Ok(true),
             _ => {
@@ -165,6 +163,67 @@ impl Layers {
     /// Whether a real `folder` was moved or given a mode during the run. A new entry sets both its times.
     fn was_moved(&self, folder: &State) -> bool {
         folder.inode.changed > self.started && folder.inode.changed != folder.inode.modified
+    }
+}
+
+/// Tells whether a staged path that the real tree lacks is new, or has been taken away by someone
+/// during the run.
+struct Gone {
+    /// Whether the run has removed a file that someone else has too. It may have moved it.
+    has_lost_a_source: bool,
+    /// The paths that git tracked when the run began, each from the top of its work tree.
+    tracked: OnceCell<HashSet<PathBuf>>,
+}
+
+impl Gone {
+    fn find(
+        layers: &Layers,
+        tree: &mut Tree,
+        run: &Run,
+        wanted: &BTreeMap<PathBuf, State>,
+    ) -> io::Result<Self> {
+        let mut has_lost_a_source = false;
+        for (path, _) in wanted.iter().filter(|(_, after)| after.kind == Kind::Missing) {
+            let is_own = !run.header().is_in_git(path) && !layers.roots.contains(path);
+            has_lost_a_source |= is_own && tree.look(path)?.kind == Kind::Missing;
+        }
+        Ok(Self { has_lost_a_source, tracked: OnceCell::new() })
+    }
+
+    fn has(&self, layers: &Layers, tree: &mut Tree, run: &Run, path: &Path) -> io::Result<bool> {
+        // Git removes objects and their folders when it packs them.
+        if run.header().object_store(path).is_some() {
+            return Ok(false);
+        }
+        if run.existed.contains(path) {
+            return Ok(true);
+        }
+        let is_copied_up = layers.is_copied_up(tree, path)?;
+        if is_copied_up && self.has_lost_a_source {
+            return Ok(true);
+        }
+        // Taking an entry away sets its folder's time.
+        if tree.look(path.parent().unwrap_or(path))?.inode.modified <= layers.started {
+            return Ok(false);
+        }
+        // With no watcher, a file that the run moved here looks the same as one that has gone.
+        let was_unwatched = run.existed.is_empty();
+        Ok((was_unwatched && is_copied_up) || self.was_tracked(layers, run, path))
+    }
+
+    /// This is how a file is known that went before the run first wrote to it.
+    fn was_tracked(&self, layers: &Layers, run: &Run, path: &Path) -> bool {
+        let tracked = self.tracked.get_or_init(|| {
+            let indexes =
+                (0..layers.indexes.len()).map(|number| index_copy(&layers.folder, number));
+            let entries = indexes
+                .filter_map(|copy| Index::read_file(&copy, &|_| true))
+                .flat_map(|index| index.0);
+            entries.map(|entry| from_bytes(&entry.path).to_owned()).collect()
+        });
+        let top = path.ancestors().skip(1).find(|folder| folder.join(".git").exists());
+        let relative = top.and_then(|top| path.strip_prefix(top).ok());
+        !run.header().is_in_git(path) && relative.is_some_and(|relative| tracked.contains(relative))
     }
 }
 

@@ -131,7 +131,12 @@ pub(crate) fn apply_stage(
     stage: &mut Stage,
     selection: Selection,
 ) -> Result<ApplyOutcome, Error> {
-    apply_in_turn(project, &take_turn(project)?, stage, selection)
+    let turn = take_turn(project)?;
+    // The user may have discarded it while its checks ran.
+    if !Stage::exists(&project.store, &stage.header.id) {
+        return Err(Error::Failed(HistoryError::NothingStaged(stage.header.id.clone()).into()));
+    }
+    apply_in_turn(project, &turn, stage, selection)
 }
 
 fn apply_in_turn(

@@ -97,10 +97,16 @@ impl History {
 
     fn with_followers(&self, first: Summary) -> Vec<Summary> {
         let id = first.header.id.clone();
+        // An apply that was killed has been taken back.
+        let is_follower = |run: &Summary| {
+            let is_taken_back =
+                run.status == Status::Killed && matches!(run.header.kind, RunKind::ApplyOf(_));
+            *run.header.family() == id && !is_taken_back
+        };
         // A version 1 journal does not say whether its run was staged.
         let followers: Vec<Summary> = match first.header.kind {
             RunKind::Live | RunKind::Staged => {
-                self.project.store.since(&first).filter(|run| *run.header.family() == id).collect()
+                self.project.store.since(&first).filter(is_follower).collect()
             }
             _ => Vec::new(),
         };
