@@ -60,6 +60,14 @@ struct Family {
     is_awaited: bool,
 }
 
+impl Family {
+    fn is_plain_undo(&self) -> bool {
+        let run = &self.runs[0];
+        matches!(run.header.kind, RunKind::UndoOf(_))
+            && run.ending.as_ref().is_some_and(|it| it.exit_code.is_some() && !it.was_forced)
+    }
+}
+
 /// [`collect`], if that is due now that a run has ended with `ending`.
 pub fn collect_if_due(
     store: &Store,
@@ -94,10 +102,12 @@ pub fn collect(store: &Store, retention: Retention) -> Result<Vec<Dropped>> {
     });
 
     let newest = families.last().map(|family| family.id.clone());
-    let (spared, candidates): (Vec<&Family>, Vec<&Family>) =
+    let (spared, mut candidates): (Vec<&Family>, Vec<&Family>) =
         families.iter().filter(|family| family.bytes > 0).partition(|family| {
             family.in_use || family.is_awaited || Some(&family.id) == newest.as_ref()
         });
+    // All that such an undo holds is what the user has chosen to be rid of.
+    candidates.sort_by_key(|family| !family.is_plain_undo());
     let sizes: Vec<u64> = candidates.iter().map(|family| family.bytes).collect();
     let spared_bytes = spared.iter().map(|family| family.bytes).sum();
     let mut total = spared_bytes + sizes.iter().sum::<u64>();
@@ -109,6 +119,7 @@ pub fn collect(store: &Store, retention: Retention) -> Result<Vec<Dropped>> {
     }
 
     sweep(store);
+    store.set_room_aside();
     // With no room even for this, the next run collects again.
     let _ = counters::update(&store.folder, |counters| {
         let added_meanwhile = counters.kept_bytes.saturating_sub(counted.unwrap_or(u64::MAX));
@@ -177,8 +188,8 @@ fn excess(sizes: &[u64], spared: u64, cap: u64) -> u64 {
     }
 }
 
-/// Which of the runs with these `sizes`, oldest first, to remove so as to free `excess` bytes: the
-/// oldest that does it alone, or else old ones, but none that the others make needless.
+/// Which of the runs with these `sizes`, most dispensable first, to remove so as to free `excess` bytes: the
+/// first that does it alone, or else the first few, but none that the others make needless.
 fn choose(sizes: &[u64], excess: u64) -> Vec<usize> {
     if excess == 0 {
         return Vec::new();

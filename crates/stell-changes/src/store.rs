@@ -6,6 +6,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use rustix::fs::FallocateFlags;
 use stell_base::state::{Unreadable, make_private};
 use stell_base::{Context, Result, RunId};
 
@@ -22,6 +23,9 @@ use crate::state::FileTime;
 const DYING: Duration = Duration::from_secs(2);
 /// With no word from init, the command may have written for this many seconds after the last line.
 const UNSEEN_SECONDS: i64 = 2;
+
+/// The bytes that are set aside for an undo on a full disk.
+const RESERVE: u64 = 128 << 10;
 
 /// The journals of one project.
 #[derive(Debug, Clone)]
@@ -63,6 +67,7 @@ impl Store {
             Ok(file) => file,
             Err(_) => {
                 make_private(&self.folder.join("runs"))?;
+                self.set_room_aside();
                 create().on("create", &path)?
             }
         };
@@ -236,6 +241,21 @@ impl Store {
         let mut journal = self.journal(header, summary.name.clone(), file, Scope::everything());
         journal.adopt_lines()?;
         Ok(Some((journal, (found.mtime() + unseen, found.mtime_nsec()))))
+    }
+
+    /// Holds a little of the disk, for the journal of an undo when a command has filled the rest.
+    pub fn set_room_aside(&self) {
+        let file =
+            File::options().append(true).create(true).mode(0o600).open(self.folder.join("reserve"));
+        // With no room for it now, it is made another time.
+        let _ = file.map(|file| rustix::fs::fallocate(file, FallocateFlags::empty(), 0, RESERVE));
+    }
+
+    /// Gives up that room if the disk is nearly full, and says whether it did.
+    pub fn free_room_if_full(&self) -> bool {
+        let free = rustix::fs::statvfs(&self.folder)
+            .map_or(u64::MAX, |disk| disk.f_bavail * disk.f_frsize);
+        free < RESERVE && fs::remove_file(self.folder.join("reserve")).is_ok()
     }
 
     /// Adds what a run has kept to the project's total. If that fails, the next collection counts it.

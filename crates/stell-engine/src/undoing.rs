@@ -61,6 +61,7 @@ pub fn undo(
 ) -> Result<Undone> {
     let project = &history.project;
     let store = &project.store;
+    let has_used_the_reserve = store.free_room_if_full();
     let runs = runs_to_undo(history, wanted)?;
     let of = runs[0].header().id.clone();
     let only = paths_in_journal(history, &runs, paths)?;
@@ -99,8 +100,12 @@ pub fn undo(
             "nothing is lost, but the undo may be half done; once the cause is mended, repeat it",
         )
     })?;
-    let Committed { journal, unrecorded } = recording.commit(Ending::with_code(0), |_| None)?;
+    let ending = Ending { was_forced: !undone.conflicts.is_empty(), ..Ending::with_code(0) };
+    let Committed { journal, unrecorded } = recording.commit(ending, |_| None)?;
     turn.release()?;
+    if has_used_the_reserve {
+        store.set_room_aside();
+    }
     Ok(Undone { journal: Some(journal), unrecorded, ..undone })
 }
 
