@@ -97,7 +97,7 @@ pub(crate) struct Contents {
     /// The old content that has not been copied.
     shared: HashMap<FileId, Shared>,
     /// The numbers of files that have a name beyond the journal's reach.
-    linked_elsewhere: HashSet<u32>,
+    linked_elsewhere: HashMap<FileId, u32>,
     /// Whether each device has a file system in [`STEADY`].
     steady: HashMap<u64, bool>,
     has_folder: bool,
@@ -118,7 +118,7 @@ impl Contents {
             spare_files: SPARE_FILES,
             spare_bytes: SPARE_BYTES.min(max_size / 4),
             shared: HashMap::new(),
-            linked_elsewhere: HashSet::new(),
+            linked_elsewhere: HashMap::new(),
             steady: HashMap::new(),
             has_folder: false,
         }
@@ -160,8 +160,18 @@ impl Contents {
         if is_another { None } else { Some(shared) }
     }
 
-    pub(crate) fn note_linked_elsewhere(&mut self, number: u32) {
-        self.linked_elsewhere.insert(number);
+    pub(crate) fn note_linked_elsewhere(&mut self, state: &State, number: u32) {
+        self.linked_elsewhere.insert(state.inode.id, number);
+    }
+
+    /// Before the file loses a name, gives it one of ours if it has others that undo could not find.
+    fn anchor(&mut self, file: &mut Original) {
+        if let Some(number) = self.linked_elsewhere.remove(&file.state.inode.id)
+            && let Ok(kept) = self.path_for(number)
+        {
+            // Without it, undo gives the name a file of its own.
+            let _ = link_to(file, &anchor_of(&kept));
+        }
     }
 
     /// How many names the file in `state` has besides a link of ours.
@@ -184,6 +194,9 @@ impl Contents {
         mut file: Original,
         intent: Intent,
     ) -> Result<Copied, Refusal> {
+        if matches!(intent, Intent::Remove | Intent::MoveAway) {
+            self.anchor(&mut file);
+        }
         let Some(Shared { number, form, .. }) = self.shared_with(file.state) else {
             return Ok(None);
         };
@@ -248,10 +261,7 @@ impl Contents {
     }
 
     fn link(&mut self, file: &mut Original, number: u32) -> io::Result<()> {
-        let target = self.path_for(number)?;
-        file.tree.within(file.path, |folder, name| {
-            Ok(rustix::fs::linkat(folder, name, CWD, &target, AtFlags::empty())?)
-        })
+        link_to(file, &self.path_for(number)?)
     }
 
     /// `room` is what the copy adds to the bytes that count towards the cap.
@@ -290,9 +300,7 @@ impl Contents {
         live.sort_unstable();
         for (room, number) in live {
             let kept = kept_path(&self.folder, number);
-            if self.linked_elsewhere.contains(&number) {
-                let _ = fs::hard_link(&kept, anchor_of(&kept));
-            }
+
             let copy = || copy_to(&open_kept(&kept)?, &kept);
             if total + room <= self.max_size && copy().is_ok() {
                 total += room;
@@ -335,6 +343,12 @@ impl Contents {
         // This fails unless it is empty.
         let _ = fs::remove_dir(&self.folder);
     }
+}
+
+fn link_to(file: &mut Original, target: &Path) -> io::Result<()> {
+    file.tree.within(file.path, |folder, name| {
+        Ok(rustix::fs::linkat(folder, name, CWD, target, AtFlags::empty())?)
+    })
 }
 
 /// Copies `source` to `target` in one step.

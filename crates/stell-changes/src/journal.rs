@@ -285,7 +285,7 @@ impl Journal {
             let number = self.contents.number_for(state);
             before.content = Some(number);
             if before.inode.links as usize > other_names.len() + 1 {
-                self.contents.note_linked_elsewhere(number);
+                self.contents.note_linked_elsewhere(state, number);
             }
         }
         for name in [path].into_iter().chain(other_names.iter().map(PathBuf::as_path)) {

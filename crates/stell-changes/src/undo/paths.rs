@@ -179,7 +179,8 @@ impl Survey<'_> {
             if moved.is_same(before) {
                 return Ok(Some(Action::Move { from: from.into(), mend: None }));
             }
-            if moved.is_same_file(before) && moved.inode.links <= before.inode.links {
+            if moved.is_same_file(before) && (before.has_other_names() || !moved.has_other_names())
+            {
                 let content = self.content_for(change, from, &moved);
                 let mend = content.map(|content| Goal::new(before, Kind::File, content));
                 return Ok(mend.map(|goal| Action::Move { from: from.into(), mend: Some(goal) }));
