@@ -81,8 +81,14 @@ impl Layers {
         let mut changes = Vec::new();
         let wanted = self.wanted(tree, header)?;
         let gone = Gone::find(self, tree, run, &wanted)?;
-        for (path, mut after) in wanted {
+        // Reading a file that its owner may not read moves its change time, under all its names.
+        let times = wanted
+            .keys()
+            .map(|path| Ok(tree.look(path)?.inode.changed))
+            .collect::<io::Result<Vec<_>>>()?;
+        for ((path, mut after), changed) in wanted.into_iter().zip(times) {
             let mut before = tree.read(&path, header)?;
+            before.inode.changed = changed;
             if self.roots.contains(&path) {
                 after.attributes.clone_from(&before.attributes);
             }

@@ -21,6 +21,8 @@ const MOST: usize = 256;
 struct Tally {
     /// How often the run has opened it for writing.
     own_opens: u32,
+    /// How many of those opens came while it was followed.
+    own_visits: u32,
     closes_after_writing: u32,
     /// How many of those closes came straight after an open and a write.
     visits: u32,
@@ -71,10 +73,12 @@ impl Tally {
     }
 
     fn wrote(&self, holder: Holder) -> Wrote {
-        let is_unexplained = self.stray_write || self.visit == Some(true);
         let foreign_closes = self.closes_after_writing.saturating_sub(self.own_opens);
+        let is_unexplained = self.stray_write
+            || self.visit == Some(true)
+            || self.visits > foreign_closes + self.own_visits;
         Wrote {
-            run: self.run_wrote || is_unexplained || self.visits > foreign_closes,
+            run: self.run_wrote || is_unexplained,
             others: foreign_closes > 0 || (is_unexplained && holder == Holder::SomeoneElse),
         }
     }
@@ -138,6 +142,7 @@ impl Writers {
             && let Some(Followed { tally, .. }) = self.files.get_mut(path)
         {
             tally.own_opens += u32::from(opens);
+            tally.own_visits += u32::from(opens);
             tally.run_wrote = true;
         }
     }
