@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::path::Path;
 
 use rustix::fs::{Mode, XattrFlags};
 use rustix::io::Errno;
@@ -43,6 +44,11 @@ pub(crate) fn despite_mode<T>(
 /// Whether `file`, which is open for reading or writing, may have any. Most have none.
 pub(crate) fn has_any(file: impl AsFd) -> bool {
     matches!(rustix::fs::flistxattr(file, &mut [0_u8; 1][..]), Ok(1..) | Err(Errno::RANGE))
+}
+
+/// The same for a path, in one call. If it cannot be reached by its name, it may have some.
+pub(crate) fn may_have_any(path: &Path) -> bool {
+    !matches!(rustix::fs::llistxattr(path, &mut [0_u8; 1][..]), Ok(0) | Err(Errno::NOTSUP))
 }
 
 /// Those of `file`, in name order. A file system that has no such thing has none.

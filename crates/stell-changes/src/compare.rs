@@ -2,10 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::OFlags;
+use stell_base::paths::{bytes, from_bytes};
 
 use crate::change::{Change, kept_path};
 use crate::header::Header;
@@ -23,7 +25,9 @@ pub(crate) struct Comparison {
     /// The digest that each copy had when it was made.
     copied: HashMap<u32, Digest>,
     /// Where each file from before the run has got a new name.
-    arrivals: HashMap<FileId, Box<Path>>,
+    arrivals: HashMap<FileId, Range<u32>>,
+    /// Those names, end to end. A move can bring any number.
+    arrival_names: Vec<u8>,
     /// A file of this size, if it has only grown, needs no copy: it starts with its old content.
     large: u64,
 }
@@ -44,14 +48,17 @@ impl Comparison {
             }
         }
         let mut arrivals = HashMap::new();
+        let mut arrival_names = Vec::new();
         if !old_files.is_empty() {
             let mut tree = Tree::default();
             for before in Lines::of(&journal.file)?.befores() {
                 let (Text(path), before) = before?;
                 let now = tree.look(&path).unwrap_or_default();
                 let is_new_here = now.kind == Kind::File && !now.is_same_file(&before);
-                if is_new_here && old_files.contains(&now.inode.id) {
-                    arrivals.entry(now.inode.id).or_insert_with(|| path.into());
+                if is_new_here && old_files.remove(&now.inode.id) {
+                    let start = arrival_names.len() as u32;
+                    arrival_names.extend(bytes(&path));
+                    arrivals.insert(now.inode.id, start..arrival_names.len() as u32);
                 }
             }
         }
@@ -60,6 +67,7 @@ impl Comparison {
             kept: journal.contents.folder.as_path().into(),
             copied,
             arrivals,
+            arrival_names,
             large: (journal.contents.max_size / 16).clamp(1 << 20, 16 << 20),
         })
     }
@@ -128,8 +136,9 @@ impl Comparison {
         let mut live = None;
         if before.is_same_file(&change.after) {
             live = Some((change.path.as_path(), change.after.clone()));
-        } else if let Some(path) = self.arrivals.get(&before.inode.id) {
-            live = tree.look(path).ok().map(|found| (&**path, found));
+        } else if let Some(name) = self.arrivals.get(&before.inode.id) {
+            let path = from_bytes(&self.arrival_names[name.start as usize..name.end as usize]);
+            live = tree.look(path).ok().map(|found| (path, found));
         }
         // The number may have gone to a new file.
         let live = live.filter(|(_, found)| found.inode.born == before.inode.born);

@@ -181,8 +181,15 @@ impl Journal {
                 continue;
             }
             self.record(tree, top, intent)?;
+            if entries.is_empty() {
+                continue;
+            }
             // A folder is replaced only if it is empty, so nothing beneath it is removed.
-            let intent = if intent == Intent::Remove { Intent::Move } else { intent };
+            let intent = match intent {
+                Intent::Remove if tree.look(top)?.kind == Kind::Missing => Intent::Create,
+                Intent::Remove => Intent::Move,
+                other => other,
+            };
             for entry in entries {
                 self.record(tree, &top.join(entry), intent)?;
             }

@@ -19,19 +19,21 @@ use crate::steps::{Action, Content, Goal, Step, Steps};
 use crate::sync::Unsynced;
 use crate::tree::Tree;
 
-/// How what is at a step's path gets out of the way.
+/// How a step is carried out, where that depends on the others.
 #[derive(Debug, Clone, Copy, Default)]
-struct Exit {
-    /// It is removed before anything is placed: a rename cannot put a file in the place of a
+struct Way {
+    /// What is there is removed before anything is placed: a rename cannot put a file in the place of a
     /// folder, nor a folder in the place of a file.
     is_early: bool,
-    /// The position of the step that moves it elsewhere.
+    /// The position of the step that moves what is there elsewhere.
     taken_by: Option<u32>,
+    /// It has come or gone with a folder that was moved whole.
+    is_carried: bool,
 }
 
 struct Restorer {
     steps: Steps,
-    exits: Vec<Exit>,
+    ways: Vec<Way>,
     tree: Tree,
     drafts: Drafts,
     unsynced: Unsynced,
@@ -57,7 +59,7 @@ pub(crate) fn restore(
 impl Restorer {
     fn new(journal: &Journal, steps: Steps) -> io::Result<Self> {
         Ok(Self {
-            exits: vec![Exit::default(); steps.0.len()],
+            ways: vec![Way::default(); steps.0.len()],
             steps,
             tree: Tree::on_record(journal.file.try_clone()?),
             drafts: Drafts::new(journal)?,
@@ -84,7 +86,7 @@ impl Restorer {
 
     /// Does all that can be done without changing a path.
     fn prepare(&mut self, journal: &mut Journal, progress: &mut impl FnMut()) -> Result<()> {
-        self.mark_early_exits();
+        self.mark_early_removals();
         self.each(self.all(), "read", Self::copy_what_cannot_be_written)?;
         self.each(self.all(), "read", Self::claim_source)?;
         for at in self.all() {
@@ -102,13 +104,13 @@ impl Restorer {
         sync().step("sync the journal")
     }
 
-    fn mark_early_exits(&mut self) {
+    fn mark_early_removals(&mut self) {
         for (at, step) in self.steps.0.iter().enumerate() {
             let is_replaced = step.now != Kind::Missing && step.leaves() != Kind::Missing;
             let changes_class = (step.now == Kind::Folder) != (step.leaves() == Kind::Folder);
-            if is_replaced && changes_class && !self.exits[at].is_early {
+            if is_replaced && changes_class && !self.ways[at].is_early {
                 for inner in self.steps.beneath(&step.path) {
-                    self.exits[inner].is_early = true;
+                    self.ways[inner].is_early = true;
                 }
             }
         }
@@ -133,10 +135,10 @@ impl Restorer {
         let Action::Move { from, mend } = &self.steps.0[at].action else { return Ok(()) };
         let is_free = |source: &usize| {
             !matches!(self.steps.0[*source].action, Action::Mend(_))
-                && self.exits[*source].taken_by.is_none()
+                && self.ways[*source].taken_by.is_none()
         };
         if let Some(source) = self.steps.position(from).filter(is_free) {
-            self.exits[source].taken_by = Some(at as u32);
+            self.ways[source].taken_by = Some(at as u32);
             return Ok(());
         }
         let goal = match mend {
@@ -150,7 +152,7 @@ impl Restorer {
     /// Whether the file at this position can be renamed straight to where it is wanted. If its path
     /// is needed for something else, it goes by way of a draft.
     fn leaves_by_rename(&self, at: usize) -> bool {
-        let Exit { is_early, taken_by } = self.exits[at];
+        let Way { is_early, taken_by, .. } = self.ways[at];
         taken_by.is_some() && !is_early && matches!(self.steps.0[at].action, Action::Remove)
     }
 
@@ -162,10 +164,10 @@ impl Restorer {
             Action::Mend(goal) if goal.content == Content::Same => Intent::Amend,
             Action::Mend(_) => Intent::Write,
             _ if self.leaves_by_rename(at) => Intent::Move,
-            _ if self.exits[at].taken_by.is_some() => Intent::MoveAway,
+            _ if self.ways[at].taken_by.is_some() => Intent::MoveAway,
             _ => Intent::Remove,
         }];
-        if let Some(mover) = self.exits[at].taken_by
+        if let Some(mover) = self.ways[at].taken_by
             && let Action::Move { mend: Some(goal), .. } = &self.steps.0[mover as usize].action
             && goal.content != Content::Same
         {
@@ -220,7 +222,7 @@ impl Restorer {
 
     fn place_all(&mut self, mut progress: impl FnMut()) -> Result<()> {
         self.each(self.all().rev(), "remove", |restorer, at| {
-            if restorer.exits[at].is_early { restorer.remove(at) } else { Ok(()) }
+            if restorer.ways[at].is_early { restorer.remove(at) } else { Ok(()) }
         })?;
         self.each(self.all(), "restore", |restorer, at| {
             progress();
@@ -235,14 +237,9 @@ impl Restorer {
     }
 
     fn place(&mut self, at: usize) -> io::Result<()> {
-        let Step { path, action, .. } = &self.steps.0[at];
-        match action {
-            Action::Create(goal) if goal.kind == Kind::Folder => {
-                self.tree.within(path, |folder, name| {
-                    Ok(rustix::fs::mkdirat(folder, name, Mode::RWXU)?)
-                })?;
-                self.note_folder_of(at)?;
-            }
+        match &self.steps.0[at].action {
+            Action::Create(goal) if goal.kind == Kind::Folder => self.place_folder(at)?,
+            Action::Move { .. } if self.ways[at].is_carried => {}
             Action::Move { from, .. } if self.is_renamed_from(from) => {
                 self.rename(at, &from.clone())?
             }
@@ -250,6 +247,56 @@ impl Restorer {
             Action::Mend(_) | Action::Link { .. } | Action::Remove | Action::Cancelled => {}
         }
         self.mend_file(at)
+    }
+
+    /// A folder that was moved goes back whole if it can, so that a process working in it goes along.
+    fn place_folder(&mut self, at: usize) -> io::Result<()> {
+        if self.ways[at].is_carried {
+            return Ok(());
+        }
+        if let Some(source) = self.moved_folder(at) {
+            let from = self.steps.0[source].path.clone();
+            if self.rename(at, &from).is_ok() {
+                self.tree.forget(&from);
+                for inner in
+                    self.steps.beneath(&from).chain(self.steps.beneath(&self.steps.0[at].path))
+                {
+                    self.ways[inner].is_carried = true;
+                }
+                return self.note_folder_of(source);
+            }
+        }
+        self.tree.within(&self.steps.0[at].path, |folder, name| {
+            Ok(rustix::fs::mkdirat(folder, name, Mode::RWXU)?)
+        })?;
+        self.note_folder_of(at)
+    }
+
+    /// The position of a folder that goes, and holds just what the new one at `at` is to hold.
+    fn moved_folder(&self, at: usize) -> Option<usize> {
+        let steps = &self.steps.0;
+        let top = &steps[at].path;
+        let arriving = self.steps.beneath(top);
+        // The first file says where from.
+        let (file, from) = steps[arriving.clone()].iter().find_map(|step| match &step.action {
+            Action::Move { from, .. } => Some((&step.path, from)),
+            _ => None,
+        })?;
+        let source = from.ancestors().nth(file.strip_prefix(top).ok()?.iter().count())?;
+        let leaving = self.steps.beneath(source);
+        let is_pair = |(old, new): (usize, usize)| {
+            let has_same_name =
+                steps[old].path.strip_prefix(source).ok() == steps[new].path.strip_prefix(top).ok();
+            let just_goes = matches!(steps[old].action, Action::Remove)
+                && !self.ways[old].is_early
+                && !self.ways[old].is_carried;
+            let is_its_file =
+                steps[old].now != Kind::File || self.ways[old].taken_by == Some(new as u32);
+            has_same_name && just_goes && is_its_file && steps[old].now == steps[new].leaves()
+        };
+        let is_whole =
+            leaving.len() == arriving.len() && leaving.clone().zip(arriving).all(is_pair);
+        if is_whole { Some(leaving.start) } else { None }
     }
 
     fn rename_draft(&mut self, at: usize) -> io::Result<()> {
@@ -260,7 +307,8 @@ impl Restorer {
     fn rename(&mut self, at: usize, from: &Path) -> io::Result<()> {
         let step = &self.steps.0[at];
         // What someone has put at a free path in the meantime is not on record, so it must stay.
-        let is_free = step.now == Kind::Missing || self.exits[at].is_early;
+        let Way { is_early, is_carried, .. } = self.ways[at];
+        let is_free = (step.now == Kind::Missing || is_early) && !is_carried;
         let flags = if is_free { RenameFlags::NOREPLACE } else { RenameFlags::empty() };
         self.tree.between(from, &step.path, |from, old, to, new| {
             match rustix::fs::renameat_with(from, old, to, new, flags) {
@@ -299,7 +347,8 @@ impl Restorer {
     fn remove_the_rest(&mut self) -> Result<()> {
         self.each(self.all().rev(), "remove", |restorer, at| {
             let is_due = matches!(restorer.steps.0[at].action, Action::Remove)
-                && !restorer.exits[at].is_early
+                && !restorer.ways[at].is_early
+                && !restorer.ways[at].is_carried
                 && !restorer.leaves_by_rename(at);
             if is_due { restorer.remove(at) } else { Ok(()) }
         })

@@ -6,6 +6,8 @@ use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
+use serde::de::value::SeqAccessDeserializer;
+use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest as _, Sha256};
 use stell_base::paths::{bytes, from_bytes};
@@ -27,16 +29,27 @@ impl Serialize for Text {
 
 impl<'de> Deserialize<'de> for Text {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        #[serde(untagged)]
-        enum Stored {
-            Text(PathBuf),
-            Bytes(Vec<u8>),
-        }
-        Ok(Self(match Stored::deserialize(from)? {
-            Stored::Text(path) => path,
-            Stored::Bytes(raw) => from_bytes(&raw).into(),
-        }))
+        from.deserialize_any(TextVisitor)
+    }
+}
+
+/// Journals are mostly paths, and this reads one with a single allocation.
+struct TextVisitor;
+
+impl<'de> Visitor<'de> for TextVisitor {
+    type Value = Text;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a string, or an array of bytes")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Text, E> {
+        Ok(Text(text.into()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Text, A::Error> {
+        let raw = Vec::<u8>::deserialize(SeqAccessDeserializer::new(items))?;
+        Ok(Text(from_bytes(&raw).into()))
     }
 }
 

@@ -221,6 +221,9 @@ impl Tree {
         if matches!(state.kind, Kind::Missing | Kind::Link) {
             return Ok(());
         }
+        if !attributes::may_have_any(path) {
+            return Ok(());
+        }
         let entry = self.reference(path)?;
         // An access control list repeats the mode, so it is read with the folder's own.
         if let Some(at) = self.opened_up.iter().position(|(folder, _)| folder == path) {
