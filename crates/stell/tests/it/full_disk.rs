@@ -46,6 +46,7 @@ fn a_command_that_fills_the_disk_of_both_project_and_state_is_undone_once_there_
     with_small_state(
         r#"(mkdir ~/.local/app && cd ~/.local/app && echo kept > first && stell init
         stell run -q -- sh -c 'rm first; for n in $(seq 100); do echo > $n; done; cat /dev/zero > big; true'
+        rm ~/.local/state/stell/projects/*/reserve; cat /dev/zero >> big
         stell undo; mkdir ../other; (cd ../other; stell init; echo "after init: $(ls)."); rm big
         stell undo; echo "left:" $(ls) $(cat first))"#,
     )
@@ -65,4 +66,13 @@ fn output_that_cannot_be_written_is_an_error() {
             .exits(code)
             .says("cannot write the output");
     }
+}
+
+#[test]
+fn a_command_that_only_fills_the_disk_is_undone_with_no_room_made_for_it() {
+    with_small_state(
+        r#"(mkdir ~/.local/app && cd ~/.local/app && echo kept > first && stell init
+        stell run -q -- sh -c 'mv first second; cat /dev/zero > big; true'; stell undo; echo "left:" $(ls) $(cat first))"#,
+    )
+    .says("left: first stell.yaml kept");
 }

@@ -54,3 +54,11 @@ END
     .says("on refs/heads/work: that is no longer checked out")
     .never_says("its changes stay");
 }
+
+#[test]
+fn a_damaged_record_of_steps_or_of_another_stage_blocks_nothing() {
+    story(
+        "run 'touch good' --staged; run 'touch bad' --staged; : > $(state)/staged/$(last)/stage.json
+        mkdir $(state)/steps; : > $(state)/steps/x.json; stell apply; test -e good; stell undo; test ! -e good",
+    );
+}

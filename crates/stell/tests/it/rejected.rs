@@ -63,6 +63,7 @@ fn what_the_user_deleted_or_renamed_during_the_run_is_a_conflict() {
         ("--no-watch", "echo two >> a", "rm a"),
         ("", "sed -i s/o/0/ a", "mv a renamed"),
         ("", "echo x > d/new", "mv d renamed"),
+        ("", "mv a b", "rm a"),
     ] {
         story(&format!(
             "mkdir d; pause '{change}' : --staged {flags}; sleep .02; {edit}; before=$(ls -R); resume
@@ -76,5 +77,21 @@ fn what_the_user_deleted_or_renamed_during_the_run_is_a_conflict() {
 fn a_file_that_the_user_adds_beside_a_moved_one_is_no_conflict() {
     story(
         "pause 'mv a b; ln b c' : --staged; touch mine; resume; stell apply; is b one; test b -ef c; test ! -e a",
+    );
+}
+
+#[test]
+fn a_tracked_file_that_went_before_the_run_wrote_it_is_a_conflict() {
+    story(
+        "pause 'cat a' 'echo two > a' --staged; sleep .02; rm a; resume; exits 1 stell apply; test ! -e a",
+    );
+}
+
+#[test]
+fn a_stage_that_is_discarded_during_its_check_is_not_applied() {
+    story(
+        "mkfifo $OUTSIDE/go; exec 8<> $OUTSIDE/go
+        run 'rm a' --check 'echo checking; read _' <&8 > ~/out & await grep -q checking ~/out
+        stell discard $(stell log | tail -n 1 | cut -c 1-12); echo >&8; exits 125 wait $!; is a one",
     );
 }

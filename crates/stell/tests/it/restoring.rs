@@ -22,6 +22,7 @@ fn names_of_one_file_come_back_as_one_across_runs() {
         stell undo; stell undo $first; is a one; test a -ef b
         run 'rm a'; echo mine >> b; stell undo; is a one; is b $'one\\nmine'
         ln a $OUTSIDE/a; run 'rm a'; stell undo; test a -ef $OUTSIDE/a
+        run 'mv a c; rm c'; stell undo; test a -ef $OUTSIDE/a
         cp a twin; run 'ln -f a twin'; stell undo; test ! a -ef twin",
     );
 }
@@ -151,7 +152,47 @@ fn deleting_from_a_build_folder_is_mentioned() {
     story(
         "echo node_modules > .gitignore; mkdir node_modules; echo x > node_modules/old; sleep .02
         run 'touch node_modules/new; rm node_modules/new' 2> ~/said; test ! -s ~/said
-        run 'rm node_modules/old'",
+        run 'chmod 600 node_modules/old; rm node_modules/old'",
     )
     .says("deleted files in node_modules; undo does not bring back build output");
+}
+
+#[test]
+fn a_folder_is_moved_back_with_whoever_works_in_it() {
+    story_for_each_user(
+        "mkdir -p d/deep d/empty; echo x > d/deep/f; ln -s deep d/link; inodes=$(stat -c %i d d/deep d/empty)
+        run 'mv d e'; stell undo; test \"$(stat -c %i d d/deep d/empty)\" = \"$inodes\"; is d/link/f x; test ! -e e",
+    );
+}
+
+#[test]
+fn a_database_with_a_newer_log_beside_it_is_a_conflict() {
+    story(
+        r#"sql='import os, sqlite3, sys; db = sqlite3.connect("data", isolation_level=None); db.executescript(sys.argv[1])'
+        python3 -c "$sql; db.close()" 'pragma journal_mode=wal; create table t(x); insert into t values (1)'
+        stell run -- python3 -c "$sql; db.close()" 'delete from t'
+        python3 -c "$sql; os._exit(0)" 'insert into t values (2)'; test -s data-wal; exits 1 stell undo"#,
+    )
+    .says("data (this database has newer changes in a file beside it)");
+}
+
+#[test]
+fn the_users_quieter_edits_during_a_run_are_conflicts_too() {
+    for (setup, change, edit) in [
+        (":", "echo two > a", "chmod 600 a"),
+        ("head -c 2M /dev/zero > a", "echo two 1<> a", "echo six 1<> a"),
+        (":", "exec 3<> a", "exec 7>> a; echo mine >&7"),
+    ] {
+        story(&format!("{setup}; pause '{change}; sleep 0.5'; {edit}; resume; exits 1 stell undo"))
+            .says("a (someone else changed it too)");
+    }
+}
+
+#[test]
+fn a_damaged_journal_is_undone_as_far_as_it_goes_and_says_so() {
+    story(
+        "echo two > b; run 'rm a b'; sed -i '2s/.*/garbage/' $(state)/runs/*
+        exits 1 stell undo; exits 1 stell undo --force; is b two; run true",
+    )
+    .says("a part of the run's journal is damaged");
 }

@@ -46,6 +46,7 @@ fn a_line_appended_to_a_large_file_costs_no_history() {
         run 'echo 1 >> log'; first=$(last); run 'echo 2 >> log'
         test $(du -sk $(state)/kept | cut -f 1) -lt 2200; stell diff | grep -aq '^+2'
         stell undo $deleted; test -s data
+        run 'rm data' 2> /dev/null; deleted=$(last); run 'echo 3 >> log'; stell undo; run 'touch x' 2> /dev/null; kept $deleted
         exits 1 stell undo $first; stell undo --force $first; cmp log $OUTSIDE/log",
     )
     .never_says("dropped");
