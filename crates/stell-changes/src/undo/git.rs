@@ -125,7 +125,14 @@ impl Git<'_> {
         let is_lost = |change: &&RefChange| {
             change.old.as_ref().is_some_and(|id| objects.lacks(id, self.steps))
         };
-        let is_untouched = !files.iter().any(|(path, _)| self.has_conflict(path))
+        // A ref's file may be gone, as it was before the run, only because git has packed it since.
+        let has_its_file = |change: &&RefChange| {
+            files
+                .iter()
+                .any(|(_, file)| !matches!(file, RefFile::Loose(name) if *name != change.name))
+        };
+        let is_untouched = changes.iter().all(has_its_file)
+            && !files.iter().any(|(path, _)| self.has_conflict(path))
             && changes.iter().zip(&values).all(|(change, now)| change.new == *now);
         let lost: HashSet<&str> =
             changes.iter().copied().filter(is_lost).map(|it| &*it.name).collect();
