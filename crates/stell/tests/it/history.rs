@@ -90,3 +90,20 @@ fn a_version_1_journal_is_undone_and_an_unknown_version_refused() {
         .sh("stell undo >&2; cat file; readlink link; stat -c %a file dir")
         .prints("old\nfile\n640\n750\n");
 }
+
+/// Every later release must still open these.
+#[test]
+fn a_version_2_journal_is_undone_and_its_rejected_stage_applied() {
+    let world = World::new(users()[0]);
+    let samples = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/state-v2");
+    let install = r#"stell run -- true; echo new > edited; echo moved > to; chmod 644 edited to
+        cd $(echo ~/.local/state/stell/projects/*); rm runs/*; cp -r "$1"/. .
+        sed -i "s|/home/me/project|$OLDPWD|g; s/\"ended_ms\":/&9/" runs/* staged/*/stage.json"#;
+    world.sh_with(install, &[samples]).ok();
+    world.sh("stell apply").exits(2).says("were rejected: the check `false` exited with 1");
+    world.sh("stell undo fbdccb6790e6 >&2; stell apply 322228755988 >&2; ls; cat edited from removed added")
+        .prints("added\nedited\nfrom\nremoved\nold\nmoved\ngone\nwork\n");
+    world
+        .sh("python3 -c 'import os; print(os.getxattr(\"removed\", \"user.tag\"))'")
+        .prints("b'v'\n");
+}

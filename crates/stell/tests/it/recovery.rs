@@ -62,3 +62,14 @@ fn a_damaged_record_of_steps_or_of_another_stage_blocks_nothing() {
         mkdir $(state)/steps; : > $(state)/steps/x.json; stell apply; test -e good; stell undo; test ! -e good",
     );
 }
+
+/// strace refuses every open of the state folder itself, which is how a nameless file is made in it.
+#[test]
+#[ignore = "needs strace"]
+fn steps_work_where_the_state_folder_has_no_nameless_files() {
+    story(
+        "run true; echo '[{id: s, action: read, tool: read_file, args: {path: a}}]' > $OUTSIDE/s.yaml
+        strace -o ~/calls -P $(state) -e inject=open,openat:error=EOPNOTSUPP stell step $OUTSIDE/s.yaml > ~/out
+        grep -q 'O_TMPFILE.*INJECTED' ~/calls; is ~/out one",
+    );
+}
