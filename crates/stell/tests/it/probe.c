@@ -8,6 +8,9 @@
 //   tcp PORT | udp PORT | unix PATH | dgram PATH | abstract NAME     send a byte there
 //   listener             install a filter with a notify listener, as another sandbox would
 //   i386                 call getpid through the 32-bit entry
+//   map PATH             map a file for writing, and close it
+//   poke TEXT            after map: write over the start of the file through the mapping
+//   acl access|default PATH BITS     set an ACL that gives the caller's group BITS (0 to 7) by number
 //   -- CMD...            execute a command
 #define _GNU_SOURCE
 #include <arpa/inet.h>
@@ -18,15 +21,18 @@
 #include <sched.h>
 #include <signal.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
 #include <sys/wait.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 static void put(const char *path, const char *format, int id) {
@@ -51,7 +57,32 @@ static void send_byte(const char *kind, const char *where) {
     if (!connect(fd, inet ? (void *)&in : (void *)&un, inet ? sizeof in : length)) send(fd, "x", 1, 0);
 }
 
+// Returns NULL if that cannot be done, as for an empty file.
+static char *map(const char *path, size_t *size) {
+    struct stat found;
+    int fd = open(path, O_RDWR);
+    if (fd < 0 || fstat(fd, &found)) return NULL;
+    *size = found.st_size;
+    char *mapping = mmap(NULL, *size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    close(fd);
+    return mapping == MAP_FAILED ? NULL : mapping;
+}
+
+// In the kernel's own form, so that the tests need no `setfacl`.
+static void set_acl(const char *kind, const char *path, int bits) {
+    enum { OWNER = 1, OWNING_GROUP = 4, NAMED_GROUP = 8, MASK = 16, OTHERS = 32 };
+    struct {
+        uint32_t version;
+        struct { uint16_t tag, bits; uint32_t id; } entries[5];
+    } acl = {2, {{OWNER, 7, -1}, {OWNING_GROUP, 0, -1}, {NAMED_GROUP, bits, getegid()}, {MASK, 7, -1}, {OTHERS, 0, -1}}};
+    char name[64];
+    snprintf(name, sizeof name, "system.posix_acl_%s", kind);
+    setxattr(path, name, &acl, sizeof acl, 0);
+}
+
 int main(int count, char **words) {
+    char *mapping = NULL;
+    size_t mapped = 0;
     setbuf(stdout, NULL);
     for (int at = 1; at < count;) {
         const char *word = words[at++];
@@ -97,6 +128,14 @@ int main(int count, char **words) {
             int status;
             if (fd < 0) return 99;
             if (fork()) return wait(&status), WEXITSTATUS(status);
+        } else if (!strcmp(word, "map")) {
+            mapping = map(words[at++], &mapped);
+        } else if (!strcmp(word, "poke")) {
+            const char *text = words[at++];
+            if (mapping) memcpy(mapping, text, strnlen(text, mapped));
+        } else if (!strcmp(word, "acl")) {
+            set_acl(words[at], words[at + 1], atoi(words[at + 2]));
+            at += 3;
         } else if (!strcmp(word, "nouserns")) {
             put("/proc/sys/user/max_user_namespaces", "0", 0);
 #ifdef __x86_64__
