@@ -52,7 +52,7 @@ impl Change {
     /// Whether the run gave the path to another file, and one of the two has other names. Then even
     /// the same content is a change.
     pub(crate) fn is_relinked(&self) -> bool {
-        let (before, after) = (&self.before, &self.after);
+        let Self { before, after, .. } = self;
         let are_files = before.kind == Kind::File && after.kind == Kind::File;
         are_files
             && !before.is_same_file(after)

@@ -320,7 +320,12 @@ impl Contents {
         for file in files.take(100) {
             unsynced.add(file)?;
         }
-        self.folder.ancestors().take(3).try_for_each(|folder| unsynced.add_path(folder))
+        // So must the names be: those in this folder, and of the run in the project's two lists.
+        let project = self.folder.ancestors().nth(2).unwrap_or(&self.folder);
+        for folder in [&self.folder, &project.join("kept"), &project.join("runs"), project] {
+            unsynced.add_path(folder)?;
+        }
+        Ok(())
     }
 
     /// Every number that has been given out.

@@ -23,20 +23,48 @@ use crate::tree::{Tree, open_kept};
 /// each goes in a folder of stell's own beside that path, or in the nearest folder above that stays.
 pub(crate) struct Drafts {
     name: String,
-    journal: File,
     made: HashSet<PathBuf>,
     /// The last folder that was asked about, and the folder for the drafts of its entries.
     last: (PathBuf, PathBuf),
 }
 
 impl Drafts {
-    pub(crate) fn new(journal: &Journal) -> io::Result<Self> {
-        Ok(Self {
+    pub(crate) fn new(journal: &Journal) -> Self {
+        Self {
             name: format!(".stell-{}", journal.header.id),
-            journal: journal.file.try_clone()?,
             made: HashSet::new(),
-            last: (PathBuf::new(), PathBuf::new()),
-        })
+            last: Default::default(),
+        }
+    }
+
+    /// Names in `journal` each folder that `steps` may need. That must be on the disk before one is
+    /// made, or a power cut could leave it in the project for good.
+    pub(crate) fn announce(&mut self, steps: &Steps, journal: &File) -> io::Result<()> {
+        let mut announced = HashSet::new();
+        for (at, step) in steps.0.iter().enumerate() {
+            if matches!(step.action, Action::Remove | Action::Mend(_)) {
+                continue;
+            }
+            let folder = self.folder_for(steps, at);
+            if !announced.contains(folder) {
+                Line::Drafts(Text(folder.into())).append_to(journal)?;
+                announced.insert(folder.to_owned());
+            }
+        }
+        Ok(())
+    }
+
+    fn folder_for(&mut self, steps: &Steps, at: usize) -> &Path {
+        let path = &steps.0[at].path;
+        let parent = path.parent().unwrap_or(path);
+        if self.last.0.as_os_str() != parent.as_os_str() {
+            let stays = |folder: &&Path| {
+                steps.get(folder).is_none_or(|step| matches!(step.action, Action::Mend(_)))
+            };
+            self.last =
+                (parent.into(), parent.ancestors().find(stays).unwrap_or(parent).join(&self.name));
+        }
+        &self.last.1
     }
 
     /// The draft of the step at position `at`. Its folder is made if need be.
@@ -46,25 +74,14 @@ impl Drafts {
         steps: &Steps,
         at: usize,
     ) -> io::Result<PathBuf> {
-        let path = &steps.0[at].path;
-        let parent = path.parent().unwrap_or(path);
-        if self.last.0 != parent {
-            let stays = |folder: &&Path| {
-                steps.get(folder).is_none_or(|step| matches!(step.action, Action::Mend(_)))
-            };
-            let folder = parent.ancestors().find(stays).unwrap_or(parent).join(&self.name);
-            if !self.made.contains(&folder) {
-                Line::Drafts(Text(folder.clone())).append_to(&self.journal)?;
-                tree.within(&folder, |above, name| {
-                    Ok(rustix::fs::mkdirat(above, name, Mode::RWXU)?)
-                })?;
-                self.made.insert(folder.clone());
-                // A default access control list may have closed it.
-                set_mode(tree.reference(&folder)?, 0o700)?;
-            }
-            self.last = (parent.into(), folder);
+        let folder = self.folder_for(steps, at).to_owned();
+        if !self.made.contains(&folder) {
+            tree.within(&folder, |above, name| Ok(rustix::fs::mkdirat(above, name, Mode::RWXU)?))?;
+            self.made.insert(folder.clone());
+            // A default access control list may have closed it.
+            set_mode(tree.reference(&folder)?, 0o700)?;
         }
-        Ok(self.last.1.join(at.to_string()))
+        Ok(folder.join(at.to_string()))
     }
 
     pub(crate) fn remove(&mut self, tree: &mut Tree) -> io::Result<()> {

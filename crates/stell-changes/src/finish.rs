@@ -93,7 +93,7 @@ pub(crate) fn finish_killed(journal: Journal, died: FileTime) -> Result<Ended, H
 }
 
 fn write_end(
-    mut journal: Journal,
+    journal: Journal,
     mut ending: Ending,
     died: Option<FileTime>,
     mut vet: impl FnMut(&Change) -> Option<String>,

@@ -62,7 +62,7 @@ impl Restorer {
             ways: vec![Way::default(); steps.0.len()],
             steps,
             tree: Tree::on_record(journal.file.try_clone()?),
-            drafts: Drafts::new(journal)?,
+            drafts: Drafts::new(journal),
             unsynced: Unsynced::default(),
         })
     }
@@ -92,16 +92,18 @@ impl Restorer {
         for at in self.all() {
             self.keep(journal, at)?;
         }
-        self.each(self.all(), "prepare", |restorer, at| {
-            progress();
-            restorer.draft(at)
-        })?;
-        let mut sync = || {
+        let mut sync_journal = || {
+            self.drafts.announce(&self.steps, &journal.file)?;
             journal.contents.add_to(&mut self.unsynced, journal.contents.numbers())?;
             self.unsynced.add(journal.file.try_clone()?)?;
             self.unsynced.sync()
         };
-        sync().step("sync the journal")
+        sync_journal().step("sync the journal")?;
+        self.each(self.all(), "prepare", |restorer, at| {
+            progress();
+            restorer.draft(at)
+        })?;
+        self.unsynced.sync().step("sync the drafts")
     }
 
     fn mark_early_removals(&mut self) {

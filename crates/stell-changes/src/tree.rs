@@ -150,7 +150,8 @@ impl Tree {
         match &self.locked {
             Locked::OpenUp => {}
             Locked::OpenUpOnRecord(journal) => {
-                if Line::OpenedUp(Text(path.into()), mode).append_to(journal).is_err() {
+                let noted = Line::OpenedUp(Text(path.into()), mode).append_to(journal);
+                if noted.and_then(|()| journal.sync_data()).is_err() {
                     return false;
                 }
             }

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
@@ -13,7 +13,7 @@ use crate::copy::is_blend;
 use crate::line::Lines;
 use crate::run::Run;
 use crate::stage::Stage;
-use crate::state::{Kind, State};
+use crate::state::{Digest, Kind, State};
 use crate::tree::{Tree, open_kept};
 
 pub(super) enum Earlier<'a> {
@@ -61,15 +61,13 @@ impl Earlier<'_> {
                 None => return false,
             },
         };
-        let (one, other) = (before.kind, replaced.kind);
+        let [one, other] = [before.kind, replaced.kind].map(|kind| kind == Kind::Folder);
         match now.kind {
             // The path is cleared first only where a folder and a file take each other's place.
             // Version 1 always cleared it.
-            Kind::Missing => {
-                (one == Kind::Folder) != (other == Kind::Folder) || change.lacks_attributes
-            }
+            Kind::Missing => one != other || change.lacks_attributes,
             // Its mode comes last.
-            Kind::Folder => one == Kind::Folder || other == Kind::Folder,
+            Kind::Folder => one || other,
             Kind::File if now.has_same_content(before) => true,
             Kind::File if now.has_same_content(after) => {
                 matches!(self, Self::Apply(_)) || !change.foreign
@@ -86,8 +84,8 @@ impl Earlier<'_> {
         change: &Change,
         old: impl FnOnce(&mut Tree) -> io::Result<File>,
     ) -> io::Result<bool> {
-        let now = tree.open(&change.path, OFlags::RDONLY)?;
-        let other = match self {
+        let mut now = tree.open(&change.path, OFlags::RDONLY)?;
+        let mut other = match self {
             Self::None => return Ok(false),
             Self::Apply(stage) => tree.open(&stage.source(&change.path), OFlags::RDONLY)?,
             Self::Undo { run, found } => {
@@ -106,13 +104,10 @@ impl Earlier<'_> {
         if change.lacks_attributes && matches!(self, Self::Apply(_)) {
             return is_blend(now, io::empty(), other);
         }
-        let old = old(tree)?.take(change.before.size);
-        // An undo that was killed before it wrote anything has left what it found.
-        Ok(!self.found_as_it_is(tree, change)? && is_blend(now, old, other)?)
-    }
-
-    fn found_as_it_is(&self, tree: &mut Tree, change: &Change) -> io::Result<bool> {
-        let now = tree.look(&change.path)?;
-        Ok(matches!(self, Self::Undo { .. }) && !self.has_kept_something_else(&change.path, &now))
+        // An undo that was killed before it wrote anything has left just what it found.
+        let is_as_found = Digest::of(&now)? == Digest::of(&other)?;
+        now.rewind()?;
+        other.rewind()?;
+        Ok(!is_as_found && is_blend(now, old(tree)?.take(change.before.size), other)?)
     }
 }
