@@ -41,9 +41,10 @@ pub(super) fn init(shared: &Shared) -> Result<u8, Error> {
         }
     }
     shared.policy(&Flags::default())?.accept_file(STELL_YAML).map_err(Error::Failed)?;
-    match shared.json {
-        true => print::json(&json!({"created": shown(&file)})),
-        false => print::out(format!("wrote {}\n", shown(&file))),
+    if shared.json {
+        print::json(&json!({"created": shown(&file)}));
+    } else {
+        print::out(format!("wrote {}\n", shown(&file)));
     }
     Ok(FINE)
 }

@@ -11,7 +11,8 @@ use super::print;
 use crate::cli::shared::FINE;
 
 pub(super) fn generate(what: Generated) -> Result<u8> {
-    let (mut command, mut text) = (Cli::command().disable_help_subcommand(true), Vec::new());
+    let mut command = Cli::command().disable_help_subcommand(true);
+    let mut text = Vec::new();
     command.build();
     match what {
         Generated::Apparmor => text = apparmor()?.into(),
@@ -33,7 +34,8 @@ pub(super) fn generate(what: Generated) -> Result<u8> {
 /// The name of the page's file, and its text.
 fn man_page(command: &clap::Command) -> Result<(String, String)> {
     let page = clap_mangen::Man::new(command.clone());
-    let (page, mut text) = (page.source(concat!("stell ", env!("CARGO_PKG_VERSION"))), Vec::new());
+    let page = page.source(concat!("stell ", env!("CARGO_PKG_VERSION")));
+    let mut text = Vec::new();
     page.render(&mut text).step("write a man page")?;
     let text = String::from_utf8_lossy(&text).replace(".SH EXTRA\nExamples:\n", ".SH EXAMPLES\n");
     Ok((page.get_filename(), text))
