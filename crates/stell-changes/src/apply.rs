@@ -210,6 +210,12 @@ fn link_up(
     for (file, group) in groups {
         let mut others = names.remove(&file).unwrap_or_default();
         others.retain(|path| !steps.has(path) && !stage.header.is_in_git(path) && may_link(path));
+        // A name that stays as it is has the file already, so no other file is mended to be it.
+        if !others.is_empty() {
+            for (path, _) in &group.members {
+                steps.replace_instead_of_mending(path);
+            }
+        }
         steps.link_up(tree, LinkGroup { others, ..group });
     }
     steps.drop_cancelled();

@@ -18,7 +18,7 @@ use crate::journal::Journal;
 use crate::line::{Ending, Line, Lines, OldFile, append_text};
 use crate::ref_changes::RefChanges;
 use crate::run::{Status, Summary};
-use crate::state::{FileTime, Kind, Text};
+use crate::state::{FileTime, Kind, State, Text};
 use crate::sync::Unsynced;
 
 /// Paths are compared this many at a time, so that memory stays flat.
@@ -156,10 +156,7 @@ fn write_changes(
                 Whose::Both => change.foreign = true,
                 Whose::Others => continue,
             }
-            // A folder's time also moves with its entries.
-            let after = &change.after;
-            change.foreign |=
-                died.is_some_and(|died| after.kind != Kind::Folder && after.inode.changed > died);
+            change.foreign |= died.is_some_and(|died| was_changed_after(&change.after, died));
             change.kept_in = Some(kept.clone());
             note(&change);
 
@@ -170,5 +167,15 @@ fn write_changes(
             Line::After(Text(change.path), change.after, old).encode(&mut text)?;
         }
         append_text(&journal.file, &text)?;
+    }
+}
+
+fn was_changed_after(state: &State, time: FileTime) -> bool {
+    match state.kind {
+        // A folder's times also move with its entries.
+        Kind::Folder => false,
+        // Reading a file that its owner may not read moves its change time.
+        Kind::File if state.mode & 0o400 == 0 => state.inode.modified > time,
+        _ => state.inode.changed > time,
     }
 }

@@ -163,6 +163,15 @@ impl Steps {
         }
     }
 
+    pub(crate) fn replace_instead_of_mending(&mut self, path: &Path) {
+        let Some(at) = self.position(path) else { return };
+        let step = &mut self.0[at];
+        step.action = match std::mem::take(&mut step.action) {
+            Action::Mend(goal) => Action::Create(goal.for_a_copy_of(path)),
+            other => other,
+        };
+    }
+
     /// The positions of the steps at and beneath `top`.
     pub(crate) fn beneath(&self, top: &Path) -> std::ops::Range<usize> {
         let start = self.0.partition_point(|step| *step.path < *top);

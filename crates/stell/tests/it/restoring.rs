@@ -28,6 +28,13 @@ fn names_of_one_file_come_back_as_one_across_runs() {
 }
 
 #[test]
+fn a_staged_link_over_another_file_is_applied_as_a_link() {
+    story(
+        "echo two > b; sleep .05; run 'ln -f a b' --staged; stell apply; test a -ef b; stell undo; is b two; is a one",
+    );
+}
+
+#[test]
 fn a_backup_that_the_user_has_linked_since_keeps_what_it_has() {
     story("run 'echo two > a'; ln a $OUTSIDE/backup; stell undo; is a one; is $OUTSIDE/backup two");
 }
