@@ -163,7 +163,9 @@ def undo_large(scratch: Scratch) -> Iterator[Row]:
         begun = time.perf_counter()
         scratch.sh(folder, f"{STELL} run -q -- {change}")
         if verb == "moved":
-            yield ratio("mv of 200,000 files, over cp -a", time.perf_counter() - begun, copying, None)
+            yield ratio(
+                "mv of 200,000 files, over cp -a", time.perf_counter() - begun, copying, None
+            )
         scratch.sh(folder, "sync")
         begun = time.perf_counter()
         peak = peak_of(scratch, folder, f"{STELL} undo")

@@ -78,11 +78,14 @@ pub(super) fn trust(shared: &Shared, yes: bool) -> Result<u8, Error> {
     if !list.is_empty() {
         stell_policy::trust(&policy).map_err(Error::Failed)?;
     }
-    match shared.json {
-        true => print::json(&json!({"trusted": true, "grants": grants, "unhidden": shows})),
-        false if list.is_empty() => print::out("nothing here needs trust\n"),
-        false if yes => print::out(format!("trusted:\n{list}")),
-        false => print::out("trusted\n"),
+    if shared.json {
+        print::json(&json!({"trusted": true, "grants": grants, "unhidden": shows}));
+    } else if list.is_empty() {
+        print::out("nothing here needs trust\n");
+    } else if yes {
+        print::out(format!("trusted:\n{list}"));
+    } else {
+        print::out("trusted\n");
     }
     Ok(FINE)
 }

@@ -1,5 +1,10 @@
 """Sends SIZE zero bytes to the host's PORT in one WAY, and ends without waiting for an answer."""
-import os, socket, struct, sys, urllib.parse
+
+import os
+import socket
+import struct
+import sys
+import urllib.parse
 
 way, port, size = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
 
@@ -33,7 +38,9 @@ elif way == "http":
     head = request(f"http://localhost:{port}/")
 elif way == "pipelined":
     connection = dial("HTTP_PROXY")
-    head = f"GET http://localhost:{port}/ HTTP/1.1\r\n\r\n".encode() + request(f"http://localhost:{port}/")
+    head = f"GET http://localhost:{port}/ HTTP/1.1\r\n\r\n".encode() + request(
+        f"http://localhost:{port}/"
+    )
 elif way == "route":
     connection = dial("MY_BASE_URL")
     head = request("/", f"Authorization: Bearer {os.environ['MY_API_KEY']}\r\n")
