@@ -11,7 +11,7 @@ use crate::databases;
 use crate::header::{Header, RunKind};
 use crate::stage::Stage;
 use crate::state::{Digest, FileId, Kind, State, Text};
-use crate::steps::{Action, Content, Goal, LinkGroup, Step, Steps};
+use crate::steps::{Action, Content, Goal, LinkGroup, Source, Step, Steps};
 use crate::tree::Tree;
 
 /// An apply that has been worked out, and has not yet changed anything.
@@ -180,7 +180,7 @@ impl Survey<'_> {
         if now.kind == Kind::Missing
             && let Some(from) = self.take_removed(&wanted)
         {
-            return Ok(Action::Move { from: from.into(), mend: None });
+            return Ok(Action::Move { from: Source::new(&from, path).into(), mend: None });
         }
         Ok(Action::Create(goal(Content::File(source.into()))))
     }

@@ -72,6 +72,11 @@ impl Attribution {
         self.touched.get(&self.key(path)).copied()
     }
 
+    /// Makes room for this many more paths. Growing bit by bit takes half as much memory again.
+    pub(crate) fn reserve(&mut self, paths: usize) {
+        self.touched.reserve(paths);
+    }
+
     pub(crate) fn contains(&self, path: &Path) -> bool {
         self.get(path).is_some()
     }

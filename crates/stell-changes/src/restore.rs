@@ -89,6 +89,7 @@ impl Restorer {
         self.mark_early_removals();
         self.each(self.all(), "read", Self::copy_what_cannot_be_written)?;
         self.each(self.all(), "read", Self::claim_source)?;
+        journal.attribution.reserve(self.steps.0.len());
         for at in self.all() {
             self.keep(journal, at)?;
         }
@@ -122,19 +123,22 @@ impl Restorer {
     fn copy_what_cannot_be_written(&mut self, at: usize) -> io::Result<()> {
         let Step { path, action, .. } = &mut self.steps.0[at];
         let (file, goal) = match action {
-            Action::Mend(goal) => (&**path, goal),
-            Action::Move { from, mend: Some(goal) } => (&**from, goal),
+            Action::Mend(goal) => (path.to_path_buf(), goal),
+            Action::Move { from, mend: Some(goal) } => (from.of(path), goal),
             _ => return Ok(()),
         };
-        if goal.content != Content::Same && self.tree.open(file, OFlags::WRONLY).is_err() {
-            *action = Action::Create(goal.clone().for_a_copy_of(file));
+        if goal.content != Content::Same && self.tree.open(&file, OFlags::WRONLY).is_err() {
+            *action = Action::Create(goal.clone().for_a_copy_of(&file));
         }
         Ok(())
     }
 
     /// A file can be moved only once, and only from a path that is to lose it. Otherwise it is copied.
     fn claim_source(&mut self, at: usize) -> io::Result<()> {
-        let Action::Move { from, mend } = &self.steps.0[at].action else { return Ok(()) };
+        let Step { path, action: Action::Move { from, mend }, .. } = &self.steps.0[at] else {
+            return Ok(());
+        };
+        let from = &from.of(path);
         let is_free = |source: &usize| {
             !matches!(self.steps.0[*source].action, Action::Mend(_))
                 && self.ways[*source].taken_by.is_none()
@@ -196,10 +200,10 @@ impl Restorer {
                     None => Ok(()),
                 }
             }
-            Action::Move { from, .. } if !self.is_renamed_from(from) => {
-                self.draft_another_name(at, &from.clone())
-            }
-            _ => Ok(()),
+            _ => match self.steps.0[at].source() {
+                Some(from) if !self.is_renamed_from(&from) => self.draft_another_name(at, &from),
+                _ => Ok(()),
+            },
         }
     }
 
@@ -242,10 +246,10 @@ impl Restorer {
         match &self.steps.0[at].action {
             Action::Create(goal) if goal.kind == Kind::Folder => self.place_folder(at)?,
             Action::Move { .. } if self.ways[at].is_carried => {}
-            Action::Move { from, .. } if self.is_renamed_from(from) => {
-                self.rename(at, &from.clone())?
-            }
-            Action::Create(_) | Action::Move { .. } => self.rename_draft(at)?,
+            Action::Create(_) | Action::Move { .. } => match self.steps.0[at].source() {
+                Some(from) if self.is_renamed_from(&from) => self.rename(at, &from)?,
+                _ => self.rename_draft(at)?,
+            },
             Action::Mend(_) | Action::Link { .. } | Action::Remove | Action::Cancelled => {}
         }
         self.mend_file(at)
@@ -280,10 +284,8 @@ impl Restorer {
         let top = &steps[at].path;
         let arriving = self.steps.beneath(top);
         // The first file says where from.
-        let (file, from) = steps[arriving.clone()].iter().find_map(|step| match &step.action {
-            Action::Move { from, .. } => Some((&step.path, from)),
-            _ => None,
-        })?;
+        let (file, from) =
+            steps[arriving.clone()].iter().find_map(|step| Some((&step.path, step.source()?)))?;
         let source = from.ancestors().nth(file.strip_prefix(top).ok()?.iter().count())?;
         let leaving = self.steps.beneath(source);
         let is_pair = |(old, new): (usize, usize)| {

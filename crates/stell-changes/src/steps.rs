@@ -62,6 +62,31 @@ impl Goal {
     }
 }
 
+/// Where files come from: those at or beneath `to` are at the same place in `from`. All the files of
+/// a moved folder share one, since it may have any number.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Source {
+    from: PathBuf,
+    to: PathBuf,
+}
+
+impl Source {
+    /// That of a file that moves from `from` to `to`.
+    pub(crate) fn new(from: &Path, to: &Path) -> Self {
+        let (mut from, mut to) = (from.to_owned(), to.to_owned());
+        while from.file_name().is_some() && from.file_name() == to.file_name() {
+            from.pop();
+            to.pop();
+        }
+        Self { from, to }
+    }
+
+    /// Where the file is that is wanted at `path`.
+    pub(crate) fn of(&self, path: &Path) -> PathBuf {
+        self.from.iter().chain(path.iter().skip(self.to.iter().count())).collect()
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) enum Action {
     /// Nothing, after all.
@@ -74,7 +99,7 @@ pub(crate) enum Action {
     Mend(Box<Goal>),
     /// Bring a file from another path, which loses it, and then perhaps mend it.
     Move {
-        from: Box<Path>,
+        from: Arc<Source>,
         mend: Option<Box<Goal>>,
     },
     /// Make it one more name of the file that will be at another path.
@@ -99,6 +124,14 @@ impl Step {
             Action::Remove => Kind::Missing,
             Action::Create(goal) | Action::Mend(goal) => goal.kind,
             Action::Move { .. } | Action::Link { .. } => Kind::File,
+        }
+    }
+
+    /// Where its file comes from, if it is moved there.
+    pub(crate) fn source(&self) -> Option<PathBuf> {
+        match &self.action {
+            Action::Move { from, .. } => Some(from.of(&self.path)),
+            _ => None,
         }
     }
 
@@ -230,9 +263,25 @@ impl Steps {
         }
         for (path, _) in &group.members {
             if let Some(Action::Move { from, .. }) = action(path) {
-                return Some((path.clone(), tree.look(from).ok().map(|found| found.inode.id)));
+                return Some((
+                    path.clone(),
+                    tree.look(&from.of(path)).ok().map(|found| found.inode.id),
+                ));
             }
         }
         group.members.first().map(|(path, _)| (path.clone(), None))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_source_gives_back_the_path_that_it_was_made_from() {
+        for (from, to) in [("/p/a", "/p/b"), ("/p/new/d/f", "/p/old/d/f"), ("/a/f", "/b/a/f")] {
+            let found = Source::new(from.as_ref(), to.as_ref()).of(to.as_ref());
+            assert_eq!(found.as_os_str(), from);
+        }
     }
 }

@@ -102,6 +102,7 @@ impl Undo {
             finder: Finder::new(store, &runs[0].summary),
             tree: Tree::default(),
             found: Findings::default(),
+            last_source: Default::default(),
         };
         let mut reading = PathBuf::new();
         let surveyed = visit_changes(runs, |change| {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::decide::{Decision, Facts, Names, Now, Role, decide, mends_in_place};
 use super::earlier::Earlier;
@@ -12,7 +13,7 @@ use crate::finder::{self, Finder};
 use crate::header::Header;
 use crate::run::Run;
 use crate::state::{FileId, Kind, State};
-use crate::steps::{Action, Content, Goal, LinkGroup, Step};
+use crate::steps::{Action, Content, Goal, LinkGroup, Source, Step};
 use crate::tree::Tree;
 
 /// What has been found out so far.
@@ -39,6 +40,8 @@ pub(super) struct Survey<'a> {
     pub finder: Finder<'a>,
     pub tree: Tree,
     pub found: Findings,
+    /// That of the last move, which the next may share.
+    pub last_source: Arc<Source>,
 }
 
 impl Survey<'_> {
@@ -177,18 +180,27 @@ impl Survey<'_> {
         if let Some(from) = change.moved_to.as_deref().filter(|to| self.is_chosen(to)) {
             let moved = self.tree.read_as(from, self.header.is_index(path))?;
             if moved.is_same(before) {
-                return Ok(Some(Action::Move { from: from.into(), mend: None }));
+                return Ok(Some(Action::Move { from: self.source(from, path), mend: None }));
             }
             if moved.is_same_file(before) && (before.has_other_names() || !moved.has_other_names())
             {
                 let content = self.content_for(change, from, &moved);
                 let mend = content.map(|content| Goal::new(before, Kind::File, content));
-                return Ok(mend.map(|goal| Action::Move { from: from.into(), mend: Some(goal) }));
+                let from = self.source(from, path);
+                return Ok(mend.map(|goal| Action::Move { from, mend: Some(goal) }));
             }
         }
         let other_names = self.other_names(change);
         let content = self.finder.old(&mut self.tree, change, &other_names);
         Ok(content.map(|content| Action::Create(Goal::new(before, now.kind, content))))
+    }
+
+    fn source(&mut self, from: &Path, to: &Path) -> Arc<Source> {
+        let source = Source::new(from, to);
+        if *self.last_source != source {
+            self.last_source = source.into();
+        }
+        self.last_source.clone()
     }
 
     /// What it takes to give the old content of `change` to the file at `path`, which is in `state`.
