@@ -28,7 +28,7 @@ pub(crate) struct Comparison {
     arrivals: HashMap<FileId, Range<u32>>,
     /// Those names, end to end. A move can bring any number.
     arrival_names: Vec<u8>,
-    /// A file of this size, if it has only grown, needs no copy: it starts with its old content.
+    /// See [`Journal::large`].
     large: u64,
 }
 
@@ -68,7 +68,7 @@ impl Comparison {
             copied,
             arrivals,
             arrival_names,
-            large: (journal.contents.max_size / 16).clamp(1 << 20, 16 << 20),
+            large: journal.large,
         })
     }
 

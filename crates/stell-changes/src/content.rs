@@ -91,7 +91,7 @@ pub(crate) struct Contents {
     pub folder: PathBuf,
     next: u32,
     used: u64,
-    pub max_size: u64,
+    max_size: u64,
     spare_files: u32,
     spare_bytes: u64,
     /// The old content that has not been copied.

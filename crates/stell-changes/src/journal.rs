@@ -30,12 +30,14 @@ pub struct Scope {
     pub user_excludes: PathBuf,
     /// The most bytes of old content.
     pub max_size: u64,
+    /// Whether a change that would need more than that is refused.
+    pub is_capped: bool,
 }
 
 impl Scope {
-    /// Keeps everything, whatever its size.
-    pub fn everything() -> Self {
-        Self { repos: Vec::new(), user_excludes: PathBuf::new(), max_size: u64::MAX / 2 }
+    /// Keeps everything, whatever its size. `max_size` only says which files count as large.
+    pub fn everything(max_size: u64) -> Self {
+        Self { repos: Vec::new(), user_excludes: PathBuf::new(), max_size, is_capped: false }
     }
 }
 
@@ -54,6 +56,8 @@ pub struct Journal {
     pub(crate) deleted_from: BTreeSet<PathBuf>,
     /// Whether a file that was there before the run may now have another path.
     pub(crate) has_moves: bool,
+    /// A file of this size, if it has only grown, needs no copy: it starts with its old content.
+    pub(crate) large: u64,
     /// Every name of each file that has several, found when the first of them is touched.
     hard_links: Option<HashMap<FileId, Vec<PathBuf>>>,
     /// Whether each path that a staged run has gone to change was in the real tree then.
@@ -71,7 +75,8 @@ impl Journal {
         kept: PathBuf,
         scope: Scope,
     ) -> Self {
-        let mut contents = Contents::new(kept, scope.max_size);
+        let cap = if scope.is_capped { scope.max_size } else { u64::MAX / 2 };
+        let mut contents = Contents::new(kept, cap);
         // Moving a file back must need no room.
         if header.kind.is_stells_own() {
             contents = contents.without_spares();
@@ -87,6 +92,7 @@ impl Journal {
             left_out: BTreeSet::new(),
             deleted_from: BTreeSet::new(),
             has_moves: false,
+            large: (scope.max_size / 16).clamp(1 << 20, 16 << 20),
             hard_links: None,
             existed: HashMap::new(),
         }

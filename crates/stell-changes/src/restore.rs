@@ -119,16 +119,22 @@ impl Restorer {
         }
     }
 
-    /// A program that is running cannot be written to, nor can another user's file.
+    /// A program that is running cannot be written to, nor can another user's file. And content that
+    /// another step replaces must be read before the first change.
     fn copy_what_cannot_be_written(&mut self, at: usize) -> io::Result<()> {
-        let Step { path, action, .. } = &mut self.steps.0[at];
+        let Step { path, action, .. } = &self.steps.0[at];
         let (file, goal) = match action {
             Action::Mend(goal) => (path.to_path_buf(), goal),
             Action::Move { from, mend: Some(goal) } => (from.of(path), goal),
             _ => return Ok(()),
         };
-        if goal.content != Content::Same && self.tree.open(&file, OFlags::WRONLY).is_err() {
-            *action = Action::Create(goal.clone().for_a_copy_of(&file));
+        let must_copy = match &goal.content {
+            Content::Same => false,
+            Content::File(source) if self.steps.has(source) => true,
+            _ => self.tree.open(&file, OFlags::WRONLY).is_err(),
+        };
+        if must_copy {
+            self.steps.0[at].action = Action::Create(goal.clone().for_a_copy_of(&file));
         }
         Ok(())
     }

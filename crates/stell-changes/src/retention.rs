@@ -109,9 +109,13 @@ pub fn collect(store: &Store, retention: Retention) -> Result<Vec<Dropped>> {
     // All that such an undo holds is what the user has chosen to be rid of.
     candidates.sort_by_key(|family| !family.is_plain_undo());
     let sizes: Vec<u64> = candidates.iter().map(|family| family.bytes).collect();
-    let spared_bytes = spared.iter().map(|family| family.bytes).sum();
-    let mut total = spared_bytes + sizes.iter().sum::<u64>();
-    for at in choose(&sizes, excess(&sizes, spared_bytes, retention.max_size)) {
+    let mut total: u64 = families.iter().map(|family| family.bytes).sum();
+    // No history is given up for a redo, which goes first once it is no longer the newest.
+    let counting = spared.iter().filter(|family| !family.is_plain_undo());
+    let excess = excess(&sizes, counting.map(|family| family.bytes).sum(), retention.max_size);
+    let undos = &sizes[..candidates.partition_point(|family| family.is_plain_undo())];
+    let choice = if undos.iter().sum::<u64>() >= excess { undos } else { &sizes };
+    for at in choose(choice, excess) {
         if let Some(removed) = remove(store, candidates[at], Why::ForRoom) {
             total -= removed.bytes;
             dropped.push(removed);
@@ -162,6 +166,8 @@ fn families(store: &Store) -> Vec<Family> {
         });
         let (bytes, ended_ms) = match &run.ending {
             Some(ending) => (ending.kept_bytes, ending.ended_ms),
+            // What it holds now may be far more than it keeps, and is counted when it ends.
+            None if run.status == Status::Running => (0, now_ms()),
             None => (room_in(&store.kept_path(&run.name)), last_written_ms(store, &name)),
         };
         family.bytes += bytes;

@@ -238,7 +238,8 @@ impl Store {
         let found = file.metadata()?;
         append_text(&file, b"\n")?;
         let header = summary.header.clone();
-        let mut journal = self.journal(header, summary.name.clone(), file, Scope::everything());
+        let mut journal =
+            self.journal(header, summary.name.clone(), file, Scope::everything(u64::MAX));
         journal.adopt_lines()?;
         Ok(Some((journal, (found.mtime() + unseen, found.mtime_nsec()))))
     }

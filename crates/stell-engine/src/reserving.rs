@@ -26,6 +26,7 @@ pub(crate) fn reserve(run: &Prepared, redactor: &Redactor) -> Result<Reserved> {
         repos: plan.seen.repos.clone(),
         user_excludes: plan.seen.user_excludes.clone(),
         max_size: policy.manifest.retention.max_size,
+        is_capped: true,
     };
     stell_policy::prepare(plan, &policy.host)?;
     Reserved::new(&run.project, header, scope)

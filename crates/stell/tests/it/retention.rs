@@ -6,7 +6,7 @@ use crate::story::story;
 fn a_run_that_began_first_and_ends_last_is_not_collected_by_its_own_end() {
     story(
         "config 'undo: {max_size: 100KiB}'; for f in x y z; do head -c 40K /dev/urandom > $f; done
-        pause 'rm a x'; long=$(last); run 'rm y'; short=$(last); run 'rm z' 2> ~/said; resume
+        pause 'rm a x' 2> ~/said; long=$(last); run 'rm y'; short=$(last); run 'rm z'; resume
         grep -q \"dropped 1 run .* $short can no longer be undone\" ~/said
         stell undo $long; is a one; test -s x",
     );
@@ -92,5 +92,26 @@ fn a_project_that_was_moved_is_told_where_its_history_is() {
         run true; stell log 2>&1 | grep -q \"$HOME/app\"; exits 2 stell undo $id 2> ~/said
         eval \"$(grep -o 'mv .*' ~/said)\"; cd ~/app; stell undo $id; is a one
         mkdir ~/other; cd ~/other; git init -q; test -z \"$(stell log 2>&1 | grep \"$HOME/app\")\"",
+    );
+}
+
+#[test]
+fn history_is_not_dropped_while_redos_would_free_the_room() {
+    story(
+        "config 'undo: {max_size: 1MiB}'; head -c 400K /dev/urandom > x; head -c 300K /dev/urandom > y
+        run 'rm x'; first=$(last)
+        for _ in 1 2 3 4 5; do run 'head -c 100K /dev/urandom > new'; stell undo; done
+        run 'rm y'; kept $first",
+    );
+}
+
+#[test]
+fn a_line_in_a_large_log_costs_no_history_however_it_gets_there() {
+    story(
+        "config 'undo: {max_size: 4MiB}'; head -c 200K /dev/urandom > x; head -c 4000K /dev/urandom > log
+        run 'rm x'; first=$(last)
+        pause 'echo line >> log'; stell gc; resume; kept $first
+        run 'echo line >> log' --check true; kept $first
+        run 'echo line >> log'; stell undo; stell gc; kept $first",
     );
 }
