@@ -61,6 +61,11 @@ impl Earlier<'_> {
                 None => return false,
             },
         };
+        let is_version_1 = match self {
+            Self::Undo { run, .. } => run.header().version == 1,
+            _ => change.lacks_attributes,
+        };
+        let source = self.source_of(change);
         let [one, other] = [before.kind, replaced.kind].map(|kind| kind == Kind::Folder);
         match now.kind {
             // The path is cleared first only where a folder and a file take each other's place.
@@ -68,13 +73,27 @@ impl Earlier<'_> {
             Kind::Missing => one != other || change.lacks_attributes,
             // Its mode comes last.
             Kind::Folder => one || other,
+            // Version 1 gave a file its mode last.
+            Kind::File
+                if !is_version_1 && !has_mode_of_one(now, [before, after, replaced, source]) =>
+            {
+                false
+            }
             Kind::File if now.has_same_content(before) => true,
             Kind::File if now.has_same_content(after) => {
                 matches!(self, Self::Apply(_)) || !change.foreign
             }
+            // Only a write in place tears a file. Devices are numbered anew at a boot.
+            Kind::File if !is_version_1 && source.inode.id.1 != now.inode.id.1 => false,
             Kind::File => self.is_torn(tree, change, old).unwrap_or(false),
             Kind::Link | Kind::Pipe | Kind::Socket => false,
         }
+    }
+
+    /// How it found the file that it would mend for `change`.
+    fn source_of<'a>(&'a self, change: &'a Change) -> &'a State {
+        let Self::Undo { found, .. } = self else { return &change.before };
+        found.get(change.moved_to.as_ref().unwrap_or(&change.path)).unwrap_or(&change.after)
     }
 
     /// Whether the file was being written over in place.
@@ -110,4 +129,10 @@ impl Earlier<'_> {
         other.rewind()?;
         Ok(!is_as_found && is_blend(now, old(tree)?.take(change.before.size), other)?)
     }
+}
+
+/// Whether `file` has the permissions of one of `states`, perhaps opened up for its owner.
+fn has_mode_of_one(file: &State, states: [&State; 4]) -> bool {
+    let modes = states.map(|state| state.mode & 0o777);
+    modes.iter().any(|mode| [*mode, mode | 0o600].contains(&(file.mode & 0o777)))
 }

@@ -73,3 +73,14 @@ fn steps_work_where_the_state_folder_has_no_nameless_files() {
         grep -q 'O_TMPFILE.*INJECTED' ~/calls; is ~/out one",
     );
 }
+
+#[test]
+#[ignore = "needs strace"]
+fn a_rollback_leaves_an_edit_that_looks_half_done_and_a_mode() {
+    story(&format!(
+        "{KILLED}; echo secret > z; sleep .05
+        run 'printf \"two\\nthree\\n\" >> a; echo new > b; echo more >> z' --staged; killed_at 1 apply
+        sed -i '$d' a; chmod 600 z; stell log; is a $'one\\ntwo'; test $(stat -c %a z) = 600"
+    ))
+    .says("someone has changed them: a, z");
+}
