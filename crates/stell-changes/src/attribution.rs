@@ -113,14 +113,12 @@ impl Attribution {
             is_foreign |= Some(left) != self.fingerprint(&glance(tree, path, header)?);
         }
         touched.only_opened = false;
-        match intent {
-            Intent::Write => touched.opens = touched.opens.saturating_add(1),
-            Intent::Amend => {}
-            Intent::Create | Intent::Remove | Intent::Move | Intent::MoveAway => {
-                touched.inode = None
-            }
+        let opens = matches!(intent, Intent::Write | Intent::Create);
+        touched.opens = touched.opens.saturating_add(opens.into());
+        if !matches!(intent, Intent::Write | Intent::Amend) {
+            touched.inode = None;
         }
-        self.writers.note_own_call(path, intent == Intent::Write);
+        self.writers.note_own_call(path, opens);
         self.touched.insert(key, touched);
         Ok(is_foreign)
     }
@@ -150,8 +148,10 @@ impl Attribution {
         if found.kind == Kind::File {
             let file = tree.open(path, OFlags::RDONLY);
             if !file.is_ok_and(|file| !has_writer(file.as_fd())) {
-                if is_original && touched.opens < u8::MAX {
-                    self.writers.follow(path, found.inode.modified, touched.opens, is_as_found);
+                // The run's opens under another name have not been counted here.
+                let is_counted = is_original || touched.opens > 0;
+                if is_counted && touched.opens < u8::MAX {
+                    self.writers.follow(path, found, touched.opens, is_as_found);
                 }
                 return false;
             }
@@ -167,8 +167,7 @@ impl Attribution {
     /// Adds to `touched` what was heard while the run held `path` open.
     fn hear_writers(&mut self, path: &Path, found: &State, touched: &mut Touched, holder: Holder) {
         let is_original = touched.inode == self.hash(found.inode.id);
-        let modified = if is_original { Some(found.inode.modified) } else { None };
-        if let Some(wrote) = self.writers.release(path, modified, holder) {
+        if let Some(wrote) = self.writers.release(path, found, holder) {
             touched.others_wrote = wrote.others || (!is_original && touched.inode.is_some());
             touched.only_opened = touched.others_wrote && !wrote.run;
         }

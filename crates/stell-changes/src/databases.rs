@@ -47,11 +47,12 @@ fn part_of(database: &Path, part: &str) -> PathBuf {
     from_bytes(&[bytes(database), part.as_bytes()].concat()).to_owned()
 }
 
-/// A conflict for each file that would be written while a log of SQLite's stays beside it. A program
-/// that was killed leaves one, and SQLite would play it onto pages that it was not made for.
+/// A conflict for each file that would be changed while a log of SQLite's stays beside it. A program
+/// that was killed leaves one. Its rows would be lost, or played onto pages that they were not made for.
 fn with_newer_parts(tree: &mut Tree, steps: &Steps) -> Vec<Conflict> {
     let mut conflicts = Vec::new();
-    for step in steps.0.iter().filter(|step| step.leaves() == Kind::File) {
+    for step in steps.0.iter().filter(|step| step.now == Kind::File || step.leaves() == Kind::File)
+    {
         if step
             .path
             .parent()

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -175,8 +176,10 @@ impl Layers {
 /// Tells whether a staged path that the real tree lacks is new, or has been taken away by someone
 /// during the run.
 struct Gone {
-    /// Whether the run has removed a file that someone else has too. It may have moved it.
-    has_lost_a_source: bool,
+    /// The names, and the folders, of what the run has removed and someone else has too. The run may
+    /// have moved it.
+    lost_names: HashSet<OsString>,
+    lost_in: HashSet<PathBuf>,
     /// The paths that git tracked when the run began, each from the top of its work tree.
     tracked: OnceCell<HashSet<PathBuf>>,
 }
@@ -188,12 +191,24 @@ impl Gone {
         run: &Run,
         wanted: &BTreeMap<PathBuf, State>,
     ) -> io::Result<Self> {
-        let mut has_lost_a_source = false;
-        for (path, _) in wanted.iter().filter(|(_, after)| after.kind == Kind::Missing) {
+        let (mut lost_names, mut lost_in) = (HashSet::new(), HashSet::new());
+        for path in wanted.keys().chain(&run.existed) {
+            let is_removed = wanted.get(path).is_none_or(|after| after.kind == Kind::Missing);
             let is_own = !run.header().is_in_git(path) && !layers.roots.contains(path);
-            has_lost_a_source |= is_own && tree.look(path)?.kind == Kind::Missing;
+            if is_removed && is_own && tree.look(path)?.kind == Kind::Missing {
+                lost_names.extend(path.file_name().map(OsString::from));
+                lost_in.extend(path.parent().map(PathBuf::from));
+            }
         }
-        Ok(Self { has_lost_a_source, tracked: OnceCell::new() })
+        Ok(Self { lost_names, lost_in, tracked: OnceCell::new() })
+    }
+
+    /// Whether the new `path` may be where the run has moved something that is lost. A move by
+    /// copying, as of every folder, leaves no trace but the name.
+    fn may_be_lost(&self, path: &Path, is_copied_up: bool) -> bool {
+        (is_copied_up && !self.lost_names.is_empty())
+            || path.file_name().is_some_and(|name| self.lost_names.contains(name))
+            || path.parent().is_some_and(|folder| self.lost_in.contains(folder))
     }
 
     fn has(&self, layers: &Layers, tree: &mut Tree, run: &Run, path: &Path) -> io::Result<bool> {
@@ -205,7 +220,7 @@ impl Gone {
             return Ok(true);
         }
         let is_copied_up = layers.is_copied_up(tree, path)?;
-        if is_copied_up && self.has_lost_a_source {
+        if self.may_be_lost(path, is_copied_up) {
             return Ok(true);
         }
         // Taking an entry away sets its folder's time.

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-use crate::state::FileTime;
+use crate::state::{FileId, FileTime, State};
 
 /// No more files than this are followed at a time.
 const MOST: usize = 256;
@@ -86,7 +86,10 @@ impl Tally {
 
 struct Followed {
     watch: i32,
+    file: FileId,
     modified: FileTime,
+    /// Its permissions, unless the run may have changed them since.
+    mode: Option<u32>,
     tally: Tally,
 }
 
@@ -103,14 +106,9 @@ impl Writers {
     }
 
     /// Follows `path`, which the run has opened `own_opens` times and which `is_as_found` so far, or
-    /// if it is followed already catches up. `modified` is its time now.
-    pub(crate) fn follow(
-        &mut self,
-        path: &Path,
-        modified: FileTime,
-        own_opens: u8,
-        is_as_found: bool,
-    ) {
+    /// if it is followed already catches up. It is now in the state `found`.
+    pub(crate) fn follow(&mut self, path: &Path, found: &State, own_opens: u8, is_as_found: bool) {
+        let modified = found.inode.modified;
         if self.files.contains_key(path) {
             return self.catch_up(path, modified);
         }
@@ -119,7 +117,8 @@ impl Writers {
         {
             let tally =
                 Tally { own_opens: own_opens.into(), run_wrote: !is_as_found, ..Tally::default() };
-            self.files.insert(path.into(), Followed { watch, modified, tally });
+            let (file, mode) = (found.inode.id, Some(found.mode & 0o777));
+            self.files.insert(path.into(), Followed { watch, file, modified, mode, tally });
         }
     }
 
@@ -139,8 +138,11 @@ impl Writers {
     /// Notes that the run is about to do something to `path` again. `opens` is whether it opens it.
     pub(crate) fn note_own_call(&mut self, path: &Path, opens: bool) {
         if !self.files.is_empty()
-            && let Some(Followed { tally, .. }) = self.files.get_mut(path)
+            && let Some(Followed { tally, mode, .. }) = self.files.get_mut(path)
         {
+            if !opens {
+                *mode = None;
+            }
             tally.own_opens += u32::from(opens);
             tally.own_visits += u32::from(opens);
             tally.run_wrote = true;
@@ -171,19 +173,17 @@ impl Writers {
         }
     }
 
-    /// Stops following `path`, and says who wrote to it if it was followed. `modified` is its time
-    /// now, unless the path has since been given to another file.
-    pub(crate) fn release(
-        &mut self,
-        path: &Path,
-        modified: Option<FileTime>,
-        holder: Holder,
-    ) -> Option<Wrote> {
-        let last_seen = self.files.get(path)?.modified;
-        self.catch_up(path, modified.unwrap_or(last_seen));
+    /// Stops following `path`, and says who wrote to it if it was followed. What is there now
+    /// is in the state `found`.
+    pub(crate) fn release(&mut self, path: &Path, found: &State, holder: Holder) -> Option<Wrote> {
+        let followed = self.files.get(path)?;
+        let is_there = followed.file == found.inode.id;
+        let was_given_a_mode = is_there && followed.mode.is_some_and(|it| it != found.mode & 0o777);
+        self.catch_up(path, if is_there { found.inode.modified } else { followed.modified });
         let file = self.files.remove(path)?;
         let _ = inotify::remove_watch(self.inotify.as_ref()?, file.watch);
-        Some(file.tally.wrote(holder))
+        let wrote = file.tally.wrote(holder);
+        Some(Wrote { others: wrote.others || was_given_a_mode, ..wrote })
     }
 }
 

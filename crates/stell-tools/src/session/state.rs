@@ -108,7 +108,7 @@ impl Session {
             Header::new(id.clone(), RunKind::Session, &project.root, opening.command.clone());
         let recording = Recording::begin(
             &project,
-            Reserved::new(&project, header, Scope::everything())?,
+            Reserved::new(&project, header, Scope::everything(u64::MAX))?,
             opening,
         )?;
         Ok(Self {

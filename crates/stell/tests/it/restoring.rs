@@ -178,7 +178,9 @@ fn a_database_with_a_newer_log_beside_it_is_a_conflict() {
         r#"sql='import os, sqlite3, sys; db = sqlite3.connect("data", isolation_level=None); db.executescript(sys.argv[1])'
         python3 -c "$sql; db.close()" 'pragma journal_mode=wal; create table t(x); insert into t values (1)'
         stell run -- python3 -c "$sql; db.close()" 'delete from t'
-        python3 -c "$sql; os._exit(0)" 'insert into t values (2)'; test -s data-wal; exits 1 stell undo"#,
+        python3 -c "$sql; os._exit(0)" 'insert into t values (2)'; test -s data-wal; exits 1 stell undo
+        python3 -c "$sql; db.close()" 'select 1 from t'; mv data old; run 'mv old data'
+        python3 -c "$sql; os._exit(0)" 'insert into t values (3)'; exits 1 stell undo; test -e data"#,
     )
     .says("data (this database has newer changes in a file beside it)");
 }
@@ -202,4 +204,33 @@ fn a_damaged_journal_is_undone_as_far_as_it_goes_and_says_so() {
         exits 1 stell undo; exits 1 stell undo --force; is b two; run true",
     )
     .says("a part of the run's journal is damaged");
+}
+
+#[test]
+fn the_users_work_on_any_file_that_the_run_holds_open_is_theirs() {
+    story(
+        "pause 'exec 3>> b; echo run >&3'; sleep .3; echo mine >> b; resume; exits 1 stell undo; rm b
+        pause 'exec 3<> a'; sleep .3; chmod 600 a; resume; stell undo $(last) || true; test $(stat -c %a a) = 600
+        pause 'exec 3> log; echo x >&3' 'echo y >> /dev/fd/3; echo z >> log; chmod 600 log'; sleep .3; resume
+        stell undo; test ! -e log",
+    );
+}
+
+#[test]
+fn content_that_lives_on_only_in_the_project_is_read_before_it_is_replaced() {
+    story(
+        "config 'undo: {max_size: 16MiB}'; mkdir d; (cd d; touch $(seq 1001))
+        for f in x y; do yes $f | head -c 1100000 > $f || true; done; sha256sum x y > ~/sums
+        run 'echo 1 >> x; echo 2 >> y'; grown=$(last); run 'mv d e; mv x t; mv y x; mv t y'
+        stell undo --force $grown; sha256sum -c ~/sums",
+    );
+}
+
+#[test]
+fn a_file_that_the_user_deletes_while_a_staged_run_moves_it_is_a_conflict() {
+    story(
+        "mkdir d; echo x > d/x; echo y > d/y; sleep .05
+        pause 'mv d e' : --staged; rm d/x; resume; exits 1 stell apply; test ! -e e/x
+        pause 'mv a b; sed -i s/o/0/ b' : --staged; rm a; resume; exits 1 stell apply; test ! -e b",
+    );
 }
