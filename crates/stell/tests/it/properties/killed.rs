@@ -1,17 +1,28 @@
 //! stell is killed during a run, and then during each of several tries to undo it.
 
+use std::os::unix::fs::MetadataExt;
 use std::process::Child;
 use std::time::Duration;
 
 use super::operations::{Builds, work};
 use super::project::Project;
 use super::seeds::{Random, for_each_seed};
-use crate::world::eventually;
+use crate::world::{World, eventually};
 
 fn kill_soon(mut stell: Child, random: &mut Random, most_ms: usize) {
     std::thread::sleep(Duration::from_micros(random.below(most_ms * 1000) as u64));
     stell.kill().unwrap();
     stell.wait().unwrap();
+}
+
+/// To read a file whose mode locks its owner out, stell gives it mode 600 for a moment. A kill in that
+/// moment leaves a conflict. No operation sets that mode.
+fn only_opened_up_files_conflict(world: &World, said: &str) -> bool {
+    let is_opened_up = |line: &str| {
+        let path = world.project.join(line.split_whitespace().nth(1).unwrap_or_default());
+        path.symlink_metadata().is_ok_and(|found| found.mode() == libc::S_IFREG | 0o600)
+    };
+    !said.is_empty() && said.lines().all(is_opened_up)
 }
 
 #[test]
@@ -34,7 +45,12 @@ fn killing_stell_at_any_point_loses_nothing() {
         for _ in 0..3 {
             kill_soon(world.shell(&format!("exec {undo} {quiet}")).spawn().unwrap(), random, 120);
         }
-        project.sh(&undo).ok();
+        let last = project.sh(&undo);
+        if last.code == 1 && seed.user() != 0 && only_opened_up_files_conflict(world, &last.out) {
+            project.sh(&format!("{undo} --force")).ok();
+        } else {
+            last.ok();
+        }
         project.note_cut_off(&before);
         project.assert_restored(&before, "undone");
     });

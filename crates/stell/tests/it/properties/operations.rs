@@ -2,7 +2,7 @@
 
 use libc::{SYS_removexattr, SYS_renameat, SYS_renameat2, SYS_setxattr};
 
-use super::seeds::Random;
+use super::seeds::{Place, Random};
 use crate::world::is_root;
 
 /// The folder that runs work in.
@@ -22,8 +22,10 @@ fn file(random: &mut Random, top: &str) -> String {
 }
 
 fn operation(random: &mut Random, top: &str) -> String {
-    // A test that is not root could not read back what has been locked.
-    let modes: &[&str] = if is_root() {
+    // A test that is not root could not read back what has been locked. Nor does stell look in a
+    // locked folder for a file's other names, which it needs to if it cannot keep a link.
+    let must_search = random.seed.user() != 0 && random.seed.place() == Place::Apart;
+    let modes: &[&str] = if is_root() && !must_search {
         &["0", "200", "444", "555", "755", "777", "1700"]
     } else {
         &["500", "555", "755", "777"]

@@ -54,12 +54,12 @@ impl Project {
         panic!("the run changed nothing");
     }
 
-    /// If a run writes to a file and then removes its last name in the tree, undo puts a new file
-    /// there, and a name outside the project keeps what the run wrote.
+    /// If a run changes a file and then removes its last name in the tree, undo puts a new file
+    /// there, and a name outside the project keeps the change.
     pub fn note_cut_off(&self, before: &Snapshot) {
         let now = self.snapshot();
         for path in before.files.keys().filter(|path| path.starts_with("outside")) {
-            if !is_source(&now, path) && now.entries[path].content != before.entries[path].content {
+            if !is_source(&now, path) && now.entries[path] != before.entries[path] {
                 self.cut_off.borrow_mut().insert(path.clone());
             }
         }

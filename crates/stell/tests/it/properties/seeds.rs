@@ -36,6 +36,7 @@ impl Seed {
 }
 
 pub struct Random {
+    pub seed: Seed,
     state: u64,
     /// How many operations have been drawn.
     drawn: usize,
@@ -102,7 +103,7 @@ fn attempt(
     dropped: &BTreeSet<usize>,
     test: &mut impl FnMut(Seed, &mut Random),
 ) -> Option<Failure> {
-    let mut random = Random { state: seed.0 as u64, drawn: 0, dropped: dropped.clone() };
+    let mut random = Random { seed, state: seed.0 as u64, drawn: 0, dropped: dropped.clone() };
     let panic = catch_unwind(AssertUnwindSafe(|| test(seed, &mut random))).err()?;
     let message = panic.downcast_ref::<String>().map_or("", String::as_str);
     let kind = message.split(':').next().unwrap_or_default().to_owned();

@@ -10,7 +10,7 @@ pub struct Entry {
     /// Type and mode, in octal.
     mode: String,
     /// A file's bytes or a link's target.
-    pub content: String,
+    content: String,
     /// Access control lists are among them.
     attributes: BTreeMap<String, String>,
 }
