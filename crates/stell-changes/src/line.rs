@@ -196,6 +196,22 @@ impl Iterator for Lines {
     }
 }
 
+/// Removes what a power cut has left of the last lines of an undo or an apply. Those sync each line
+/// that they act on, so nothing that was done is forgotten.
+pub(crate) fn cut_off_damaged_end(file: &File) -> io::Result<()> {
+    let mut lines = Lines::of(file)?;
+    let (mut start, mut damage) = (0, None);
+    while let Some(line) = lines.next() {
+        match line? {
+            Line::Damaged => damage = damage.or(Some(start)),
+            Line::After(..) | Line::Foreign(_) | Line::Refs(..) | Line::Break => {}
+            _ => damage = None,
+        }
+        start = lines.offset;
+    }
+    damage.map_or(Ok(()), |length| file.set_len(length))
+}
+
 /// The last whole line, reading backwards no further than it takes.
 pub(crate) fn last_line(file: &File) -> io::Result<Option<Line>> {
     let length = file.metadata()?.len();

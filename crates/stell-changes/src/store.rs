@@ -15,7 +15,7 @@ use crate::error::HistoryError;
 use crate::finish::finish_killed;
 use crate::header::{Header, RunKind, VERSION};
 use crate::journal::{Journal, Scope};
-use crate::line::{Ending, Line, append_text, last_line};
+use crate::line::{Ending, Line, append_text, cut_off_damaged_end, last_line};
 use crate::run::{Run, Status, Summary};
 use crate::state::FileTime;
 
@@ -236,6 +236,9 @@ impl Store {
             _ => UNSEEN_SECONDS,
         };
         let found = file.metadata()?;
+        if summary.header.kind.is_stells_own() {
+            cut_off_damaged_end(&file)?;
+        }
         append_text(&file, b"\n")?;
         let header = summary.header.clone();
         let mut journal =

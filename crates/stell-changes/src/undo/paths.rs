@@ -117,7 +117,7 @@ impl Survey<'_> {
                 && !now.is_same_file(&change.before);
             return if is_mislinked { Now::AsLeft } else { Now::AsBefore };
         }
-        if is_as_left {
+        if is_as_left || was_only_opened_up(now, &change.after) {
             return Now::AsLeft;
         }
         let old = |tree: &mut Tree| {
@@ -245,4 +245,10 @@ impl Survey<'_> {
         }
         self.found.steps.push(Step { path: change.path.into(), now: now.kind, action });
     }
+}
+
+/// Whether `now` is the folder that the run `left` locked, opened up to its owner. That is how one
+/// looks into it, and stell may have been killed before it could lock it again.
+fn was_only_opened_up(now: &State, left: &State) -> bool {
+    left.kind == Kind::Folder && now.is_same(&State { mode: left.mode | 0o700, ..left.clone() })
 }

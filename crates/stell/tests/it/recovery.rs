@@ -84,3 +84,14 @@ fn a_rollback_leaves_an_edit_that_looks_half_done_and_a_mode() {
     ))
     .says("someone has changed them: a, z");
 }
+
+#[test]
+#[ignore = "needs strace"]
+fn neither_a_torn_journal_nor_a_folder_left_open_stops_an_undo() {
+    story(&format!(
+        "{KILLED}; echo old > b; mkdir d; run 'rm a b'; killed_at 2 undo
+        head -c 100 /dev/zero >> $(ls $(state)/runs/* | tail -n 1)
+        stell undo; is b old; stell undo; test ! -e b
+        run 'chmod 0 d'; chmod 700 d; stell undo; test $(stat -c %a d) = 755"
+    ));
+}
