@@ -1,14 +1,17 @@
 //! Works out how to write staged changes into the real tree, and what stands in the way.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use stell_base::{Context, Result, RunId};
+use stell_git::RefFile;
 
 use crate::change::{Change, Conflict, Reason};
 use crate::databases;
+use crate::git::{Git, RefPlans, SetAnew};
 use crate::header::{Header, RunKind};
+use crate::ref_changes::is_history;
 use crate::stage::Stage;
 use crate::state::{Digest, FileId, Kind, State, Text};
 use crate::steps::{Action, Content, Goal, LinkGroup, Source, Step, Steps};
@@ -19,6 +22,9 @@ pub struct Apply {
     /// Whether each of the stage's changes is among those asked for.
     pub(crate) chosen: Vec<bool>,
     pub(crate) steps: Steps,
+    set_anew: SetAnew,
+    /// What it writes in git's folders that is not staged as such, in path order.
+    pub(crate) derived: Vec<Change>,
     /// The bytes of old content that undoing it would need.
     pub room: u64,
     /// What stands in the way.
@@ -69,18 +75,48 @@ impl Apply {
         let Survey { mut tree, mut conflicts, room, link_groups, .. } = survey;
         let mut steps = Steps::default();
         steps.add(survey.steps);
+        let set_anew = fit_to_git(stage, &chosen, &mut tree, &mut steps, &mut conflicts)
+            .step("read git's refs")?;
+        let derived = derived(stage, &mut tree, &steps, &set_anew).step("read git's files")?;
         link_up(&mut tree, stage, &mut steps, link_groups, may_link)
             .step("read the staged files")?;
         conflicts
             .extend(folder_conflicts(&mut tree, &steps).step("look at the folders to apply into")?);
         conflicts.extend(databases::in_use(&mut tree, &steps));
         conflicts.sort_by(|a, b| a.path.cmp(&b.path));
-        Ok(Self { chosen, steps, room, conflicts })
+        Ok(Self { chosen, steps, set_anew, derived, room, conflicts })
     }
 
     /// The changes that it would make, in path order.
     pub fn changes<'a>(&self, stage: &'a Stage) -> Vec<&'a Change> {
         chosen_of(stage, &self.chosen).collect()
+    }
+
+    /// What it writes in git's folders besides, or in the place of, those changes.
+    pub fn derived_changes(&self) -> &[Change] {
+        &self.derived
+    }
+
+    /// The refs that it sets by name, and not by writing staged files. Each is given as the path
+    /// that it would have as a loose ref.
+    pub fn refs_set_anew(&self) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        for (git_dir, names) in &self.set_anew {
+            paths.extend(names.iter().map(|name| git_dir.join(name)));
+        }
+        paths
+    }
+
+    /// Where the content is that `path` will have, but for the changes of [`Apply::refs_set_anew`].
+    /// `None` if it will be no file.
+    pub fn afterwards(&self, stage: &Stage, path: &Path) -> Option<PathBuf> {
+        let is_derived = self.derived.binary_search_by(|it| it.path.as_path().cmp(path)).is_ok();
+        match self.steps.get(path) {
+            None => Some(path.into()),
+            Some(step) if step.leaves() != Kind::File => None,
+            Some(_) if is_derived => Some(path.into()),
+            Some(_) => Some(stage.source(path)),
+        }
     }
 
     /// The header of the run `id`, which applies changes of `stage`.
@@ -193,6 +229,74 @@ impl Survey<'_> {
         self.room -= state.inode.room;
         Some(path)
     }
+}
+
+/// Has the `steps` treat git's files by what they mean.
+fn fit_to_git(
+    stage: &Stage,
+    chosen: &[bool],
+    tree: &mut Tree,
+    steps: &mut Steps,
+    conflicts: &mut Vec<Conflict>,
+) -> io::Result<SetAnew> {
+    let header = &stage.header;
+    // The git folders with changes to refs that are chosen, and the files of those that are not.
+    let mut asked_for = HashSet::new();
+    let mut left_out = Vec::new();
+    for (change, is_chosen) in stage.changes.iter().zip(chosen) {
+        match header.ref_storage(&change.path) {
+            Some((_, file)) if is_history(&file) => {}
+            Some((git_dir, _)) if *is_chosen => {
+                asked_for.insert(git_dir);
+            }
+            Some(_) => left_out.push(&change.path),
+            None => {}
+        }
+    }
+    let mut plans = RefPlans::new();
+    for (git_dir, changes) in stage.refs().iter().filter(|(it, _)| asked_for.contains(&*it.0)) {
+        let by_name = changes.iter().map(|change| (change.name.clone(), change.clone()));
+        plans.insert(git_dir.0.clone(), by_name.collect());
+    }
+    let covers = |folder: &Path| !left_out.iter().any(|path| path.starts_with(folder));
+    let mut git =
+        Git { header, plans: &plans, covers: &covers, guards_heads: true, tree, steps, conflicts };
+    let set_anew = git.review()?;
+    git.fit_folders()?;
+    Ok(set_anew)
+}
+
+/// The changes of those `steps` that [`fit_to_git`] has added.
+fn derived(
+    stage: &Stage,
+    tree: &mut Tree,
+    steps: &Steps,
+    set_anew: &SetAnew,
+) -> io::Result<Vec<Change>> {
+    let mut changes = Vec::new();
+    for Step { path, action, .. } in &steps.0 {
+        let is_set_anew = match stage.header.ref_storage(path) {
+            Some((_, RefFile::Log(_))) | None => false,
+            Some((git_dir, _)) => set_anew.contains_key(git_dir),
+        };
+        if !is_set_anew && stage.change(path).is_some() {
+            continue;
+        }
+        let mut after = State::default();
+        if let Action::Create(goal) = action {
+            after.kind = goal.kind;
+            after.mode = goal.mode;
+            after.attributes.clone_from(&goal.attributes);
+            if let Content::Bytes(bytes) = &goal.content {
+                after.size = goal.size;
+                after.digest = Some(Digest::of(&bytes[..])?);
+            }
+        }
+        let before = tree.read_as(path, false)?;
+        let path = path.to_path_buf();
+        changes.push(Change { path, before, after, in_git: true, ..Change::default() });
+    }
+    Ok(changes)
 }
 
 /// Has the paths that name one staged file name one real file.

@@ -93,6 +93,8 @@ pub enum Reason {
     ObjectGone,
     RefPacked,
     RefsRewritten,
+    RefInTheWay,
+    HeadWithoutBranch,
 }
 
 impl Reason {
@@ -105,6 +107,8 @@ impl Reason {
                 | Self::ObjectGone
                 | Self::RefPacked
                 | Self::RefsRewritten
+                | Self::RefInTheWay
+                | Self::HeadWithoutBranch
         )
     }
 }
@@ -127,6 +131,8 @@ impl fmt::Display for Reason {
             Self::DatabaseUnfinished => "this database has newer changes in a file beside it",
             Self::StagedContentDamaged => "its staged content has been damaged",
             Self::ObjectGone => "it named an object that git has removed since",
+            Self::RefInTheWay => "git cannot have both it and a ref that was made since",
+            Self::HeadWithoutBranch => "HEAD would be left on a branch that does not exist",
             Self::RefPacked => "git has packed this ref since; move it back with git",
             Self::RefsRewritten => "git has rewritten its refs since; move them back with git",
         })

@@ -75,6 +75,30 @@ impl Layers {
         Ok(overlay_note(tree.reference(&self.source(path))?, "origin")?.is_some())
     }
 
+    /// Whether an overlay lay on `path`.
+    pub(crate) fn covers(&self, path: &Path) -> bool {
+        self.roots.iter().any(|root| path.starts_with(root))
+    }
+
+    /// What the run saw at `path`, without its content. `None` if that was whatever the real tree had.
+    pub(crate) fn decided(&self, tree: &mut Tree, path: &Path) -> io::Result<Option<State>> {
+        for above in path.ancestors().take_while(|above| self.covers(above)) {
+            let source = self.source(above);
+            let found = tree.look(&source)?;
+            let hides_the_real = match found.kind {
+                Kind::Missing => false,
+                Kind::Socket if is_whiteout(tree, &source)? => true,
+                _ if above == path => return Ok(Some(found)),
+                Kind::Folder => overlay_note(tree.reference(&source)?, "opaque")? == Some(b'y'),
+                _ => true,
+            };
+            if hides_the_real {
+                return Ok(Some(State::default()));
+            }
+        }
+        Ok(None)
+    }
+
     /// What the layers of `run` change, in path order.
     pub(crate) fn list(&self, run: &Run) -> io::Result<Vec<Change>> {
         let header = run.header();

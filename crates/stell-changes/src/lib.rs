@@ -41,12 +41,14 @@ mod purge;
 mod retention;
 mod run;
 mod stage;
+mod staged_refs;
 mod store;
 
 // Changing the tree.
 mod apply;
 mod databases;
 mod drafts;
+mod git;
 mod restore;
 mod steps;
 mod turn;

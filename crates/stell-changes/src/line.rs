@@ -65,6 +65,10 @@ pub(crate) struct RefChange {
     pub name: String,
     pub old: Option<String>,
     pub new: Option<String>,
+    /// Whether taking the run back, or applying it if it is staged, is meant to leave a `HEAD` on a
+    /// branch with no commit yet. This ref is then that `HEAD` or that branch.
+    #[serde(default, skip_serializing_if = "crate::state::is_default")]
+    pub unborn: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

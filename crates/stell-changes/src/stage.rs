@@ -15,7 +15,9 @@ use crate::attributes;
 use crate::change::Change;
 use crate::header::Header;
 use crate::layers::{Layers, index_copy};
+use crate::line::RefChange;
 use crate::run::Run;
+use crate::staged_refs::{RefsAtStart, changed_refs, note_refs};
 use crate::state::{FileTime, Kind, State, Text};
 use crate::store::Store;
 use crate::sync::Unsynced;
@@ -52,6 +54,16 @@ struct Stored {
     /// Git's indexes, each of which has a copy from when the run began.
     #[serde(default)]
     indexes: Vec<Text>,
+    /// Git's refs when the run began, until its changes are listed.
+    #[serde(default)]
+    refs_at_start: Vec<RefsAtStart>,
+    /// From then on, the refs that it changed, for each git folder of which that is known.
+    #[serde(default)]
+    refs: Vec<(Text, Vec<RefChange>)>,
+    /// What the latest apply set out to write that is not staged as such: each path, its real state
+    /// then, and its intended one.
+    #[serde(default)]
+    derived: Vec<(Text, State, State)>,
     /// Which start of the machine the run was in.
     #[serde(default)]
     boot: Option<String>,
@@ -130,6 +142,9 @@ impl Stage {
             terms: new.terms,
             standing: new.standing,
             indexes,
+            refs_at_start: note_refs(new.repos, &folder),
+            refs: Vec::new(),
+            derived: Vec::new(),
             boot: this_boot(),
             changes: None,
         };
@@ -192,7 +207,8 @@ impl Stage {
     fn list(&mut self, run: &Run) -> Result<()> {
         self.changes = self.layers.list(run).on("list the changes in", &self.layers.folder)?;
         // Nothing in an overlay is synced while its run lasts, so a power cut can empty any file.
-        if self.stored.boot.is_some() && self.stored.boot != this_boot() {
+        let has_restarted = self.stored.boot.is_some() && self.stored.boot != this_boot();
+        if has_restarted {
             for change in &mut self.changes {
                 if change.after.kind == Kind::File
                     && change.after.size == 0
@@ -202,6 +218,13 @@ impl Stage {
                 }
             }
         }
+        let mut starts = std::mem::take(&mut self.stored.refs_at_start);
+        if has_restarted {
+            // Nor are the copies of git's files synced.
+            starts.clear();
+        }
+        self.stored.refs = changed_refs(&starts, &self.layers, &self.header, &mut self.changes)
+            .on("read the refs in", &self.layers.folder)?;
         if self.changes.is_empty() {
             return Ok(());
         }
@@ -270,6 +293,30 @@ impl Stage {
     pub fn change(&self, path: &Path) -> Option<&Change> {
         let found = self.changes.binary_search_by(|change| change.path.as_path().cmp(path));
         found.ok().map(|at| &self.changes[at])
+    }
+
+    /// The refs that the run changed, for each git folder of which that is known.
+    pub(crate) fn refs(&self) -> &[(Text, Vec<RefChange>)] {
+        &self.stored.refs
+    }
+
+    /// Stores what an apply is about to write that is not staged as such, for [`Stage::intended`].
+    pub(crate) fn set_derived(&mut self, derived: &[Change]) -> Result<()> {
+        if derived.is_empty() && self.stored.derived.is_empty() {
+            return Ok(());
+        }
+        let stored = |it: &Change| (Text(it.path.clone()), it.before.clone(), it.after.clone());
+        self.stored.derived = derived.iter().map(stored).collect();
+        self.save()
+    }
+
+    /// The states that the latest apply would take `path` from and to.
+    pub(crate) fn intended(&self, path: &Path) -> Option<(&State, &State)> {
+        let derived = &self.stored.derived;
+        if let Ok(at) = derived.binary_search_by(|(other, ..)| other.0.as_path().cmp(path)) {
+            return Some((&derived[at].1, &derived[at].2));
+        }
+        self.change(path).map(|change| (&change.before, &change.after))
     }
 
     /// Stores the list of changes as it now is.

@@ -76,7 +76,8 @@ impl<'a> Turn<'a> {
 
     /// Carries out `apply`. If this fails, or `journal` cannot be ended, [`Turn::clear_up`] takes
     /// it back.
-    pub fn apply(&self, apply: &mut Apply, journal: &mut Journal) -> Result<()> {
+    pub fn apply(&self, apply: &mut Apply, stage: &mut Stage, journal: &mut Journal) -> Result<()> {
+        stage.set_derived(&apply.derived)?;
         self.mark(journal)?;
         restore(journal, std::mem::take(&mut apply.steps), || ())
     }

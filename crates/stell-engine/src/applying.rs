@@ -158,7 +158,7 @@ fn apply_in_turn(
         |path: &Path| (selection.may_link)(path) && authorship.may_write(&plan, path).allowed();
     let mut apply = Apply::plan(stage, selection.wanted, may_link)?;
     let changes = apply.changes(stage);
-    let mut objections = refusals(&policy, &plan, authorship, stage, &changes);
+    let mut objections = refusals(&policy, &plan, authorship, stage, &apply);
     if apply.room > max_size {
         let reason = format!(
             "undoing this would take {} KiB, more than undo.max_size; raise that in stell.yaml",
@@ -203,7 +203,7 @@ fn apply_in_turn(
     let reserved = Reserved::new(project, header, Scope::everything(max_size))?;
     let mut recording = Recording::begin(project, reserved, opening)?;
     recording.set_applies(staged, selection.checks);
-    let written = turn.apply(&mut apply, recording.journal());
+    let written = turn.apply(&mut apply, stage, recording.journal());
     // Either way the recording is gone after this, so that its journal can be taken back.
     let committed = written
         .and_then(|()| recording.commit(Ending::with_code(0), |change| vet(&policy, change)));
@@ -225,26 +225,29 @@ fn refused(path: &Path, reason: String) -> Objection {
     Objection { kind: ObjectionKind::Refused, path: path.into(), reason }
 }
 
-/// What the policy has against `changes`, which are of `stage` and in path order.
+/// What the policy has against this `apply` of `stage`.
 fn refusals(
     policy: &Policy,
     plan: &Plan,
     mut authorship: Authorship,
     stage: &Stage,
-    changes: &[&Change],
+    apply: &Apply,
 ) -> Vec<Objection> {
     let moves = |branch: &str| Verdict::Denied(Denial::Branch(branch.into())).to_string();
-    // A branch's own file and `packed-refs` can only be judged together.
-    let afterwards = |path: &Path| match changes.binary_search_by(|it| it.path.as_path().cmp(path))
-    {
-        Ok(at) if changes[at].after.kind == Kind::File => Some(stage.source(path)),
-        Ok(_) => None,
-        Err(_) => Some(path.into()),
-    };
     let mut objections = Vec::new();
-    for (path, branch) in plan.branches.moved_if(afterwards) {
+    // A branch's own file and `packed-refs` can only be judged together.
+    for (path, branch) in plan.branches.moved_if(|path| apply.afterwards(stage, path)) {
         objections.push(refused(&path, moves(branch)));
     }
+    for path in apply.refs_set_anew() {
+        if let Some(branch) = plan.branches.at(&path)
+            && !objections.iter().any(|objection| objection.path == path)
+        {
+            objections.push(refused(&path, moves(branch)));
+        }
+    }
+    let mut changes = apply.changes(stage);
+    changes.extend(apply.derived_changes().iter().filter(|it| stage.change(&it.path).is_none()));
     for Change { path, after, .. } in changes {
         let is_link = after.kind == Kind::Link;
         let reason = match plan.may_write(path, exists) {

@@ -80,6 +80,11 @@ impl Branches {
         moved.into_iter()
     }
 
+    /// The branch whose own file is, or would be, at `path`.
+    pub fn at(&self, path: &Path) -> Option<&str> {
+        self.names.iter().map(String::as_str).find(|name| self.loose(name) == path)
+    }
+
     /// The stack of tables, if that is where git keeps this repository's refs.
     fn stack(&self) -> Option<Stack<'static>> {
         match Format::of(&self.common_dir, &as_it_is) {

@@ -19,8 +19,11 @@ mod vet;
 pub use branches::{Becomes, Branches, packed_values};
 pub use config::Config;
 pub use index::{Index, IndexEntry};
-pub use objects::{Objects, has_object};
-pub use refs::{RefError, RefFile, RefValue, View, read_ref, read_refs, ref_edits, ref_storage};
+pub use objects::{Incoming, Objects, has_object};
+pub use refs::{
+    RefError, RefFile, RefValue, STASH, View, read_ref, read_refs, read_stash_log, ref_edits,
+    ref_storage,
+};
 pub use repo::Repo;
 pub use user::UserConfig;
 pub use vet::vet;

@@ -45,7 +45,13 @@ pub fn id_bytes(id: &str) -> Option<Vec<u8>> {
     if !is_id(id) {
         return None;
     }
-    (0..id.len()).step_by(2).map(|at| u8::from_str_radix(&id[at..at + 2], 16).ok()).collect()
+    hex_bytes(id)
+}
+
+/// The bytes that `text` spells in hex.
+pub fn hex_bytes(text: &str) -> Option<Vec<u8>> {
+    let byte_at = |at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok();
+    (0..text.len()).step_by(2).map(byte_at).collect()
 }
 
 #[cfg(test)]

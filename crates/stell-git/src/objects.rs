@@ -1,6 +1,7 @@
 //! A repository's objects: loose, packed, or borrowed from an alternate. They are a command's to
 //! forge or damage, so whatever does not add up counts as missing.
 
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -23,17 +24,26 @@ pub fn has_object(common_dir: &Path, id: &str) -> bool {
     Objects::open(common_dir).contains(id)
 }
 
+/// Files that are about to be put in a git folder, each with where its content is until then.
+pub type Incoming = BTreeMap<PathBuf, PathBuf>;
+
+fn source_in(incoming: &Incoming, path: PathBuf) -> PathBuf {
+    incoming.get(&path).cloned().unwrap_or(path)
+}
+
 /// The objects of one repository. Its packs are listed once, when the first is needed.
 #[derive(Debug)]
 pub struct Objects {
     /// Its own `objects` folder, and then its alternates.
     stores: Vec<PathBuf>,
+    incoming: Incoming,
     indexes: OnceLock<Vec<PackIndex>>,
 }
 
 #[derive(Debug)]
 struct PackIndex {
     path: PathBuf,
+    pack: PathBuf,
     kept_open: Option<File>,
 }
 
@@ -49,11 +59,17 @@ impl PackIndex {
 impl Objects {
     /// Those of the repository whose shared git folder is `common_dir`.
     pub fn open(common_dir: &Path) -> Self {
+        Self::with_incoming(common_dir, Incoming::new())
+    }
+
+    /// Those that it will have once the `incoming` files are in place.
+    pub fn with_incoming(common_dir: &Path, incoming: Incoming) -> Self {
         let mut stores = vec![common_dir.join("objects")];
         let mut next = 0;
         while let Some(store) = stores.get(next).cloned() {
             next += 1;
-            let list = read_bounded(&store.join("info/alternates"), 1 << 16).unwrap_or_default();
+            let list = source_in(&incoming, store.join("info/alternates"));
+            let list = read_bounded(&list, 1 << 16).unwrap_or_default();
             for line in list.split(|byte| *byte == b'\n').take(MOST_STORES) {
                 if line.is_empty() || line.starts_with(b"#") {
                     continue;
@@ -64,7 +80,7 @@ impl Objects {
                 }
             }
         }
-        Self { stores, indexes: OnceLock::new() }
+        Self { stores, incoming, indexes: OnceLock::new() }
     }
 
     /// Whether there is an object with this id, in hex. Its content is not checked.
@@ -75,6 +91,36 @@ impl Objects {
             |path: PathBuf| path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
         let lists_it = |index: &PackIndex| index.with_file(|file| locate(file, &id)).is_some();
         self.indexes().iter().any(lists_it) || self.loose_paths(&id).any(is_object)
+    }
+
+    /// Whether `id` is there, and so are the commits that it leads to. Only incoming loose objects
+    /// are followed, since git removes no object that one of those it keeps leads to.
+    pub fn has_history_of(&self, id: &str) -> bool {
+        // A shallow repository lacks parents on purpose.
+        let shallow = source_in(&self.incoming, self.stores[0].with_file_name("shallow"));
+        if shallow.exists() {
+            return self.contains(id);
+        }
+        let mut seen = HashSet::new();
+        let mut todo = vec![id.to_owned()];
+        while let Some(id) = todo.pop() {
+            if !self.contains(&id) {
+                return false;
+            }
+            let source = self.incoming.get(&self.stores[0].join(&id[..2]).join(&id[2..]));
+            let Some(object) = source.and_then(|source| read_loose(source)) else { continue };
+            for next in leads_to(&object, id.len()) {
+                if seen.insert(next.clone()) {
+                    todo.push(next);
+                }
+            }
+        }
+        true
+    }
+
+    /// Whether it is a partial clone, which fetches the objects that it lacks when it needs them.
+    pub fn is_partial(&self) -> bool {
+        self.indexes().iter().any(|index| index.pack.with_extension("promisor").exists())
     }
 
     /// The id of the tree of `commit`, provided that the commit's content matches its id.
@@ -108,29 +154,32 @@ impl Objects {
         self.indexes().iter().find_map(|entry| {
             entry.with_file(|index| {
                 let offset = locate(index, &id)?;
-                let data = open_regular(&entry.path.with_extension("pack")).ok()?;
+                let data = open_regular(&entry.pack).ok()?;
                 Pack { data: &data, index, width: id.len() }.read(offset)
             })
         })
     }
 
     fn loose_paths(&self, id: &[u8]) -> impl Iterator<Item = PathBuf> {
-        self.stores.iter().map(|store| store.join(hex(&id[..1])).join(hex(&id[1..])))
+        let paths = self.stores.iter().map(|store| store.join(hex(&id[..1])).join(hex(&id[1..])));
+        paths.map(|path| source_in(&self.incoming, path))
     }
 
     fn indexes(&self) -> &[PackIndex] {
         self.indexes.get_or_init(|| {
             let mut indexes = Vec::new();
             let folders = self.stores.iter().filter_map(|store| store.join("pack").read_dir().ok());
-            for entry in folders.flatten().flatten() {
-                let path = entry.path();
-                let is_index = path.extension().is_some_and(|it| it == "idx");
-                if !is_index || !path.with_extension("pack").is_file() {
+            let present = folders.flatten().flatten().map(|entry| entry.path());
+            let paths = present.chain(self.incoming.keys().cloned());
+            for path in paths.filter(|path| path.extension().is_some_and(|it| it == "idx")) {
+                let pack = source_in(&self.incoming, path.with_extension("pack"));
+                if !pack.is_file() {
                     continue;
                 }
+                let path = source_in(&self.incoming, path);
                 let has_room = indexes.len() < MOST_OPEN_INDEXES;
                 let kept_open = if has_room { open_regular(&path).ok() } else { None };
-                indexes.push(PackIndex { path, kept_open });
+                indexes.push(PackIndex { path, pack, kept_open });
             }
             indexes
         })
@@ -146,6 +195,16 @@ fn read_loose(path: &Path) -> Option<Object> {
         b"tag" => Some(Object::Tag(body)),
         _ => None,
     }
+}
+
+/// The parents of a commit, or what a tag is of.
+fn leads_to(object: &Object, digits: usize) -> Vec<String> {
+    let (body, key) = match object {
+        Object::Commit(body) => (body, "parent "),
+        Object::Tag(body) => (body, "object "),
+    };
+    let head = body.split(|byte| *byte == b'\n').take_while(|line| !line.is_empty());
+    head.filter_map(|line| first_id(line, key, digits)).collect()
 }
 
 /// The id of `digits` hex digits that follows `key` on the first line of a commit or tag.

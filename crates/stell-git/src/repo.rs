@@ -42,6 +42,13 @@ impl Repo {
         pointer(git_dir, "commondir", "").unwrap_or_else(|| git_dir.into())
     }
 
+    /// The git folder of each work tree of the repository in `common_dir`.
+    pub fn git_dirs_in(common_dir: &Path) -> Vec<PathBuf> {
+        let mut git_dirs = vec![common_dir.to_owned()];
+        git_dirs.extend(folders_in(&common_dir.join("worktrees")));
+        git_dirs
+    }
+
     /// The nearest repository at or above `folder`.
     pub fn around(folder: &Path) -> Option<Self> {
         folder.ancestors().find_map(Self::at)

@@ -6,9 +6,8 @@ mod folders;
 mod git;
 mod paths;
 
-use std::collections::BTreeMap;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use stell_base::{Context, Result, RunId};
 
@@ -16,9 +15,9 @@ use crate::change::{Change, Conflict, Reason};
 use crate::databases;
 use crate::drafts::tidy_up_after;
 use crate::finder::Finder;
+use crate::git::{Git, RefPlans};
 use crate::header::{Header, RunKind};
 use crate::journal::{Journal, Scope};
-use crate::line::RefChange;
 use crate::run::{Run, Summary, visit_changes};
 use crate::stage::Stage;
 use crate::state::Kind;
@@ -27,7 +26,6 @@ use crate::store::Store;
 use crate::tree::Tree;
 use earlier::Earlier;
 use folders::Folders;
-use git::Git;
 use paths::{Findings, Survey};
 
 /// An undo that has been worked out, and has not yet changed anything.
@@ -93,7 +91,7 @@ impl Undo {
     ) -> Result<(Self, bool)> {
         let header = header_of(runs);
         let is_rollback = matches!(earlier, Earlier::Apply(_));
-        let refs = if is_rollback { BTreeMap::new() } else { ref_changes(runs) };
+        let refs = if is_rollback { RefPlans::new() } else { git::ref_plans(runs) };
         let mut survey = Survey {
             runs,
             header: &header,
@@ -128,8 +126,9 @@ impl Undo {
         }
         let mut git = Git {
             header: &header,
-            refs,
-            only,
+            plans: &refs,
+            covers: &|folder| only.is_empty() || only.iter().any(|it| folder.starts_with(it)),
+            guards_heads: !is_rollback,
             tree: &mut tree,
             steps: &mut steps,
             conflicts: &mut conflicts,
@@ -221,18 +220,10 @@ fn header_of(runs: &[Run]) -> Header {
     header
 }
 
-fn ref_changes(runs: &[Run]) -> BTreeMap<&Path, Vec<&RefChange>> {
-    let mut refs: BTreeMap<&Path, Vec<&RefChange>> = BTreeMap::new();
-    for (git_dir, changes) in runs.iter().flat_map(|run| &run.refs) {
-        refs.entry(git_dir).or_default().extend(changes);
-    }
-    refs
-}
-
 /// With only the files to go by, a ref that has been packed since would look undone already.
 fn is_chosen_and_packed(
     header: &Header,
-    refs: &BTreeMap<&Path, Vec<&RefChange>>,
+    refs: &RefPlans,
     only: &[PathBuf],
     change: &Change,
 ) -> bool {

@@ -91,10 +91,10 @@ impl Survey<'_> {
     fn fill_in(&mut self, change: &mut Change, now: &State) {
         // A killed apply's journal was ended from the files as they were by then, whoever made them.
         if let Earlier::Apply(stage) = self.earlier {
-            let staged = stage.change(&change.path);
-            let intended = staged.map_or(&change.before, |it| &it.after);
+            let staged = stage.intended(&change.path);
+            let intended = staged.map_or(&change.before, |(_, after)| after);
             change.after = State { inode: change.after.inode, ..intended.clone() };
-            change.before.digest = staged.map_or(change.before.digest, |it| it.before.digest);
+            change.before.digest = staged.map_or(change.before.digest, |(before, _)| before.digest);
             change.foreign = false;
         }
         if change.lacks_attributes {

@@ -24,6 +24,9 @@ pub use view::{View, as_it_is};
 use crate::objects::Objects;
 use value::{Updates, is_ref_name};
 
+/// The ref whose log is the list of stashes.
+pub const STASH: &str = "refs/stash";
+
 /// Every ref that is stored in this one git folder. A linked worktree's has only its own.
 ///
 /// Loose refs are looked for in the real `refs` folder, and at the paths in `also`, which need exist
@@ -51,18 +54,35 @@ pub fn read_ref(git_dir: &Path, view: View, name: &str) -> io::Result<Option<Ref
     })
 }
 
+/// The log of [`STASH`], if it is kept in reftables and is not empty. As in a log's own file, each
+/// entry is a line that starts with two ids, the oldest first. The rest of the line is opaque.
+pub fn read_stash_log(git_dir: &Path, view: View) -> io::Result<Option<String>> {
+    let Format::Reftable(hash) = Format::of(git_dir, view)? else { return Ok(None) };
+    let log = Stack::new(git_dir, hash, view).stash_log()?;
+    Ok(Some(log).filter(|log| !log.is_empty()))
+}
+
 /// The files to write, or to remove (`None`), that give these refs these values, or delete them
 /// (`None`), and leave every other ref as it is. Nothing is written.
 ///
 /// The edits are to be made in order. A file may need its folders made first. A removal may name
 /// a folder, empty by then, that stands where a loose ref must go.
+///
+/// `stash_log`, from [`read_stash_log`], takes the place of the present one. `objects` are those that
+/// the repository will have.
 pub fn ref_edits(
     git_dir: &Path,
     updates: &[(String, Option<RefValue>)],
+    stash_log: Option<&str>,
+    objects: &Objects,
 ) -> io::Result<Vec<(PathBuf, Option<Vec<u8>>)>> {
     let now = read_refs(git_dir, &as_it_is, &[])?;
     let mut wanted: Updates = updates.iter().map(|(name, to)| (&**name, to.as_ref())).collect();
     wanted.retain(|name, value| now.get(*name) != *value);
+    if stash_log.is_some() {
+        // So a table always starts with a block of refs.
+        wanted.entry(STASH).or_insert(now.get(STASH));
+    }
     if wanted.is_empty() {
         return Ok(Vec::new());
     }
@@ -70,8 +90,7 @@ pub fn ref_edits(
     Ok(match Format::of(git_dir, &as_it_is)? {
         Format::Files => files::edits(git_dir, &wanted)?,
         Format::Reftable(hash) => {
-            let objects = Objects::open(&format::common_dir(git_dir, &as_it_is)?);
-            Stack::new(git_dir, hash, &as_it_is).edits(&wanted, &objects)?
+            Stack::new(git_dir, hash, &as_it_is).edits(&wanted, stash_log, objects)?
         }
     })
 }

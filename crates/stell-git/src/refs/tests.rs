@@ -49,7 +49,7 @@ fn assert_reads_as_git_does(repo: &Scratch) {
 }
 
 fn update(repo: &Scratch, updates: &[(String, Option<RefValue>)]) {
-    for (path, content) in ref_edits(&repo.git_dir, updates).unwrap() {
+    for (path, content) in edits_for(&repo.git_dir, updates).unwrap() {
         match content {
             Some(content) => {
                 fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -104,7 +104,7 @@ fn a_linked_worktree_has_its_own_head() {
         assert_eq!(linked.default_branches(), ["trunk"]);
 
         let detached = RefValue::Id(repo.sh("git rev-parse main"));
-        let edits = ref_edits(&linked.git_dir, &[("HEAD".into(), Some(detached.clone()))]);
+        let edits = edits_for(&linked.git_dir, &[("HEAD".into(), Some(detached.clone()))]);
         for (path, content) in edits.unwrap() {
             fs::write(path, content.unwrap()).unwrap();
         }
@@ -159,7 +159,7 @@ fn git_accepts_the_edits_and_works_on() {
         }
         assert_eq!(listed_by_git(&repo), expected, "{format}");
         assert_reads_as_git_does(&repo);
-        assert_eq!(ref_edits(&repo.git_dir, &updates).unwrap(), []);
+        assert_eq!(edits_for(&repo.git_dir, &updates).unwrap(), []);
 
         let peeled = format!("{} refs/tags/again^{{}}", expected["refs/heads/main"]);
         assert!(repo.sh("git show-ref -d again").ends_with(&peeled), "{format}");
@@ -177,7 +177,7 @@ fn what_git_would_refuse_is_refused() {
         repo.sh("git branch a/b");
         let tip = RefValue::Id(repo.sh("git rev-parse HEAD"));
         let refusal = |name: &str, value: &RefValue| {
-            ref_edits(&repo.git_dir, &[(name.into(), Some(value.clone()))]).unwrap_err().kind()
+            edits_for(&repo.git_dir, &[(name.into(), Some(value.clone()))]).unwrap_err().kind()
         };
         for name in ["", "config", "refs/../config", "/refs/x", "refs/x.lock", "refs/a\nb"] {
             assert_eq!(refusal(name, &tip), ErrorKind::InvalidInput);
@@ -236,7 +236,7 @@ fn a_new_list_of_tables_is_judged_by_what_it_means() {
     let lock = list.with_extension("list.lock");
     let older = Some(RefValue::Id(repo.sh("git rev-parse HEAD~")));
     let prepare = |name: &str| {
-        let edits = ref_edits(&repo.git_dir, &[(name.into(), older.clone())]).unwrap();
+        let edits = edits_for(&repo.git_dir, &[(name.into(), older.clone())]).unwrap();
         let [(table, Some(content)), (_, Some(new_list))] = &edits[..] else { panic!() };
         assert_eq!(branches.moved_by(table, Becomes::Unknown), None);
         fs::write(table, content).unwrap();
@@ -262,4 +262,11 @@ fn a_new_list_of_tables_is_judged_by_what_it_means() {
         assert_eq!(branches.moved_by(&list, becomes), Some("main"));
         assert_eq!(branches.moved_by(&lock, becomes), None);
     }
+}
+
+fn edits_for(
+    git_dir: &Path,
+    updates: &[(String, Option<RefValue>)],
+) -> io::Result<Vec<(PathBuf, Option<Vec<u8>>)>> {
+    ref_edits(git_dir, updates, None, &Objects::open(&crate::Repo::common_dir_of(git_dir)))
 }

@@ -4,11 +4,14 @@
 //! header | ref blocks | index blocks | blocks for objects and logs | footer
 //! ```
 
+use std::ops::RangeInclusive;
+
 use crate::numbers::big_endian;
 use crate::refs::format::Hash;
 
 pub const REF_BLOCK: u8 = b'r';
 pub const INDEX_BLOCK: u8 = b'i';
+pub const LOG_BLOCK: u8 = b'g';
 /// A block starts with its type, and its length in three bytes.
 pub const BLOCK_HEAD: usize = 4;
 
@@ -21,6 +24,8 @@ pub const SYMBOLIC: u8 = 3;
 pub const LONGEST_HEADER: usize = 28;
 /// The footer repeats the header, and adds the positions of five sections and a checksum.
 pub const FOOTER_EXTRA: usize = 5 * 8 + 4;
+/// The position of the logs is the fourth of those.
+pub const LOGS_IN_FOOTER: usize = 3 * 8;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Header {
@@ -46,19 +51,20 @@ impl Header {
     }
 }
 
-/// The header of a table that holds the one transaction `update`.
-pub fn header_bytes(hash: Hash, block_size: usize, update: u64) -> Vec<u8> {
+/// The header of a table that holds these `transactions`.
+pub fn header_bytes(hash: Hash, block_size: usize, transactions: RangeInclusive<u64>) -> Vec<u8> {
     let (start, end): (&[u8], &[u8]) = match hash {
         Hash::Sha1 => (b"REFT\x01", b""),
         Hash::Sha256 => (b"REFT\x02", b"s256"),
     };
-    let update = update.to_be_bytes();
-    [start, &three_bytes(block_size), &update, &update, end].concat()
+    let first = transactions.start().to_be_bytes();
+    let last = transactions.end().to_be_bytes();
+    [start, &three_bytes(block_size), &first, &last, end].concat()
 }
 
-/// The footer of a table that has nothing but ref blocks.
-pub fn footer_bytes(header: &[u8]) -> Vec<u8> {
-    let mut footer = [header, &[0; FOOTER_EXTRA - 4]].concat();
+/// The footer of a table that has no indexes. `logs` is where its log blocks start, or 0.
+pub fn footer_bytes(header: &[u8], logs: u64) -> Vec<u8> {
+    let mut footer = [header, &[0; LOGS_IN_FOOTER], &logs.to_be_bytes(), &[0; 8]].concat();
     footer.extend(crc32(&footer).to_be_bytes());
     footer
 }

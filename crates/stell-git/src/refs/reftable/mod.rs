@@ -4,6 +4,7 @@
 
 mod block;
 mod layout;
+mod stash;
 mod table;
 mod write;
 
@@ -92,18 +93,48 @@ impl<'a> Stack<'a> {
         self.open(table)?.verify()
     }
 
-    /// A new table with the `updates`, and the list with that table on top.
-    pub fn edits(&self, updates: &Updates, objects: &Objects) -> Result<Vec<Edit>, RefError> {
+    /// The log of the stash, as text.
+    pub fn stash_log(&self) -> Result<String, RefError> {
+        Ok(stash::to_text(&self.stash_entries()?, self.hash))
+    }
+
+    fn stash_entries(&self) -> Result<stash::Log, RefError> {
+        self.with_tables(|tables| {
+            let mut log = stash::Log::new();
+            for path in tables {
+                for block in self.open(path)?.log_blocks()? {
+                    stash::read_block(&block, self.hash, &mut log)
+                        .ok_or_else(|| RefError::Damaged(path.clone()))?;
+                }
+            }
+            Ok(log)
+        })
+    }
+
+    /// A new table with the `updates` and any new `stash_log`, and the list with that table on top.
+    pub fn edits(
+        &self,
+        updates: &Updates,
+        stash_log: Option<&str>,
+        objects: &Objects,
+    ) -> Result<Vec<Edit>, RefError> {
         let mut names = self.names()?;
         let last_update = match names.last() {
             Some(newest) => self.open(&self.folder.join(newest))?.last_update(),
             None => 0,
         };
-        let update =
-            last_update.checked_add(1).ok_or_else(|| RefError::Damaged(self.list_path()))?;
-        let table = write::table(self.hash, update, updates, objects)?;
+        let damaged = || RefError::Damaged(self.list_path());
+        // Each entry of a log has a transaction of its own.
+        let count = stash_log.map_or(0, |log| log.lines().count()).max(1);
+        let last = last_update.checked_add(count as u64).ok_or_else(damaged)?;
+        let first = last_update + 1;
+        let mut log = Vec::new();
+        if let Some(text) = stash_log {
+            log = stash::replacing(&self.stash_entries()?, text, first).ok_or_else(damaged)?;
+        }
+        let table = write::table(self.hash, first..=last, updates, &log, objects)?;
         // Readers cache a table by its name, so other content must get another name.
-        let name = format!("0x{update:012x}-0x{update:012x}-{}.ref", &sha256(&table)[..8]);
+        let name = format!("0x{first:012x}-0x{last:012x}-{}.ref", &sha256(&table)[..8]);
         let path = self.folder.join(&name);
         names.push(name);
         let list = names.join("\n") + "\n";

@@ -5,13 +5,16 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use miniz_oxide::inflate::stream::{InflateState, inflate};
+use miniz_oxide::{DataFormat, MZFlush, MZStatus};
 use stell_base::os::FileExt;
 use stell_base::paths::open_regular;
 use stell_base::text::hex;
 
 use super::block::{Block, Entries, Stored};
 use super::layout::{
-    BLOCK_HEAD, FOOTER_EXTRA, Header, INDEX_BLOCK, LONGEST_HEADER, REF_BLOCK, index_position,
+    BLOCK_HEAD, FOOTER_EXTRA, Header, INDEX_BLOCK, LOG_BLOCK, LOGS_IN_FOOTER, LONGEST_HEADER,
+    REF_BLOCK, index_position,
 };
 use crate::numbers::big_endian;
 use crate::refs::error::RefError;
@@ -45,6 +48,8 @@ pub struct Table<'a> {
     end: u64,
     /// Where the top level of the index starts, or 0.
     index: u64,
+    /// Where the log blocks start, or 0 if they come first or there are none.
+    logs: u64,
     budget: &'a Budget,
 }
 
@@ -66,7 +71,8 @@ impl<'a> Table<'a> {
         let end = size.checked_sub(footer.len() as u64).ok_or_else(damaged)?;
         file.read_exact_at(&mut footer, end).map_err(unreadable)?;
         let index = index_position(&start[..header.length], &footer).ok_or_else(damaged)?;
-        Ok(Self { path: path.into(), file, header, end, index, budget })
+        let logs = big_endian(&footer[header.length + LOGS_IN_FOOTER..][..8]);
+        Ok(Self { path: path.into(), file, header, end, index, logs, budget })
     }
 
     pub fn last_update(&self) -> u64 {
@@ -153,6 +159,36 @@ impl<'a> Table<'a> {
             }
         }
         Err(self.damaged())
+    }
+
+    /// Each log block, inflated, without its head.
+    pub fn log_blocks(&self) -> Result<Vec<Vec<u8>>, RefError> {
+        // The first block counts the table's header as a part of itself.
+        let mut skipped = if self.logs == 0 { self.header.length } else { 0 };
+        let start = self.logs.saturating_add(skipped as u64);
+        if start >= self.end || self.read(start, 1)? != [LOG_BLOCK] {
+            return Ok(Vec::new());
+        }
+        let section = self.read(start, (self.end - start) as usize)?;
+        let mut rest = &section[..];
+        let mut blocks = Vec::new();
+        while let Some((head, deflated)) = rest.split_at_checked(BLOCK_HEAD)
+            && head[0] == LOG_BLOCK
+        {
+            let length = (big_endian(&head[1..]) as usize).saturating_sub(skipped + BLOCK_HEAD);
+            self.spend(length + ENTRY_COST)?;
+            let mut block = vec![0; length];
+            let mut state = InflateState::new_boxed(DataFormat::Zlib);
+            let done = inflate(&mut state, deflated, &mut block, MZFlush::Finish);
+            if done.status != Ok(MZStatus::StreamEnd) || done.bytes_written != length {
+                return Err(self.damaged());
+            }
+            blocks.push(block);
+            // Log blocks have no padding.
+            rest = &deflated[done.bytes_consumed..];
+            skipped = 0;
+        }
+        Ok(blocks)
     }
 
     /// The value in a ref's entry, or `None` for a deletion.

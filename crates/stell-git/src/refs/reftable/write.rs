@@ -1,9 +1,11 @@
 //! Makes the table of one transaction. Its blocks are padded, so it needs no index, and every name
 //! is stored whole. Git tightens it when it next merges tables.
 
+use std::ops::RangeInclusive;
+
 use super::layout::{
-    BLOCK_HEAD, DELETED, ID_AND_PEELED, ONE_ID, REF_BLOCK, SYMBOLIC, footer_bytes, header_bytes,
-    three_bytes,
+    BLOCK_HEAD, DELETED, ID_AND_PEELED, LOG_BLOCK, ONE_ID, REF_BLOCK, SYMBOLIC, footer_bytes,
+    header_bytes, three_bytes,
 };
 use crate::numbers::{id_bytes, put_varint};
 use crate::objects::Objects;
@@ -16,19 +18,27 @@ const BLOCK_SIZE: usize = 4096;
 /// Room for all that a block with one entry holds besides it.
 const BLOCK_OVERHEAD: usize = 64;
 
+/// A block's length has three bytes.
+const LARGEST_BLOCK: usize = (1 << 24) - 1;
+
+/// `log` has the entries of a log block, if there is to be one.
 pub fn table(
     hash: Hash,
-    update: u64,
+    transactions: RangeInclusive<u64>,
     updates: &Updates,
+    log: &[u8],
     objects: &Objects,
 ) -> Result<Vec<u8>, RefError> {
     let mut entries = Vec::new();
     for (name, value) in updates {
         entries.push(entry(name, *value, hash, objects)?);
     }
-    let longest = entries.iter().map(Vec::len).max().unwrap_or(0);
+    let longest = entries.iter().map(Vec::len).max().unwrap_or(0).max(log.len());
     let block_size = (longest + BLOCK_OVERHEAD).next_multiple_of(BLOCK_SIZE);
-    let header = header_bytes(hash, block_size, update);
+    if block_size > LARGEST_BLOCK {
+        return Err(RefError::TooLarge(crate::refs::STASH.into()));
+    }
+    let header = header_bytes(hash, block_size, transactions);
 
     let mut table = header.clone();
     let mut entries = entries.iter().peekable();
@@ -52,8 +62,20 @@ pub fn table(
         table[head + 1..head + BLOCK_HEAD].copy_from_slice(&length);
         start += block_size;
     }
-    table.extend(footer_bytes(&header));
+    let mut logs = 0;
+    if !log.is_empty() {
+        logs = table.len() as u64;
+        table.extend(log_block(log));
+    }
+    table.extend(footer_bytes(&header, logs));
     Ok(table)
+}
+
+/// All but its head is deflated. Its one restart point is its first entry.
+fn log_block(entries: &[u8]) -> Vec<u8> {
+    let body = [entries, &three_bytes(BLOCK_HEAD), &1_u16.to_be_bytes()].concat();
+    let deflated = miniz_oxide::deflate::compress_to_vec_zlib(&body, 6);
+    [&[LOG_BLOCK][..], &three_bytes(BLOCK_HEAD + body.len()), &deflated].concat()
 }
 
 fn entry(
