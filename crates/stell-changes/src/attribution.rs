@@ -72,7 +72,13 @@ impl Attribution {
         self.touched.get(&self.key(path)).copied()
     }
 
-    /// Makes room for this many more paths. Growing bit by bit takes half as much memory again.
+    /// Forgets the paths of which [`Attribution::whose`] can only say that they are the run's.
+    pub(crate) fn keep_only_doubts(&mut self) {
+        self.touched
+            .retain(|_, it| it.inode.or(it.left).is_some() || it.only_opened || it.others_wrote);
+        self.touched.shrink_to_fit();
+    }
+
     pub(crate) fn reserve(&mut self, paths: usize) {
         self.touched.reserve(paths);
     }

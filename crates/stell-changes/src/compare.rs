@@ -26,7 +26,7 @@ pub(crate) struct Comparison {
     copied: HashMap<u32, Digest>,
     /// Where each file from before the run has got a new name.
     arrivals: HashMap<FileId, Range<u32>>,
-    /// Those names, end to end. A move can bring any number.
+    /// Those names from the project's root, end to end. A move can bring any number.
     arrival_names: Vec<u8>,
     /// See [`Journal::large`].
     large: u64,
@@ -57,7 +57,8 @@ impl Comparison {
                 let is_new_here = now.kind == Kind::File && !now.is_same_file(&before);
                 if is_new_here && old_files.remove(&now.inode.id) {
                     let start = arrival_names.len() as u32;
-                    arrival_names.extend(bytes(&path));
+                    arrival_names
+                        .extend(bytes(path.strip_prefix(&journal.header.root.0).unwrap_or(&path)));
                     arrivals.insert(now.inode.id, start..arrival_names.len() as u32);
                 }
             }
@@ -135,15 +136,16 @@ impl Comparison {
         let before = &change.before;
         let mut live = None;
         if before.is_same_file(&change.after) {
-            live = Some((change.path.as_path(), change.after.clone()));
+            live = Some((change.path.clone(), change.after.clone()));
         } else if let Some(name) = self.arrivals.get(&before.inode.id) {
-            let path = from_bytes(&self.arrival_names[name.start as usize..name.end as usize]);
-            live = tree.look(path).ok().map(|found| (path, found));
+            let name = from_bytes(&self.arrival_names[name.start as usize..name.end as usize]);
+            let path = self.header.root.0.join(name);
+            live = tree.look(&path).ok().map(|found| (path, found));
         }
         // The number may have gone to a new file.
         let live = live.filter(|(_, found)| found.inode.born == before.inode.born);
         change.moved_to =
-            live.as_ref().map(|(path, _)| path.into()).filter(|to| *to != change.path);
+            live.as_ref().map(|(path, _)| path.clone()).filter(|to| *to != change.path);
 
         let is_index = self.header.is_index(&change.path);
         let number = before.content.unwrap_or_default();
@@ -154,7 +156,7 @@ impl Comparison {
         // With no copy, the content is still that of the file itself: by a link, or where it lives.
         let file = match (open_kept(&kept_path(&self.kept, number)), live) {
             (Ok(kept), _) => Ok(kept),
-            (_, Some((path, _))) => tree.open(path, OFlags::RDONLY),
+            (_, Some((path, _))) => tree.open(&path, OFlags::RDONLY),
             (Err(error), None) => Err(error),
         };
         let Ok((found, file)) = file.and_then(|file| Ok((file.metadata()?, file))) else { return };

@@ -279,6 +279,12 @@ impl Contents {
         Ok((number, Digest::of(open_kept(&target)?)?))
     }
 
+    /// Forgets all that [`Contents::part_from_live_files`] does not need.
+    pub(crate) fn keep_only_spares(&mut self) {
+        self.shared.retain(|_, shared| shared.form == Form::SpareLink);
+        self.shared.shrink_to_fit();
+    }
+
     /// Once the run has ended, parts the `needed` content from files that live on. Returns the bytes
     /// that it then takes.
     pub(crate) fn part_from_live_files(&mut self, needed: &HashSet<u32>) -> u64 {

@@ -93,11 +93,12 @@ pub(crate) fn finish_killed(journal: Journal, died: FileTime) -> Result<Ended, H
 }
 
 fn write_end(
-    journal: Journal,
+    mut journal: Journal,
     mut ending: Ending,
     died: Option<FileTime>,
     mut vet: impl FnMut(&Change) -> Option<String>,
 ) -> io::Result<Ended> {
+    journal.stop_recording();
     let mut tally = Tally::default();
     let mut refs = RefChanges::default();
     let mut needed = HashSet::new();

@@ -114,6 +114,18 @@ impl Journal {
         Ok(())
     }
 
+    /// Makes room for this many more paths that exist. Growing bit by bit takes more memory.
+    pub(crate) fn reserve(&mut self, paths: usize) {
+        self.attribution.reserve(paths);
+    }
+
+    /// Frees the memory that was only needed to record changes.
+    pub(crate) fn stop_recording(&mut self) {
+        self.attribution.keep_only_doubts();
+        self.contents.keep_only_spares();
+        self.hard_links = None;
+    }
+
     /// Its first line.
     pub fn header(&self) -> &Header {
         &self.header
@@ -306,7 +318,10 @@ impl Journal {
                 continue;
             }
             Line::Before(Text(name.into()), before.clone()).append_to(&self.file)?;
-            self.attribution.add(name, &before, is_steady);
+            // An undo or an apply comes to a free path only once.
+            if !self.header.kind.is_stells_own() || before.kind != Kind::Missing {
+                self.attribution.add(name, &before, is_steady);
+            }
             if BuildOutput::depends_on(name) {
                 let kept = before.content.map(|number| kept_path(&self.contents.folder, number));
                 self.coverage.output.originals.insert(name.into(), kept);

@@ -89,7 +89,7 @@ impl Restorer {
         self.mark_early_removals();
         self.each(self.all(), "read", Self::copy_what_cannot_be_written)?;
         self.each(self.all(), "read", Self::claim_source)?;
-        journal.attribution.reserve(self.steps.0.len());
+        journal.reserve(self.steps.0.iter().filter(|step| step.now != Kind::Missing).count());
         for at in self.all() {
             self.keep(journal, at)?;
         }
