@@ -9,19 +9,19 @@ use stell_git::RefFile;
 
 use crate::change::{Change, Conflict, Reason};
 use crate::databases;
+use crate::edits::{Action, Content, Edit, Edits, Goal, LinkGroup, Source};
 use crate::git::{Git, RefPlans, SetAnew};
 use crate::header::{Header, RunKind};
 use crate::ref_changes::is_history;
 use crate::stage::Stage;
 use crate::state::{Digest, FileId, Kind, State, Text};
-use crate::steps::{Action, Content, Goal, LinkGroup, Source, Step, Steps};
 use crate::tree::Tree;
 
 /// An apply that has been worked out, and has not yet changed anything.
 pub struct Apply {
     /// Whether each of the stage's changes is among those asked for.
     pub(crate) chosen: Vec<bool>,
-    pub(crate) steps: Steps,
+    pub(crate) edits: Edits,
     set_anew: SetAnew,
     /// What it writes in git's folders that is not staged as such, in path order.
     pub(crate) derived: Vec<Change>,
@@ -35,7 +35,7 @@ pub struct Apply {
 struct Survey<'a> {
     stage: &'a Stage,
     tree: Tree,
-    steps: Vec<Step>,
+    edits: Vec<Edit>,
     conflicts: Vec<Conflict>,
     room: u64,
     /// The real files that go, by their content. One may only have been moved.
@@ -58,7 +58,7 @@ impl Apply {
         let mut survey = Survey {
             stage,
             tree: Tree::default(),
-            steps: Vec::new(),
+            edits: Vec::new(),
             conflicts: Vec::new(),
             room: 0,
             removed: HashMap::new(),
@@ -73,18 +73,18 @@ impl Apply {
             }
         }
         let Survey { mut tree, mut conflicts, room, link_groups, .. } = survey;
-        let mut steps = Steps::default();
-        steps.add(survey.steps);
-        let set_anew = fit_to_git(stage, &chosen, &mut tree, &mut steps, &mut conflicts)
+        let mut edits = Edits::default();
+        edits.add(survey.edits);
+        let set_anew = fit_to_git(stage, &chosen, &mut tree, &mut edits, &mut conflicts)
             .step("read git's refs")?;
-        let derived = derived(stage, &mut tree, &steps, &set_anew).step("read git's files")?;
-        link_up(&mut tree, stage, &mut steps, link_groups, may_link)
+        let derived = derived(stage, &mut tree, &edits, &set_anew).step("read git's files")?;
+        link_up(&mut tree, stage, &mut edits, link_groups, may_link)
             .step("read the staged files")?;
         conflicts
-            .extend(folder_conflicts(&mut tree, &steps).step("look at the folders to apply into")?);
-        conflicts.extend(databases::in_use(&mut tree, &steps));
+            .extend(folder_conflicts(&mut tree, &edits).step("look at the folders to apply into")?);
+        conflicts.extend(databases::in_use(&mut tree, &edits));
         conflicts.sort_by(|a, b| a.path.cmp(&b.path));
-        Ok(Self { chosen, steps, set_anew, derived, room, conflicts })
+        Ok(Self { chosen, edits, set_anew, derived, room, conflicts })
     }
 
     /// The changes that it would make, in path order.
@@ -111,9 +111,9 @@ impl Apply {
     /// `None` if it will be no file.
     pub fn afterwards(&self, stage: &Stage, path: &Path) -> Option<PathBuf> {
         let is_derived = self.derived.binary_search_by(|it| it.path.as_path().cmp(path)).is_ok();
-        match self.steps.get(path) {
+        match self.edits.get(path) {
             None => Some(path.into()),
-            Some(step) if step.leaves() != Kind::File => None,
+            Some(edit) if edit.leaves() != Kind::File => None,
             Some(_) if is_derived => Some(path.into()),
             Some(_) => Some(stage.source(path)),
         }
@@ -171,7 +171,7 @@ impl Survey<'_> {
             self.room += now.inode.room;
         }
         let action = self.action_for(change, &now)?;
-        self.steps.push(Step { path: path.as_path().into(), now: now.kind, action });
+        self.edits.push(Edit { path: path.as_path().into(), now: now.kind, action });
         Ok(())
     }
 
@@ -231,12 +231,12 @@ impl Survey<'_> {
     }
 }
 
-/// Has the `steps` treat git's files by what they mean.
+/// Has the `edits` treat git's files by what they mean.
 fn fit_to_git(
     stage: &Stage,
     chosen: &[bool],
     tree: &mut Tree,
-    steps: &mut Steps,
+    edits: &mut Edits,
     conflicts: &mut Vec<Conflict>,
 ) -> io::Result<SetAnew> {
     let header = &stage.header;
@@ -260,21 +260,21 @@ fn fit_to_git(
     }
     let covers = |folder: &Path| !left_out.iter().any(|path| path.starts_with(folder));
     let mut git =
-        Git { header, plans: &plans, covers: &covers, guards_heads: true, tree, steps, conflicts };
+        Git { header, plans: &plans, covers: &covers, guards_heads: true, tree, edits, conflicts };
     let set_anew = git.review()?;
     git.fit_folders()?;
     Ok(set_anew)
 }
 
-/// The changes of those `steps` that [`fit_to_git`] has added.
+/// The changes of those `edits` that [`fit_to_git`] has added.
 fn derived(
     stage: &Stage,
     tree: &mut Tree,
-    steps: &Steps,
+    edits: &Edits,
     set_anew: &SetAnew,
 ) -> io::Result<Vec<Change>> {
     let mut changes = Vec::new();
-    for Step { path, action, .. } in &steps.0 {
+    for Edit { path, action, .. } in &edits.0 {
         let is_set_anew = match stage.header.ref_storage(path) {
             Some((_, RefFile::Log(_))) | None => false,
             Some((git_dir, _)) => set_anew.contains_key(git_dir),
@@ -303,7 +303,7 @@ fn derived(
 fn link_up(
     tree: &mut Tree,
     stage: &Stage,
-    steps: &mut Steps,
+    edits: &mut Edits,
     groups: HashMap<FileId, LinkGroup>,
     mut may_link: impl FnMut(&Path) -> bool,
 ) -> io::Result<()> {
@@ -313,29 +313,29 @@ fn link_up(
     let mut names = stage.layers.hard_links(tree)?;
     for (file, group) in groups {
         let mut others = names.remove(&file).unwrap_or_default();
-        others.retain(|path| !steps.has(path) && !stage.header.is_in_git(path) && may_link(path));
+        others.retain(|path| !edits.has(path) && !stage.header.is_in_git(path) && may_link(path));
         // A name that stays as it is has the file already, so no other file is mended to be it.
         if !others.is_empty() {
             for (path, _) in &group.members {
-                steps.replace_instead_of_mending(path);
+                edits.replace_instead_of_mending(path);
             }
         }
-        steps.link_up(tree, LinkGroup { others, ..group });
+        edits.link_up(tree, LinkGroup { others, ..group });
     }
-    steps.drop_cancelled();
+    edits.drop_cancelled();
     Ok(())
 }
 
-fn folder_conflicts(tree: &mut Tree, steps: &Steps) -> io::Result<Vec<Conflict>> {
+fn folder_conflicts(tree: &mut Tree, edits: &Edits) -> io::Result<Vec<Conflict>> {
     let mut conflicts = Vec::new();
-    for step in steps.0.iter().filter(|step| step.leaves() != Kind::Missing) {
-        let folder = step.path.parent().unwrap_or(&step.path);
-        if !steps.has(folder) && tree.look(folder)?.kind != Kind::Folder {
-            conflicts.push(Conflict { path: step.path.to_path_buf(), reason: Reason::ParentGone });
+    for edit in edits.0.iter().filter(|edit| edit.leaves() != Kind::Missing) {
+        let folder = edit.path.parent().unwrap_or(&edit.path);
+        if !edits.has(folder) && tree.look(folder)?.kind != Kind::Folder {
+            conflicts.push(Conflict { path: edit.path.to_path_buf(), reason: Reason::ParentGone });
         }
     }
-    for top in steps.removed_folders() {
-        for path in steps.strangers_in(tree, &top)? {
+    for top in edits.removed_folders() {
+        for path in edits.strangers_in(tree, &top)? {
             conflicts.push(Conflict { path, reason: Reason::InRemovedFolder });
         }
     }

@@ -362,7 +362,7 @@ fn link_to(file: &mut Original, target: &Path) -> io::Result<()> {
     })
 }
 
-/// Copies `source` to `target` in one step.
+/// Copies `source` to `target` at once.
 fn copy_to(source: &File, target: &Path) -> io::Result<()> {
     let draft = target.with_extension("new");
     let copy = || {

@@ -11,8 +11,8 @@ use rustix::fs::OFlags;
 use stell_base::paths::{bytes, from_bytes};
 
 use crate::change::{Conflict, Reason};
+use crate::edits::Edits;
 use crate::state::Kind;
-use crate::steps::Steps;
 use crate::tree::Tree;
 
 const SQLITE: &[u8] = b"SQLite format 3\0";
@@ -21,18 +21,18 @@ const SQLITE_LOGS: [&[u8]; 2] = [b"\x37\x7f\x06", b"\xd9\xd5\x05\xf9"];
 /// What follows a database's name in those of the files that SQLite keeps beside it.
 const SQLITE_PARTS: [&str; 4] = ["", "-wal", "-shm", "-journal"];
 
-/// A conflict for each step that would change a part of such a database. Only the processes that
+/// A conflict for each edit that would change a part of such a database. Only the processes that
 /// this user may look into are seen.
-pub(crate) fn in_use(tree: &mut Tree, steps: &Steps) -> Vec<Conflict> {
-    let mut conflicts = with_newer_parts(tree, steps);
-    if !steps.0.iter().any(|step| step.now == Kind::File) {
+pub(crate) fn in_use(tree: &mut Tree, edits: &Edits) -> Vec<Conflict> {
+    let mut conflicts = with_newer_parts(tree, edits);
+    if !edits.0.iter().any(|edit| edit.now == Kind::File) {
         return conflicts;
     }
     let mut paths = BTreeSet::new();
     for descriptor in other_processes_descriptors() {
         let Ok(file) = fs::read_link(&descriptor) else { continue };
         let parts = SQLITE_PARTS.map(|part| part_of(&file, part));
-        let changed: Vec<PathBuf> = parts.into_iter().filter(|part| steps.has(part)).collect();
+        let changed: Vec<PathBuf> = parts.into_iter().filter(|part| edits.has(part)).collect();
         if !changed.is_empty() && is_database(tree, &file, &descriptor) {
             paths.extend(changed);
         }
@@ -49,22 +49,22 @@ fn part_of(database: &Path, part: &str) -> PathBuf {
 
 /// A conflict for each file that would be changed while a log of SQLite's stays beside it. A program
 /// that was killed leaves one. Its rows would be lost, or played onto pages that they were not made for.
-fn with_newer_parts(tree: &mut Tree, steps: &Steps) -> Vec<Conflict> {
+fn with_newer_parts(tree: &mut Tree, edits: &Edits) -> Vec<Conflict> {
     let mut conflicts = Vec::new();
-    for step in steps.0.iter().filter(|step| step.now == Kind::File || step.leaves() == Kind::File)
+    for edit in edits.0.iter().filter(|edit| edit.now == Kind::File || edit.leaves() == Kind::File)
     {
-        if step
+        if edit
             .path
             .parent()
-            .and_then(|folder| steps.get(folder))
+            .and_then(|folder| edits.get(folder))
             .is_some_and(|it| it.now != Kind::Folder)
         {
             continue;
         }
-        let mut logs = ["-wal", "-journal"].into_iter().map(|part| part_of(&step.path, part));
-        if logs.any(|log| !steps.has(&log) && is_sqlite_log(tree, &log)) {
+        let mut logs = ["-wal", "-journal"].into_iter().map(|part| part_of(&edit.path, part));
+        if logs.any(|log| !edits.has(&log) && is_sqlite_log(tree, &log)) {
             conflicts.push(Conflict {
-                path: step.path.to_path_buf(),
+                path: edit.path.to_path_buf(),
                 reason: Reason::DatabaseUnfinished,
             });
         }

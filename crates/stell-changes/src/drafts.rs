@@ -13,10 +13,10 @@ use rustix::process::{Gid, Uid};
 use crate::attributes::{self, set_mode};
 use crate::change::kept_path;
 use crate::copy::copy_over;
+use crate::edits::{Action, Content, Edits, Goal};
 use crate::journal::Journal;
 use crate::line::{Line, Lines};
 use crate::state::{Kind, Text};
-use crate::steps::{Action, Content, Goal, Steps};
 use crate::tree::{Tree, open_kept};
 
 /// The folders that hold one journal's drafts. A draft must be on the file system of its path, so
@@ -37,15 +37,15 @@ impl Drafts {
         }
     }
 
-    /// Names in `journal` each folder that `steps` may need. That must be on the disk before one is
+    /// Names in `journal` each folder that `edits` may need. That must be on the disk before one is
     /// made, or a power cut could leave it in the project for good.
-    pub(crate) fn announce(&mut self, steps: &Steps, journal: &File) -> io::Result<()> {
+    pub(crate) fn announce(&mut self, edits: &Edits, journal: &File) -> io::Result<()> {
         let mut announced = HashSet::new();
-        for (at, step) in steps.0.iter().enumerate() {
-            if matches!(step.action, Action::Remove | Action::Mend(_)) {
+        for (at, edit) in edits.0.iter().enumerate() {
+            if matches!(edit.action, Action::Remove | Action::Mend(_)) {
                 continue;
             }
-            let folder = self.folder_for(steps, at);
+            let folder = self.folder_for(edits, at);
             if !announced.contains(folder) {
                 Line::Drafts(Text(folder.into())).append_to(journal)?;
                 announced.insert(folder.to_owned());
@@ -54,12 +54,12 @@ impl Drafts {
         Ok(())
     }
 
-    fn folder_for(&mut self, steps: &Steps, at: usize) -> &Path {
-        let path = &steps.0[at].path;
+    fn folder_for(&mut self, edits: &Edits, at: usize) -> &Path {
+        let path = &edits.0[at].path;
         let parent = path.parent().unwrap_or(path);
         if self.last.0.as_os_str() != parent.as_os_str() {
             let stays = |folder: &&Path| {
-                steps.get(folder).is_none_or(|step| matches!(step.action, Action::Mend(_)))
+                edits.get(folder).is_none_or(|edit| matches!(edit.action, Action::Mend(_)))
             };
             self.last =
                 (parent.into(), parent.ancestors().find(stays).unwrap_or(parent).join(&self.name));
@@ -67,14 +67,14 @@ impl Drafts {
         &self.last.1
     }
 
-    /// The draft of the step at position `at`. Its folder is made if need be.
+    /// The draft of the edit at position `at`. Its folder is made if need be.
     pub(crate) fn path(
         &mut self,
         tree: &mut Tree,
-        steps: &Steps,
+        edits: &Edits,
         at: usize,
     ) -> io::Result<PathBuf> {
-        let folder = self.folder_for(steps, at).to_owned();
+        let folder = self.folder_for(edits, at).to_owned();
         if !self.made.contains(&folder) {
             tree.within(&folder, |above, name| Ok(rustix::fs::mkdirat(above, name, Mode::RWXU)?))?;
             self.made.insert(folder.clone());
@@ -164,7 +164,7 @@ pub(crate) fn fill(tree: &mut Tree, mut file: &File, goal: &Goal) -> io::Result<
     copy_over(&source, file, goal.size)
 }
 
-/// Gives `entry` the owner, attributes and mode of `goal`, in that order, since each step can
+/// Gives `entry` the owner, attributes and mode of `goal`, in that order, since each can
 /// disturb those that come after it.
 pub(crate) fn give_access(entry: impl AsFd, goal: &Goal) -> io::Result<()> {
     give_owner(&entry, goal)?;

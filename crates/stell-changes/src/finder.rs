@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use rustix::fs::OFlags;
 
 use crate::change::{Change, kept_path};
+use crate::edits::Content;
 use crate::line::{Line, Lines};
 use crate::run::Summary;
 use crate::state::{Digest, Kind, State};
-use crate::steps::Content;
 use crate::store::Store;
 use crate::tree::{Tree, open_kept};
 

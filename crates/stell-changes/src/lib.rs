@@ -2,7 +2,7 @@
 //!
 //! There is no snapshot. Just before a path first changes, [`Journal::keep`] records its old
 //! state. When the run ends, [`finish`] records the new state of each such path. An [`Undo`] or an
-//! [`Apply`] is first worked out as a list of steps, and then carried out in a [`Turn`], through a
+//! [`Apply`] is first worked out as a list of edits, and then carried out in a [`Turn`], through a
 //! journal of its own. This crate is internal to `stell`, and its interface may change in any release.
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
@@ -48,9 +48,9 @@ mod store;
 mod apply;
 mod databases;
 mod drafts;
+mod edits;
 mod git;
 mod restore;
-mod steps;
 mod turn;
 mod undo;
 

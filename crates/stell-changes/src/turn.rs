@@ -71,7 +71,7 @@ impl<'a> Turn<'a> {
     /// be left without an end, so that the next attempt goes on with it.
     pub fn undo(&self, undo: Undo, journal: &mut Journal, progress: impl FnMut()) -> Result<()> {
         self.mark(journal)?;
-        restore(journal, undo.steps, progress)
+        restore(journal, undo.edits, progress)
     }
 
     /// Carries out `apply`. If this fails, or `journal` cannot be ended, [`Turn::clear_up`] takes
@@ -79,7 +79,7 @@ impl<'a> Turn<'a> {
     pub fn apply(&self, apply: &mut Apply, stage: &mut Stage, journal: &mut Journal) -> Result<()> {
         stage.set_derived(&apply.derived)?;
         self.mark(journal)?;
-        restore(journal, std::mem::take(&mut apply.steps), || ())
+        restore(journal, std::mem::take(&mut apply.edits), || ())
     }
 
     /// Takes what `apply` has written out of `stage`, once its journal has ended.
@@ -163,7 +163,7 @@ impl<'a> Turn<'a> {
             let header =
                 undo.header(own.clone(), vec!["stell".into(), "undo".into(), id.to_string()]);
             let mut journal = undo.open_journal(store, header)?;
-            restore(&mut journal, undo.steps, || ())?;
+            restore(&mut journal, undo.edits, || ())?;
             finish(journal, Ending::with_code(0), |_| None)?;
         }
         if let Some(Conflict { path, reason }) = lost {

@@ -16,7 +16,7 @@ const WAITING_MS: u64 = 24 * HOUR_MS;
 /// Where a request stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum ApprovalStatus {
     /// Nobody has settled it.
     Pending,
     /// It may go ahead, once.
@@ -37,7 +37,7 @@ pub struct Approval {
     /// Everything that is asked for.
     pub request: Value,
     /// Where it stands.
-    pub status: Standing,
+    pub status: ApprovalStatus,
     /// When it stops standing there, in milliseconds since 1970.
     pub expires_ms: u64,
 }
@@ -65,7 +65,7 @@ impl Cause for ApprovalError {
     }
 }
 
-impl std::fmt::Display for Standing {
+impl std::fmt::Display for ApprovalStatus {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.pad(match self {
             Self::Pending => "pending",
@@ -100,7 +100,7 @@ impl Approvals {
             Err(error) => return Err(error),
         };
         if approval.expires_ms <= now_ms() {
-            approval.status = Standing::Expired;
+            approval.status = ApprovalStatus::Expired;
         }
         Ok(Some(approval))
     }
@@ -118,13 +118,13 @@ impl Approvals {
             id,
             digest,
             request,
-            status: Standing::Pending,
+            status: ApprovalStatus::Pending,
             expires_ms: now_ms() + WAITING_MS,
         };
         match known.as_ref().map(|it| it.status) {
-            Some(Standing::Approved) => fs::remove_file(&path).on("use up", &path)?,
-            Some(Standing::Pending | Standing::Denied) => {}
-            Some(Standing::Expired) | None => state::store(&path, &waiting)?,
+            Some(ApprovalStatus::Approved) => fs::remove_file(&path).on("use up", &path)?,
+            Some(ApprovalStatus::Pending | ApprovalStatus::Denied) => {}
+            Some(ApprovalStatus::Expired) | None => state::store(&path, &waiting)?,
         }
         Ok(known.unwrap_or(waiting))
     }
@@ -153,14 +153,14 @@ impl Approvals {
         let Ok([mut approval]) = <[Approval; 1]>::try_from(found) else {
             return Err(ApprovalError::NoSuchRequest(id.into()).into());
         };
-        if approval.status == Standing::Expired {
+        if approval.status == ApprovalStatus::Expired {
             return Err(ApprovalError::Expired(approval.id).into());
         }
         if approve {
-            approval.status = Standing::Approved;
+            approval.status = ApprovalStatus::Approved;
             approval.expires_ms = now_ms() + HOUR_MS;
         } else {
-            approval.status = Standing::Denied;
+            approval.status = ApprovalStatus::Denied;
             approval.expires_ms = now_ms() + WAITING_MS;
         }
         state::store(&self.path(&approval.id), &approval)?;
@@ -186,7 +186,7 @@ mod tests {
         for left in ["", r#"{"version":1,"status":"approved""#, "\0\0\0"] {
             fs::write(approvals.path(&id), left).unwrap();
             assert!(approvals.list().unwrap().is_empty());
-            assert_eq!(approvals.ask("install".into()).unwrap().status, Standing::Pending);
+            assert_eq!(approvals.ask("install".into()).unwrap().status, ApprovalStatus::Pending);
             assert_eq!(approvals.list().unwrap().len(), 1);
         }
         fs::write(approvals.path(&id), r#"{"version":2}"#).unwrap();

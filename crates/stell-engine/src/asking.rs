@@ -8,7 +8,7 @@ use stell_base::RunId;
 use stell_ledger::Event;
 use stell_plan::net::Endpoint;
 
-use crate::approvals::{Approvals, Standing};
+use crate::approvals::{ApprovalStatus, Approvals};
 use crate::evidence::Recorder;
 use crate::project::Project;
 
@@ -21,7 +21,7 @@ pub(crate) struct Asker {
     run: RunId,
     recorder: Recorder,
     project: Project,
-    asked: Mutex<BTreeMap<Endpoint, (String, Standing)>>,
+    asked: Mutex<BTreeMap<Endpoint, (String, ApprovalStatus)>>,
 }
 
 impl Asker {
@@ -38,9 +38,9 @@ impl Asker {
     /// Whether `to` is approved, or `None` while nobody has said.
     pub(crate) fn poll(&self, to: &Endpoint) -> Option<bool> {
         let mut asked = self.asked.lock().expect("no holder panics");
-        let before = asked.get(to).map(|(_, standing)| *standing);
+        let before = asked.get(to).map(|(_, status)| *status);
         match before {
-            Some(Standing::Approved) => return Some(true),
+            Some(ApprovalStatus::Approved) => return Some(true),
             None if asked.len() == MOST_REQUESTS => return Some(false),
             _ => {}
         }
@@ -66,8 +66,8 @@ impl Asker {
         }
         asked.insert(to.clone(), (approval.id, approval.status));
         match approval.status {
-            Standing::Pending => None,
-            status => Some(status == Standing::Approved),
+            ApprovalStatus::Pending => None,
+            status => Some(status == ApprovalStatus::Approved),
         }
     }
 }

@@ -53,7 +53,7 @@ mod undoing;
 #[cfg(target_os = "linux")]
 mod watcher;
 
-pub use approvals::{Approval, Approvals, Standing};
+pub use approvals::{Approval, ApprovalStatus, Approvals};
 pub use authorship::Authorship;
 pub use error::Error;
 pub use evidence::Recorder;

@@ -34,7 +34,7 @@ struct BaselineFile {
 
 /// How far the project's present state can be believed.
 #[derive(Debug, PartialEq, Eq)]
-enum Standing {
+enum Credit {
     /// No command has run here yet, or the user accepts it all, so everything is the user's.
     Fresh,
     /// As far as the file says.
@@ -49,7 +49,7 @@ enum Standing {
 #[derive(Debug)]
 pub(crate) struct Baseline {
     root: PathBuf,
-    standing: Standing,
+    credit: Credit,
     file: BaselineFile,
     /// The accepted paths that have been asked about, and so are still what they were.
     confirmed: BTreeSet<String>,
@@ -57,10 +57,10 @@ pub(crate) struct Baseline {
 }
 
 impl Baseline {
-    fn new(root: &Path, standing: Standing, file: BaselineFile) -> Self {
+    fn new(root: &Path, credit: Credit, file: BaselineFile) -> Self {
         Self {
             root: root.to_owned(),
-            standing,
+            credit,
             file,
             confirmed: BTreeSet::new(),
             has_new_searched: false,
@@ -69,7 +69,7 @@ impl Baseline {
 
     /// One that accepts the project at `root` as it is.
     pub(crate) fn fresh(root: &Path) -> Self {
-        Self::new(root, Standing::Fresh, BaselineFile::default())
+        Self::new(root, Credit::Fresh, BaselineFile::default())
     }
 
     /// The project's own, or else its part of an enclosing project's, since a command there could
@@ -77,23 +77,23 @@ impl Baseline {
     pub(crate) fn load(host: &Host, root: &Path) -> Result<Self> {
         for project in root.ancestors() {
             let path = state::project_folder(host, project).join(FILE);
-            let (standing, file) = match stored::load::<BaselineFile>(&path)? {
+            let (credit, file) = match stored::load::<BaselineFile>(&path)? {
                 Stored::Missing => continue,
-                Stored::Damaged => (Standing::Damaged(path), BaselineFile::default()),
-                Stored::Sound(file) if project == root => (Standing::Recorded, file),
-                Stored::Sound(outer) => (Standing::Recorded, outer.beneath(&key(project, root))),
+                Stored::Damaged => (Credit::Damaged(path), BaselineFile::default()),
+                Stored::Sound(file) if project == root => (Credit::Recorded, file),
+                Stored::Sound(outer) => (Credit::Recorded, outer.beneath(&key(project, root))),
             };
-            return Ok(Self::new(root, standing, file));
+            return Ok(Self::new(root, credit, file));
         }
         Ok(Self::fresh(root))
     }
 
     pub(crate) fn is_damaged(&self) -> bool {
-        matches!(self.standing, Standing::Damaged(_))
+        matches!(self.credit, Credit::Damaged(_))
     }
 
     pub(crate) fn damage_warning(&self) -> Option<String> {
-        let Standing::Damaged(path) = &self.standing else { return None };
+        let Credit::Damaged(path) = &self.credit else { return None };
         Some(format!(
             "{} is damaged, so files with a secret's name may be hidden though you tracked or protected them; to accept the project as it is now, run `stell trust`",
             shown(path)
@@ -103,7 +103,7 @@ impl Baseline {
     /// Whether `path` is the user's. Before the first run, asking makes it so.
     pub(crate) fn vouches(&mut self, path: &Path) -> bool {
         let key = key(&self.root, path);
-        let is_accepted = self.standing == Standing::Fresh || self.file.accepted.contains(&key);
+        let is_accepted = self.credit == Credit::Fresh || self.file.accepted.contains(&key);
         if is_accepted {
             self.confirmed.insert(key);
         }
@@ -115,10 +115,10 @@ impl Baseline {
         if folder == self.root {
             return false;
         }
-        match self.standing {
-            Standing::Fresh => true,
-            Standing::Damaged(_) => false,
-            Standing::Recorded => {
+        match self.credit {
+            Credit::Fresh => true,
+            Credit::Damaged(_) => false,
+            Credit::Recorded => {
                 let key = key(&self.root, folder);
                 // A build may make its folder at any time. That uncovers nothing, unless a file in
                 // it has been hidden before.
@@ -148,10 +148,10 @@ impl Baseline {
     /// forgotten. Otherwise a command could bring back a policy file that the user has removed, or
     /// track again what the user has untracked.
     pub(crate) fn into_update(self) -> Option<Value> {
-        let has_changed = match self.standing {
-            Standing::Fresh => true,
-            Standing::Recorded => self.has_new_searched || self.confirmed != self.file.accepted,
-            Standing::Damaged(_) => false,
+        let has_changed = match self.credit {
+            Credit::Fresh => true,
+            Credit::Recorded => self.has_new_searched || self.confirmed != self.file.accepted,
+            Credit::Damaged(_) => false,
         };
         has_changed.then(|| json!(BaselineFile { accepted: self.confirmed, ..self.file }))
     }
@@ -176,8 +176,8 @@ pub(crate) fn store(folder: &Path, update: &Value) -> Result<()> {
 
 /// Records that the user put `path` in the project at `root`.
 pub(crate) fn accept(host: &Host, root: &Path, path: &Path) -> Result<()> {
-    let Baseline { standing, mut file, .. } = Baseline::load(host, root)?;
-    if standing != Standing::Recorded {
+    let Baseline { credit, mut file, .. } = Baseline::load(host, root)?;
+    if credit != Credit::Recorded {
         return Ok(());
     }
     file.accepted.insert(key(root, path));

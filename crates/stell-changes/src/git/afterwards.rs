@@ -1,19 +1,19 @@
-//! Git's files and objects as they will be once some steps are carried out.
+//! Git's files and objects as they will be once some edits are carried out.
 
 use std::path::{Path, PathBuf};
 
 use stell_git::{Incoming, Objects, RefValue, Repo};
 
 use crate::change::kept_path;
+use crate::edits::{Action, Content, Edit, Edits};
 use crate::ref_changes::STASH_LOG;
 use crate::state::Kind;
-use crate::steps::{Action, Content, Step, Steps};
 
-/// The file that has what `step` writes, if that comes from another file.
-pub(super) fn new_content(step: &Step) -> Option<PathBuf> {
-    let (goal, moved) = match &step.action {
+/// The file that has what `edit` writes, if that comes from another file.
+pub(super) fn new_content(edit: &Edit) -> Option<PathBuf> {
+    let (goal, moved) = match &edit.action {
         Action::Create(goal) | Action::Mend(goal) => (Some(goal), None),
-        Action::Move { mend, .. } => (mend.as_ref(), step.source()),
+        Action::Move { mend, .. } => (mend.as_ref(), edit.source()),
         Action::Cancelled | Action::Remove | Action::Link { .. } => return None,
     };
     match goal.map(|goal| &goal.content) {
@@ -24,10 +24,10 @@ pub(super) fn new_content(step: &Step) -> Option<PathBuf> {
 }
 
 /// Where the content is that each path will have.
-pub(super) fn view(steps: &Steps) -> impl Fn(&Path) -> Option<PathBuf> {
-    |path| match steps.get(path) {
+pub(super) fn view(edits: &Edits) -> impl Fn(&Path) -> Option<PathBuf> {
+    |path| match edits.get(path) {
         None => Some(path.into()),
-        Some(step) if step.leaves() == Kind::File => new_content(step).or(Some(path.into())),
+        Some(edit) if edit.leaves() == Kind::File => new_content(edit).or(Some(path.into())),
         Some(_) => None,
     }
 }
@@ -45,18 +45,18 @@ pub(super) fn common_dir_of(git_dir: &Path) -> PathBuf {
 /// The objects that a repository will have.
 pub(super) struct FutureObjects {
     pub all: Objects,
-    /// Whether the steps bring the whole repository, from which git cannot have removed anything.
+    /// Whether the edits bring the whole repository, from which git cannot have removed anything.
     is_new: bool,
 }
 
 impl FutureObjects {
-    pub(super) fn of(git_dir: &Path, steps: &Steps) -> Self {
+    pub(super) fn of(git_dir: &Path, edits: &Edits) -> Self {
         let common_dir = common_dir_of(git_dir);
         let folder = common_dir.join("objects");
         let mut incoming = Incoming::new();
-        for at in steps.beneath(&folder).chain(steps.beneath(&common_dir.join("shallow"))) {
-            if let Some(source) = new_content(&steps.0[at]) {
-                incoming.insert(steps.0[at].path.to_path_buf(), source);
+        for at in edits.beneath(&folder).chain(edits.beneath(&common_dir.join("shallow"))) {
+            if let Some(source) = new_content(&edits.0[at]) {
+                incoming.insert(edits.0[at].path.to_path_buf(), source);
             }
         }
         Self { all: Objects::with_incoming(&common_dir, incoming), is_new: !folder.exists() }

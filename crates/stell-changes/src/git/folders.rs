@@ -6,31 +6,31 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Git;
+use crate::edits::{Action, Content, Edit, Goal};
 use crate::state::Kind;
-use crate::steps::{Action, Content, Goal, Step};
 
 impl Git<'_> {
     /// Keeps those that are still in use, and makes those that are missing.
     pub(crate) fn fit_folders(&mut self) -> io::Result<()> {
-        for top in self.steps.removed_folders() {
-            let is_removal = self.steps.get(&top).is_some_and(|it| it.leaves() == Kind::Missing);
+        for top in self.edits.removed_folders() {
+            let is_removal = self.edits.get(&top).is_some_and(|it| it.leaves() == Kind::Missing);
             if !is_removal || self.store_of(&top).is_none() {
                 continue;
             }
-            for staying in self.steps.strangers_in(self.tree, &top)? {
+            for staying in self.edits.strangers_in(self.tree, &top)? {
                 for folder in staying.ancestors().take_while(|it| it.starts_with(&top)) {
-                    self.steps.cancel(folder);
+                    self.edits.cancel(folder);
                 }
             }
         }
-        self.steps.drop_cancelled();
+        self.edits.drop_cancelled();
 
-        let mut added: BTreeMap<PathBuf, Step> = BTreeMap::new();
-        for step in self.steps.0.iter().filter(|step| step.leaves() != Kind::Missing) {
-            let Some(store) = self.store_of(&step.path) else { continue };
-            for folder in step.path.ancestors().skip(1).take_while(|it| *it != store) {
+        let mut added: BTreeMap<PathBuf, Edit> = BTreeMap::new();
+        for edit in self.edits.0.iter().filter(|edit| edit.leaves() != Kind::Missing) {
+            let Some(store) = self.store_of(&edit.path) else { continue };
+            for folder in edit.path.ancestors().skip(1).take_while(|it| *it != store) {
                 let now = self.tree.look(folder)?.kind;
-                let afterwards = self.steps.get(folder).map_or(now, Step::leaves);
+                let afterwards = self.edits.get(folder).map_or(now, Edit::leaves);
                 if afterwards != Kind::Missing || added.contains_key(folder) {
                     break;
                 }
@@ -40,10 +40,10 @@ impl Git<'_> {
                     break;
                 }
                 let action = Action::Create(Goal::new(&like, Kind::Folder, Content::Same));
-                added.insert(folder.into(), Step { path: folder.into(), now, action });
+                added.insert(folder.into(), Edit { path: folder.into(), now, action });
             }
         }
-        self.steps.add(added.into_values().collect());
+        self.edits.add(added.into_values().collect());
         Ok(())
     }
 

@@ -76,13 +76,13 @@ impl Git<'_> {
             .and_then(|folder| folder.refs.as_ref())
         {
             Some(refs) => refs.afterwards(name).cloned(),
-            None => read_value(git_dir, &afterwards::view(self.steps), name),
+            None => read_value(git_dir, &afterwards::view(self.edits), name),
         };
         let is_marked = |git_dir: &Path, name: &str| {
             self.plans.get(git_dir).and_then(|plan| plan.get(name)).is_some_and(|it| it.unborn)
         };
         // With reftables the file is only a stub, but it goes when the work tree does.
-        afterwards::view(self.steps)(&work_tree.join("HEAD"))?;
+        afterwards::view(self.edits)(&work_tree.join("HEAD"))?;
         let common_dir = common_dir_of(work_tree);
         let head = after(work_tree, "HEAD")?;
         let branch = target_of(&head)?;

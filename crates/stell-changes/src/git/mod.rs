@@ -1,4 +1,4 @@
-//! Fits the steps of an undo or an apply to what git's files mean.
+//! Fits the edits of an undo or an apply to what git's files mean.
 //!
 //! If writing the files that hold refs would change just the refs that are to change, they are
 //! written like any other files. Otherwise they could drop the user's newer refs, or name tables
@@ -18,11 +18,11 @@ use stell_base::paths::{open_regular, read_bounded};
 use stell_git::RefFile;
 
 use crate::change::{Conflict, Reason};
+use crate::edits::Edits;
 use crate::header::Header;
 use crate::line::RefChange;
 use crate::ref_changes::{Values, is_history, read_values};
 use crate::state::{Kind, read_index};
-use crate::steps::Steps;
 use crate::tree::Tree;
 use afterwards::{FutureObjects, new_content};
 
@@ -43,13 +43,13 @@ pub(crate) struct Git<'a> {
     /// Whether to look at where each `HEAD` is left. A rollback takes it as it was.
     pub guards_heads: bool,
     pub tree: &'a mut Tree,
-    pub steps: &'a mut Steps,
+    pub edits: &'a mut Edits,
     pub conflicts: &'a mut Vec<Conflict>,
 }
 
 /// A git folder whose refs are to change.
 struct Folder {
-    /// The files with a step or a conflict that hold its refs.
+    /// The files with an edit or a conflict that hold its refs.
     files: Vec<(PathBuf, RefFile)>,
     objects: FutureObjects,
     /// `None` if only the files are known.
@@ -72,13 +72,13 @@ impl Refs {
 }
 
 impl Git<'_> {
-    /// Changes the steps and the conflicts.
+    /// Changes the edits and the conflicts.
     pub(crate) fn review(&mut self) -> io::Result<SetAnew> {
         let mut folders = BTreeMap::new();
         // These are about refs and not files, and are added once no more files are left alone.
         let mut ref_conflicts = Vec::new();
         for (git_dir, files) in self.files_by_folder() {
-            let objects = FutureObjects::of(&git_dir, self.steps);
+            let objects = FutureObjects::of(&git_dir, self.edits);
             let files = self.without_logs(files, &objects);
             let mut folder = Folder { files, objects, refs: None };
             folder.refs = self.judge_refs(&git_dir, &folder.objects, &mut ref_conflicts);
@@ -100,8 +100,8 @@ impl Git<'_> {
         }
         self.conflicts.extend(ref_conflicts);
 
-        let indexes = self.steps.0.iter().filter(|step| self.header.is_index(&step.path));
-        for index in indexes.map(|step| step.path.to_path_buf()).collect::<Vec<_>>() {
+        let indexes = self.edits.0.iter().filter(|edit| self.header.is_index(&edit.path));
+        for index in indexes.map(|edit| edit.path.to_path_buf()).collect::<Vec<_>>() {
             self.review_index(&index);
         }
         Ok(set_anew)
@@ -113,9 +113,9 @@ impl Git<'_> {
             folders.entry(git_dir.into()).or_default();
         }
         let files =
-            self.steps.0.iter().filter(|step| ![step.now, step.leaves()].contains(&Kind::Folder));
+            self.edits.0.iter().filter(|edit| ![edit.now, edit.leaves()].contains(&Kind::Folder));
         let unrestorable = self.conflicts.iter().filter(|it| !it.reason.can_be_forced());
-        for path in files.map(|step| &*step.path).chain(unrestorable.map(|it| &*it.path)) {
+        for path in files.map(|edit| &*edit.path).chain(unrestorable.map(|it| &*it.path)) {
             if let Some((git_dir, file)) = self.header.ref_storage(path) {
                 folders.entry(git_dir.into()).or_default().push((path.into(), file));
             }
@@ -129,7 +129,7 @@ impl Git<'_> {
 
     /// Leaves `path` as it is, and gives `reason` for that in place of any other.
     fn leave(&mut self, path: &Path, reason: Option<Reason>) {
-        self.steps.cancel(path);
+        self.edits.cancel(path);
         self.conflicts.retain(|conflict| conflict.path != path);
         if let Some(reason) = reason {
             self.conflicts.push(Conflict { path: path.into(), reason });
@@ -183,12 +183,12 @@ impl Git<'_> {
     }
 
     fn tables_name_a_lost_object(&self, git_dir: &Path, objects: &FutureObjects) -> bool {
-        let values = read_values(git_dir, &afterwards::view(self.steps), &[]).unwrap_or_default();
+        let values = read_values(git_dir, &afterwards::view(self.edits), &[]).unwrap_or_default();
         values.iter().any(|(name, value)| objects.lacks_value(name, value))
     }
 
     fn names_a_lost_object(&self, path: &Path, file: &RefFile, objects: &FutureObjects) -> bool {
-        let Some(source) = self.steps.get(path).and_then(new_content) else { return false };
+        let Some(source) = self.edits.get(path).and_then(new_content) else { return false };
         let text = read_bounded(&source, LARGEST_FILE).unwrap_or_default();
         let text = String::from_utf8_lossy(&text);
         match file {
@@ -200,13 +200,13 @@ impl Git<'_> {
 
     /// An index may stage content that git has since removed, as nothing named it any more.
     fn review_index(&mut self, path: &Path) {
-        let Some(source) = self.steps.get(path).and_then(new_content) else { return };
+        let Some(source) = self.edits.get(path).and_then(new_content) else { return };
         let ids_in = |path: &Path| {
             let index = open_regular(path).ok().and_then(|file| read_index(&file));
             index.map(|index| index.object_ids()).unwrap_or_default()
         };
         let present: HashSet<String> = ids_in(path).into_iter().collect();
-        let objects = FutureObjects::of(path.parent().unwrap_or(path), self.steps);
+        let objects = FutureObjects::of(path.parent().unwrap_or(path), self.edits);
         let is_lost = |id: &String| !present.contains(id) && objects.lacks(id);
         if ids_in(&source).iter().any(is_lost) && !objects.all.is_partial() {
             self.leave(path, Some(Reason::ObjectGone));

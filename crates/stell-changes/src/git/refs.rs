@@ -9,9 +9,9 @@ use stell_git::{RefFile, STASH, ref_edits};
 use super::afterwards::{self, FutureObjects};
 use super::{Git, RefPlan, Refs};
 use crate::change::{Conflict, Reason};
+use crate::edits::{Action, Content, Edit, Goal};
 use crate::ref_changes::{STASH_LOG, Values, read_values, target_of};
 use crate::state::{Kind, State};
-use crate::steps::{Action, Content, Goal, Step};
 
 /// What to do about one ref.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -86,7 +86,7 @@ impl Git<'_> {
             refs.updates.insert(name.clone(), change.new.clone());
         }
         let stash_file = git_dir.join(STASH_LOG);
-        if lost.contains(STASH) && self.steps.has(&stash_file) {
+        if lost.contains(STASH) && self.edits.has(&stash_file) {
             self.leave(&stash_file, Some(Reason::ObjectGone));
         }
         let after = refs.all_afterwards();
@@ -144,7 +144,7 @@ impl Git<'_> {
         lost
     }
 
-    /// Whether the steps for the `files` of `git_dir` make just the changes that `refs` is to get.
+    /// Whether the edits for the `files` of `git_dir` make just the changes that `refs` is to get.
     pub(super) fn files_will_do(
         &self,
         git_dir: &Path,
@@ -155,13 +155,13 @@ impl Git<'_> {
         if stores.into_iter().any(|(path, _)| self.has_conflict(path)) {
             return false;
         }
-        let steps = &self.steps.0[self.steps.beneath(&git_dir.join("refs"))];
-        let paths: Vec<PathBuf> = steps.iter().map(|step| step.path.to_path_buf()).collect();
-        let written = read_values(git_dir, &afterwards::view(self.steps), &paths);
+        let edits = &self.edits.0[self.edits.beneath(&git_dir.join("refs"))];
+        let paths: Vec<PathBuf> = edits.iter().map(|edit| edit.path.to_path_buf()).collect();
+        let written = read_values(git_dir, &afterwards::view(self.edits), &paths);
         written.is_ok_and(|written| written == refs.all_afterwards())
     }
 
-    /// Puts steps that make the changes of `refs` in the place of those for the files of `git_dir`.
+    /// Puts edits that make the changes of `refs` in the place of those for the files of `git_dir`.
     pub(super) fn set_anew(
         &mut self,
         git_dir: &Path,
@@ -173,9 +173,9 @@ impl Git<'_> {
             None => false,
         };
         self.conflicts.retain(|conflict| !holds_refs(&conflict.path));
-        for at in self.steps.beneath(git_dir) {
-            if holds_refs(&self.steps.0[at].path) {
-                self.steps.0[at].action = Action::Cancelled;
+        for at in self.edits.beneath(git_dir) {
+            if holds_refs(&self.edits.0[at].path) {
+                self.edits.0[at].action = Action::Cancelled;
             }
         }
 
@@ -185,13 +185,13 @@ impl Git<'_> {
             updates.push((name.clone(), value));
         }
         let stash_log = refs.updates.get(STASH_LOG).map(|log| log.as_deref().unwrap_or_default());
-        let edits = ref_edits(git_dir, &updates, stash_log, &objects.all)?;
+        let files = ref_edits(git_dir, &updates, stash_log, &objects.all)?;
         // An empty folder where a ref must go is listed twice, and its last edit counts.
-        let edits: BTreeMap<_, _> = edits.into_iter().collect();
+        let files: BTreeMap<_, _> = files.into_iter().collect();
         // New files get the access that git has given its own.
         let like = self.tree.read_as(&git_dir.join("HEAD"), false)?;
-        let mut steps = Vec::new();
-        for (path, content) in edits {
+        let mut edits = Vec::new();
+        for (path, content) in files {
             let now = self.tree.look(&path)?.kind;
             let action = match content {
                 None => Action::Remove,
@@ -200,9 +200,9 @@ impl Git<'_> {
                     Action::Create(Goal::new(&wanted, Kind::File, Content::Bytes(bytes.into())))
                 }
             };
-            steps.push(Step { path: path.into(), now, action });
+            edits.push(Edit { path: path.into(), now, action });
         }
-        self.steps.add(steps);
+        self.edits.add(edits);
         Ok(())
     }
 }

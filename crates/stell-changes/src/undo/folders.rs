@@ -1,13 +1,13 @@
-//! Fits an undo's steps to the folders as they are now.
+//! Fits an undo's edits to the folders as they are now.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::change::{Change, Conflict, Reason};
+use crate::edits::{Action, Content, Edit, Edits, Goal};
 use crate::header::{Header, is_git_dir};
 use crate::state::{Kind, State};
-use crate::steps::{Action, Content, Goal, Step, Steps};
 use crate::tree::Tree;
 
 pub(super) struct Folders<'a> {
@@ -17,7 +17,7 @@ pub(super) struct Folders<'a> {
     /// The build folders whose changes it did not keep.
     pub left_out: Vec<&'a PathBuf>,
     pub tree: &'a mut Tree,
-    pub steps: &'a mut Steps,
+    pub edits: &'a mut Edits,
     pub conflicts: &'a mut Vec<Conflict>,
 }
 
@@ -27,14 +27,14 @@ impl Folders<'_> {
     pub(super) fn spare_those_in_use(&mut self) -> io::Result<Vec<PathBuf>> {
         let mut spared = Vec::new();
         let mut removals = Vec::new();
-        for top in self.steps.removed_folders() {
+        for top in self.edits.removed_folders() {
             let must_give_way =
-                self.steps.get(&top).is_some_and(|step| step.leaves() != Kind::Missing);
+                self.edits.get(&top).is_some_and(|edit| edit.leaves() != Kind::Missing);
             let mut is_used = false;
-            for stranger in self.steps.strangers_in(self.tree, &top)? {
+            for stranger in self.edits.strangers_in(self.tree, &top)? {
                 if must_give_way {
                     let now = self.tree.look(&stranger)?.kind;
-                    removals.push(Step {
+                    removals.push(Edit {
                         path: stranger.as_path().into(),
                         now,
                         action: Action::Remove,
@@ -49,7 +49,7 @@ impl Folders<'_> {
                 spared.push(top);
             }
         }
-        self.steps.add(removals);
+        self.edits.add(removals);
         Ok(spared)
     }
 
@@ -62,13 +62,13 @@ impl Folders<'_> {
             Some(work_tree) if git_dir.ends_with(".git") && work_tree.starts_with(top) => work_tree,
             _ => git_dir,
         });
-        if let Some(repo) = repo.filter(|repo| self.steps.has(repo)) {
-            for at in self.steps.beneath(repo) {
-                self.steps.0[at].action = Action::Cancelled;
+        if let Some(repo) = repo.filter(|repo| self.edits.has(repo)) {
+            for at in self.edits.beneath(repo) {
+                self.edits.0[at].action = Action::Cancelled;
             }
         }
         for folder in above() {
-            self.steps.cancel(folder);
+            self.edits.cancel(folder);
         }
         let is_built = self.left_out.iter().any(|folder| stranger.starts_with(folder));
         let is_housekeeping = repo.is_none() && self.header.is_in_git(stranger);
@@ -77,11 +77,11 @@ impl Folders<'_> {
 
     /// What is restored needs its folder, even if that was not asked for or has gone since.
     pub(super) fn add_the_missing(&mut self) -> io::Result<()> {
-        self.steps.drop_cancelled();
+        self.edits.drop_cancelled();
         let mut todo: Vec<PathBuf> = Vec::new();
-        for step in self.steps.0.iter().filter(|step| step.leaves() != Kind::Missing) {
+        for edit in self.edits.0.iter().filter(|edit| edit.leaves() != Kind::Missing) {
             if let Some(folder) =
-                step.path.parent().filter(|it| todo.last().is_none_or(|last| last != it))
+                edit.path.parent().filter(|it| todo.last().is_none_or(|last| last != it))
             {
                 todo.push(folder.into());
             }
@@ -89,14 +89,14 @@ impl Folders<'_> {
         let mut added = BTreeMap::new();
         while let Some(folder) = todo.pop() {
             let will_be_there =
-                self.steps.get(&folder).is_some_and(|it| it.leaves() == Kind::Folder);
+                self.edits.get(&folder).is_some_and(|it| it.leaves() == Kind::Folder);
             if folder.parent().is_none() || will_be_there || added.contains_key(&folder) {
                 continue;
             }
             todo.extend(folder.parent().map(Path::to_owned));
             let now = self.tree.read(&folder, self.header)?;
             if now.kind == Kind::Folder {
-                self.steps.cancel(&folder);
+                self.edits.cancel(&folder);
                 continue;
             }
             let change =
@@ -110,11 +110,11 @@ impl Folders<'_> {
             let usual = State { kind: Kind::Folder, mode: 0o755, ..State::default() };
             let goal =
                 Goal::new(change.map_or(&usual, |change| &change.before), now.kind, Content::Same);
-            let step =
-                Step { path: folder.as_path().into(), now: now.kind, action: Action::Create(goal) };
-            added.insert(folder, step);
+            let edit =
+                Edit { path: folder.as_path().into(), now: now.kind, action: Action::Create(goal) };
+            added.insert(folder, edit);
         }
-        self.steps.add(added.into_values().collect());
+        self.edits.add(added.into_values().collect());
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! What undo has to know of git's refs, before [`crate::git`] fits its steps to them.
+//! What undo has to know of git's refs, before [`crate::git`] fits its edits to them.
 
 use std::path::Path;
 

@@ -14,6 +14,7 @@ use stell_base::{Context, Result, RunId};
 use crate::change::{Change, Conflict, Reason};
 use crate::databases;
 use crate::drafts::tidy_up_after;
+use crate::edits::Edits;
 use crate::finder::Finder;
 use crate::git::{Git, RefPlans};
 use crate::header::{Header, RunKind};
@@ -21,7 +22,6 @@ use crate::journal::{Journal, Scope};
 use crate::run::{Run, Summary, visit_changes};
 use crate::stage::Stage;
 use crate::state::Kind;
-use crate::steps::Steps;
 use crate::store::Store;
 use crate::tree::Tree;
 use earlier::Earlier;
@@ -30,7 +30,7 @@ use paths::{Findings, Survey};
 
 /// An undo that has been worked out, and has not yet changed anything.
 pub struct Undo {
-    pub(crate) steps: Steps,
+    pub(crate) edits: Edits,
     /// The header of the run that it is of, covering all that the run's family covers.
     of: Header,
     /// An earlier undo of the same run that was killed.
@@ -64,7 +64,7 @@ impl Undo {
             let state = if can_go_on { Interrupted::Continued } else { Interrupted::Ended };
             undo.interrupted = Some(state(run.summary));
         }
-        undo.conflicts.extend(databases::in_use(&mut Tree::default(), &undo.steps));
+        undo.conflicts.extend(databases::in_use(&mut Tree::default(), &undo.edits));
         if runs.iter().any(|run| run.is_damaged) {
             undo.conflicts
                 .push(Conflict { path: undo.of.root.0.clone(), reason: Reason::JournalDamaged });
@@ -117,11 +117,11 @@ impl Undo {
 
         let Survey { mut tree, found, .. } = survey;
         let Findings { mut conflicts, folders, has_new_work, .. } = found;
-        let mut steps = Steps::default();
-        steps.add(found.steps);
+        let mut edits = Edits::default();
+        edits.add(found.edits);
         for path in found.stranded {
-            if steps.get(&path).is_some_and(|step| step.leaves() == Kind::Missing) {
-                steps.cancel(&path);
+            if edits.get(&path).is_some_and(|edit| edit.leaves() == Kind::Missing) {
+                edits.cancel(&path);
             }
         }
         let mut git = Git {
@@ -130,21 +130,21 @@ impl Undo {
             covers: &|folder| only.is_empty() || only.iter().any(|it| folder.starts_with(it)),
             guards_heads: !is_rollback,
             tree: &mut tree,
-            steps: &mut steps,
+            edits: &mut edits,
             conflicts: &mut conflicts,
         };
         git.review().step("read git's refs")?;
 
         let mut spared = Vec::new();
         if is_rollback {
-            spared = leave_to_others(&mut steps, &mut conflicts);
+            spared = leave_to_others(&mut edits, &mut conflicts);
         }
         let mut folders = Folders {
             header: &header,
             changes: &folders,
             left_out: runs.iter().flat_map(|run| &run.left_out).collect(),
             tree: &mut tree,
-            steps: &mut steps,
+            edits: &mut edits,
             conflicts: &mut conflicts,
         };
         let mut fit = || {
@@ -153,18 +153,18 @@ impl Undo {
         };
         io::Result::<()>::step(fit(), "look at the run's folders")?;
         if is_rollback {
-            spared.extend(leave_to_others(&mut steps, &mut conflicts));
+            spared.extend(leave_to_others(&mut edits, &mut conflicts));
         }
         for group in found.link_groups.into_values() {
-            steps.link_up(&mut tree, group);
+            edits.link_up(&mut tree, group);
         }
-        steps.drop_cancelled();
-        Ok((Self { steps, of: header, interrupted: None, conflicts, spared }, has_new_work))
+        edits.drop_cancelled();
+        Ok((Self { edits, of: header, interrupted: None, conflicts, spared }, has_new_work))
     }
 
     /// How many paths it would change.
     pub fn len(&self) -> usize {
-        self.steps.0.len()
+        self.edits.0.len()
     }
 
     /// Whether there is nothing to do, not even an interrupted undo to close.
@@ -237,18 +237,18 @@ fn is_chosen_and_packed(
         && git::is_packed_since(header, path)
 }
 
-/// Cancels the steps at, above and beneath each path that someone has changed, where they would
+/// Cancels the edits at, above and beneath each path that someone has changed, where they would
 /// take that work away, and returns those paths.
-fn leave_to_others(steps: &mut Steps, conflicts: &mut Vec<Conflict>) -> Vec<PathBuf> {
+fn leave_to_others(edits: &mut Edits, conflicts: &mut Vec<Conflict>) -> Vec<PathBuf> {
     let theirs = conflicts.extract_if(.., |conflict| conflict.reason != Reason::ContentLost);
     let theirs: Vec<PathBuf> = theirs.map(|conflict| conflict.path).collect();
     for path in &theirs {
-        for at in steps.beneath(path) {
-            steps.0[at].action = crate::steps::Action::Cancelled;
+        for at in edits.beneath(path) {
+            edits.0[at].action = crate::edits::Action::Cancelled;
         }
         for folder in path.ancestors() {
-            if steps.get(folder).is_some_and(|step| step.removes_a_folder()) {
-                steps.cancel(folder);
+            if edits.get(folder).is_some_and(|edit| edit.removes_a_folder()) {
+                edits.cancel(folder);
             }
         }
     }

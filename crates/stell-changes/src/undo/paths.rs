@@ -1,4 +1,4 @@
-//! Looks at each path that a run changed, and turns the decision about it into a step.
+//! Looks at each path that a run changed, and turns the decision about it into an edit.
 
 use std::collections::HashMap;
 use std::io;
@@ -9,17 +9,17 @@ use super::decide::{Decision, Facts, Names, Now, Role, decide, mends_in_place};
 use super::earlier::Earlier;
 use crate::change::{Change, Conflict, Reason};
 use crate::content::anchor_of;
+use crate::edits::{Action, Content, Edit, Goal, LinkGroup, Source};
 use crate::finder::{self, Finder};
 use crate::header::Header;
 use crate::run::Run;
 use crate::state::{FileId, Kind, State};
-use crate::steps::{Action, Content, Goal, LinkGroup, Source, Step};
 use crate::tree::Tree;
 
 /// What has been found out so far.
 #[derive(Default)]
 pub(super) struct Findings {
-    pub steps: Vec<Step>,
+    pub edits: Vec<Edit>,
     pub conflicts: Vec<Conflict>,
     /// By the file that each group's paths named before the run.
     pub link_groups: HashMap<FileId, LinkGroup>,
@@ -81,7 +81,7 @@ impl Survey<'_> {
             self.found.has_new_work |= self.earlier.has_kept_something_else(&change.path, &now);
         }
         match action {
-            Some(action) => self.add_step(change, &now, action),
+            Some(action) => self.add_edit(change, &now, action),
             None => self.found.stranded.extend(change.moved_to),
         }
         Ok(())
@@ -232,7 +232,7 @@ impl Survey<'_> {
         names
     }
 
-    fn add_step(&mut self, change: Change, now: &State, action: Action) {
+    fn add_edit(&mut self, change: Change, now: &State, action: Action) {
         if change.before.has_other_names() {
             let others = self.other_names(&change);
             let group = self.found.link_groups.entry(change.before.inode.id);
@@ -243,7 +243,7 @@ impl Survey<'_> {
             });
             group.members.push((change.path.clone(), now.inode.id));
         }
-        self.found.steps.push(Step { path: change.path.into(), now: now.kind, action });
+        self.found.edits.push(Edit { path: change.path.into(), now: now.kind, action });
     }
 }
 

@@ -12,9 +12,9 @@ use stell_base::text::{shown, some_of};
 use stell_base::{Cause, Context, Result, RunId, state};
 use stell_changes::{Header, RunKind, Scope, Stage};
 use stell_engine::{
-    Actor, Approvals, Attendance, Conclusion, Error, Finished, Frontend, Invocation, Opening,
-    Overseer, Prepared, Project, Purpose, Recorder, Recording, Rejection, Reserved, Running,
-    Standing, Transaction, name_in,
+    Actor, ApprovalStatus, Approvals, Attendance, Conclusion, Error, Finished, Frontend,
+    Invocation, Opening, Overseer, Prepared, Project, Purpose, Recorder, Recording, Rejection,
+    Reserved, Running, Transaction, name_in,
 };
 use stell_ledger::Event;
 use stell_plan::Backend;
@@ -144,7 +144,7 @@ impl Session {
             digest: approval.digest.clone(),
             status: approval.status.to_string(),
         })?;
-        if approval.status == Standing::Approved {
+        if approval.status == ApprovalStatus::Approved {
             Ok(())
         } else {
             Err(Stop::Blocked(approval.into()))

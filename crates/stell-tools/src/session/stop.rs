@@ -1,6 +1,6 @@
 //! Why a step or a tool call did not land.
 
-use stell_engine::{Approval, Standing};
+use stell_engine::{Approval, ApprovalStatus};
 
 /// Why a transaction did not land.
 #[derive(Debug)]
@@ -26,11 +26,11 @@ impl std::fmt::Display for Stop {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Failed(reason) => f.write_str(reason),
-            Self::Blocked(it) if it.status == Standing::Denied => {
+            Self::Blocked(it) if it.status == ApprovalStatus::Denied => {
                 write!(f, "its approval {} was denied", it.id)
             }
             Self::Blocked(it) => {
-                let state = if it.status == Standing::Expired {
+                let state = if it.status == ApprovalStatus::Expired {
                     "its approval has expired"
                 } else {
                     "it needs an approval"

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::json;
 use stell_base::Result;
 use stell_base::text::shown;
-use stell_engine::{Approvals, Error, Invocation, Standing};
+use stell_engine::{ApprovalStatus, Approvals, Error, Invocation};
 use stell_tools::{Caller, Outcome, Output, StepReport, run_steps};
 
 use super::args::{PolicyArgs, Settle};
@@ -73,7 +73,11 @@ pub(super) fn approvals(shared: &Shared, settle: Option<Settle>) -> Result<u8> {
         }
         Some(Settle::Approve { id }) => vec![approvals.settle(id, true)?],
         Some(Settle::Deny { id }) => vec![approvals.settle(id, false)?],
-        None => approvals.list()?.into_iter().filter(|it| it.status != Standing::Expired).collect(),
+        None => approvals
+            .list()?
+            .into_iter()
+            .filter(|it| it.status != ApprovalStatus::Expired)
+            .collect(),
     };
     if shared.json {
         print::json(&json!({"approvals": listed}));

@@ -109,14 +109,14 @@ pub(crate) enum Action {
 }
 
 #[derive(Debug)]
-pub(crate) struct Step {
+pub(crate) struct Edit {
     pub path: Box<Path>,
     /// What is there until then.
     pub now: Kind,
     pub action: Action,
 }
 
-impl Step {
+impl Edit {
     /// What is there afterwards.
     pub(crate) fn leaves(&self) -> Kind {
         match &self.action {
@@ -145,24 +145,24 @@ impl Step {
 pub(crate) struct LinkGroup {
     /// That file, with its digest.
     pub wanted: State,
-    /// Those that have a step, each with the file that it names now.
+    /// Those that have an edit, each with the file that it names now.
     pub members: Vec<(PathBuf, FileId)>,
     /// Paths that may name the wanted file already.
     pub others: Vec<PathBuf>,
 }
 
-/// At most one step for each path, in path order: what is beneath a folder comes right after it.
+/// At most one edit for each path, in path order: what is beneath a folder comes right after it.
 #[derive(Debug, Default)]
-pub(crate) struct Steps(pub Vec<Step>);
+pub(crate) struct Edits(pub Vec<Edit>);
 
-impl Steps {
-    /// Adds `more`, each in the place of any step that its path has.
-    pub(crate) fn add(&mut self, more: Vec<Step>) {
+impl Edits {
+    /// Adds `more`, each in the place of any edit that its path has.
+    pub(crate) fn add(&mut self, more: Vec<Edit>) {
         if more.is_empty() {
             return;
         }
-        for step in &more {
-            self.cancel(&step.path);
+        for edit in &more {
+            self.cancel(&edit.path);
         }
         self.drop_cancelled();
         if self.0.is_empty() {
@@ -174,15 +174,15 @@ impl Steps {
     }
 
     pub(crate) fn drop_cancelled(&mut self) {
-        self.0.retain(|step| !matches!(step.action, Action::Cancelled));
+        self.0.retain(|edit| !matches!(edit.action, Action::Cancelled));
     }
 
     pub(crate) fn position(&self, path: &Path) -> Option<usize> {
-        let at = self.0.binary_search_by(|step| (*step.path).cmp(path)).ok()?;
+        let at = self.0.binary_search_by(|edit| (*edit.path).cmp(path)).ok()?;
         if matches!(self.0[at].action, Action::Cancelled) { None } else { Some(at) }
     }
 
-    pub(crate) fn get(&self, path: &Path) -> Option<&Step> {
+    pub(crate) fn get(&self, path: &Path) -> Option<&Edit> {
         self.position(path).map(|at| &self.0[at])
     }
 
@@ -198,28 +198,28 @@ impl Steps {
 
     pub(crate) fn replace_instead_of_mending(&mut self, path: &Path) {
         let Some(at) = self.position(path) else { return };
-        let step = &mut self.0[at];
-        step.action = match std::mem::take(&mut step.action) {
+        let edit = &mut self.0[at];
+        edit.action = match std::mem::take(&mut edit.action) {
             Action::Mend(goal) => Action::Create(goal.for_a_copy_of(path)),
             other => other,
         };
     }
 
-    /// The positions of the steps at and beneath `top`.
+    /// The positions of the edits at and beneath `top`.
     pub(crate) fn beneath(&self, top: &Path) -> std::ops::Range<usize> {
-        let start = self.0.partition_point(|step| *step.path < *top);
-        start..start + self.0[start..].partition_point(|step| step.path.starts_with(top))
+        let start = self.0.partition_point(|edit| *edit.path < *top);
+        start..start + self.0[start..].partition_point(|edit| edit.path.starts_with(top))
     }
 
     /// The folders that go, but for those within another that does.
     pub(crate) fn removed_folders(&self) -> Vec<PathBuf> {
-        let removed = self.0.iter().filter(|step| step.removes_a_folder());
-        let mut tops: Vec<PathBuf> = removed.map(|step| step.path.to_path_buf()).collect();
+        let removed = self.0.iter().filter(|edit| edit.removes_a_folder());
+        let mut tops: Vec<PathBuf> = removed.map(|edit| edit.path.to_path_buf()).collect();
         tops.dedup_by(|inner, outer| inner.starts_with(outer));
         tops
     }
 
-    /// What is beneath the folder `top` and has no step.
+    /// What is beneath the folder `top` and has no edit.
     pub(crate) fn strangers_in(&self, tree: &mut Tree, top: &Path) -> io::Result<Vec<PathBuf>> {
         let mut strangers = Vec::new();
         tree.walk(top, |path| {
@@ -236,8 +236,8 @@ impl Steps {
         let Some((anchor, file)) = self.anchor_of(tree, &group) else { return };
         for (path, named_now) in group.members.iter().filter(|(path, _)| *path != anchor) {
             let Some(at) = self.position(path) else { continue };
-            let step = &mut self.0[at];
-            step.action = if step.now == Kind::File && file == Some(*named_now) {
+            let edit = &mut self.0[at];
+            edit.action = if edit.now == Kind::File && file == Some(*named_now) {
                 Action::Cancelled
             } else {
                 Action::Link { to: anchor.as_path().into() }
@@ -248,7 +248,7 @@ impl Steps {
     /// The path that will have the file, and that file if it exists yet. One that lives on is best,
     /// since it may have names that are not known.
     fn anchor_of(&self, tree: &mut Tree, group: &LinkGroup) -> Option<(PathBuf, Option<FileId>)> {
-        let action = |path: &Path| self.get(path).map(|step| &step.action);
+        let action = |path: &Path| self.get(path).map(|edit| &edit.action);
         for (path, named_now) in &group.members {
             if let Some(Action::Mend(_)) = action(path) {
                 return Some((path.clone(), Some(*named_now)));
