@@ -128,7 +128,8 @@ impl Undo {
             header: &header,
             plans: &refs,
             covers: &|folder| only.is_empty() || only.iter().any(|it| folder.starts_with(it)),
-            guards_heads: !is_rollback,
+            // Version 1 does not tell a first commit from a branch that was checked out later.
+            guards_heads: !is_rollback && header.version > 1,
             tree: &mut tree,
             edits: &mut edits,
             conflicts: &mut conflicts,
