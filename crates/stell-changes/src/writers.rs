@@ -183,7 +183,15 @@ impl Writers {
         let file = self.files.remove(path)?;
         let _ = inotify::remove_watch(self.inotify.as_ref()?, file.watch);
         let wrote = file.tally.wrote(holder);
-        Some(Wrote { others: wrote.others || was_given_a_mode, ..wrote })
+        Some(if is_there && found.has_other_names() {
+            // The run's opens under the other names have not been counted.
+            Wrote { run: true, others: false }
+        } else if was_given_a_mode && !wrote.run {
+            // The watcher does not see a mode set through a descriptor that may write.
+            Wrote { run: true, others: true }
+        } else {
+            wrote
+        })
     }
 }
 

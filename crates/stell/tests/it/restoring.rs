@@ -234,3 +234,12 @@ fn a_file_that_the_user_deletes_while_a_staged_run_moves_it_is_a_conflict() {
         pause 'mv a b; sed -i s/o/0/ b' : --staged; rm a; resume; exits 1 stell apply; test ! -e b",
     );
 }
+
+#[test]
+fn the_runs_own_work_on_a_file_that_it_holds_open_is_no_conflict() {
+    story(
+        r#"stell run -- python3 -c 'import os, time; f = open("b", "w"); f.write("x"); f.flush(); time.sleep(.3); os.fchmod(f.fileno(), 0o755)'
+        stell undo; test ! -e b
+        run 'exec 3> log; sleep .3; ln log twin; echo y >> twin; sleep .3'; stell undo; test ! -e log"#,
+    );
+}
