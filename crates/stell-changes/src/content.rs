@@ -279,6 +279,10 @@ impl Contents {
         Ok((number, Digest::of(open_kept(&target)?)?))
     }
 
+    pub(crate) fn reserve(&mut self, files: usize) {
+        self.shared.reserve(files);
+    }
+
     /// Forgets all that [`Contents::part_from_live_files`] does not need.
     pub(crate) fn keep_only_spares(&mut self) {
         self.shared.retain(|_, shared| shared.form == Form::SpareLink);

@@ -22,7 +22,7 @@ use crate::state::{FileTime, Kind, State, Text};
 use crate::sync::Unsynced;
 
 /// Paths are compared this many at a time, so that memory stays flat.
-const BATCH: usize = 4096;
+const BATCH: usize = 1024;
 
 /// A journal that has its last line. Its run is not collected while this lives.
 #[derive(Debug)]

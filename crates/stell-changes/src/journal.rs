@@ -117,6 +117,7 @@ impl Journal {
     /// Makes room for this many more paths that exist. Growing bit by bit takes more memory.
     pub(crate) fn reserve(&mut self, paths: usize) {
         self.attribution.reserve(paths);
+        self.contents.reserve(paths);
     }
 
     /// Frees the memory that was only needed to record changes.

@@ -160,6 +160,7 @@ impl Undo {
             edits.link_up(&mut tree, group);
         }
         edits.drop_cancelled();
+        edits.0.shrink_to_fit();
         Ok((Self { edits, of: header, interrupted: None, conflicts, spared }, has_new_work))
     }
 
