@@ -20,6 +20,7 @@ use crate::line::{Line, Lines};
 use crate::output::BuildOutput;
 use crate::state::{FileId, Kind, State, Text};
 use crate::tree::Tree;
+use crate::underlay::{Notes, Underlay};
 
 /// What a journal goes by, besides its header.
 #[derive(Debug, Clone)]
@@ -60,8 +61,7 @@ pub struct Journal {
     pub(crate) large: u64,
     /// Every name of each file that has several, found when the first of them is touched.
     hard_links: Option<HashMap<FileId, Vec<PathBuf>>>,
-    /// Whether each path that a staged run has gone to change was in the real tree then.
-    existed: HashMap<PathBuf, bool>,
+    underlay: Underlay,
 }
 
 impl Journal {
@@ -94,7 +94,7 @@ impl Journal {
             has_moves: false,
             large: (scope.max_size / 16).clamp(1 << 20, 16 << 20),
             hard_links: None,
-            existed: HashMap::new(),
+            underlay: Underlay::default(),
         }
     }
 
@@ -373,24 +373,15 @@ impl Journal {
         self.attribution.close(&mut Tree::default(), has_writer);
     }
 
-    /// Notes whether `path`, which a staged run is about to change, is in the real tree, and so for
-    /// the folders above it up to `top`. If one has gone by the end, someone else has removed it.
-    pub fn note_staged(&mut self, top: &Path, path: &Path) -> io::Result<bool> {
-        if let Some(existed) = self.existed.get(path) {
-            return Ok(*existed);
-        }
-        // Nothing need be remembered of what lies in a new folder.
-        if let Some(folder) = path.parent().filter(|_| path != top)
-            && !self.note_staged(top, folder)?
-        {
-            return Ok(false);
-        }
-        let exists = Tree::default().look(path)?.kind != Kind::Missing;
-        if exists {
-            Line::Existed(Text(path.into())).append_to(&self.file)?;
-        }
-        self.existed.insert(path.into(), exists);
-        Ok(exists)
+    /// Notes how the real tree is at `path`, which a staged run is about to change in its overlay
+    /// on `top`.
+    pub fn note_staged(&mut self, top: &Path, path: &Path) -> io::Result<()> {
+        self.underlay.note(Notes { file: &self.file, header: &self.header }, top, path)
+    }
+
+    /// Notes that a staged run is about to move or link `from`, which has been noted, to `to`.
+    pub fn note_staged_move(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        self.underlay.note_move(Notes { file: &self.file, header: &self.header }, from, to)
     }
 }
 

@@ -1,18 +1,15 @@
 //! Reads the upper layers of a staged run's overlays as a list of changes to the real tree.
 
-use std::cell::OnceCell;
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::ffi::OsString;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType};
-use stell_base::paths::from_bytes;
-use stell_git::Index;
 use stell_plan::Overlay;
 
 use crate::attributes::overlay_note;
 use crate::change::Change;
+use crate::gone::Gone;
 use crate::header::Header;
 use crate::run::Run;
 use crate::state::{FileId, FileTime, Inode, Kind, State};
@@ -105,7 +102,11 @@ impl Layers {
         let tree = &mut Tree::default();
         let mut changes = Vec::new();
         let wanted = self.wanted(tree, header)?;
-        let gone = Gone::find(self, tree, run, &wanted)?;
+        let indexes = (0..self.indexes.len()).map(|number| index_copy(&self.folder, number));
+let mut gone = Gone::new(run, self.started, indexes.collect());
+for (path, _) in wanted.iter().filter(|(_, after)| after.kind == Kind::Missing) {
+gone.note_removal(tree, path)?;
+}
         // Reading a file that its owner may not read moves its change time, under all its names.
         let times = wanted
             .keys()
@@ -126,7 +127,8 @@ impl Layers {
             }
             let foreign = match at_first {
                 Some(at_first) => !at_first.has_same_content(&before),
-                None if before.kind == Kind::Missing => gone.has(self, tree, run, &path)?,
+                None if before.kind == Kind::Missing => { let is_copied_up = self.is_copied_up(tree, &path)?;
+gone.has(tree, &path, is_copied_up)? }
                 None => self.has_changed_meanwhile(tree, run, &path, &before)?,
             };
             before.inode = Inode::default();
@@ -194,81 +196,6 @@ impl Layers {
     /// Whether a real `folder` was moved or given a mode during the run. A new entry sets both its times.
     fn was_moved(&self, folder: &State) -> bool {
         folder.inode.changed > self.started && folder.inode.changed != folder.inode.modified
-    }
-}
-
-/// Tells whether a staged path that the real tree lacks is new, or has been taken away by someone
-/// during the run.
-struct Gone {
-    /// The names, and the folders, of what the run has removed and someone else has too. The run may
-    /// have moved it.
-    lost_names: HashSet<OsString>,
-    lost_in: HashSet<PathBuf>,
-    /// The paths that git tracked when the run began, each from the top of its work tree.
-    tracked: OnceCell<HashSet<PathBuf>>,
-}
-
-impl Gone {
-    fn find(
-        layers: &Layers,
-        tree: &mut Tree,
-        run: &Run,
-        wanted: &BTreeMap<PathBuf, State>,
-    ) -> io::Result<Self> {
-        let (mut lost_names, mut lost_in) = (HashSet::new(), HashSet::new());
-        for path in wanted.keys().chain(&run.existed) {
-            let is_removed = wanted.get(path).is_none_or(|after| after.kind == Kind::Missing);
-            let is_own = !run.header().is_in_git(path) && !layers.roots.contains(path);
-            if is_removed && is_own && tree.look(path)?.kind == Kind::Missing {
-                lost_names.extend(path.file_name().map(OsString::from));
-                lost_in.extend(path.parent().map(PathBuf::from));
-            }
-        }
-        Ok(Self { lost_names, lost_in, tracked: OnceCell::new() })
-    }
-
-    /// Whether the new `path` may be where the run has moved something that is lost. A move by
-    /// copying, as of every folder, leaves no trace but the name.
-    fn may_be_lost(&self, path: &Path, is_copied_up: bool) -> bool {
-        (is_copied_up && !self.lost_names.is_empty())
-            || path.file_name().is_some_and(|name| self.lost_names.contains(name))
-            || path.parent().is_some_and(|folder| self.lost_in.contains(folder))
-    }
-
-    fn has(&self, layers: &Layers, tree: &mut Tree, run: &Run, path: &Path) -> io::Result<bool> {
-        // Git removes objects and their folders when it packs them.
-        if run.header().object_store(path).is_some() {
-            return Ok(false);
-        }
-        if run.existed.contains(path) {
-            return Ok(true);
-        }
-        let is_copied_up = layers.is_copied_up(tree, path)?;
-        if self.may_be_lost(path, is_copied_up) {
-            return Ok(true);
-        }
-        // Taking an entry away sets its folder's time.
-        if tree.look(path.parent().unwrap_or(path))?.inode.modified <= layers.started {
-            return Ok(false);
-        }
-        // With no watcher, a file that the run moved here looks the same as one that has gone.
-        let was_unwatched = run.existed.is_empty();
-        Ok((was_unwatched && is_copied_up) || self.was_tracked(layers, run, path))
-    }
-
-    /// This is how a file is known that went before the run first wrote to it.
-    fn was_tracked(&self, layers: &Layers, run: &Run, path: &Path) -> bool {
-        let tracked = self.tracked.get_or_init(|| {
-            let indexes =
-                (0..layers.indexes.len()).map(|number| index_copy(&layers.folder, number));
-            let entries = indexes
-                .filter_map(|copy| Index::read_file(&copy, &|_| true))
-                .flat_map(|index| index.0);
-            entries.map(|entry| from_bytes(&entry.path).to_owned()).collect()
-        });
-        let top = path.ancestors().skip(1).find(|folder| folder.join(".git").exists());
-        let relative = top.and_then(|top| path.strip_prefix(top).ok());
-        !run.header().is_in_git(path) && relative.is_some_and(|relative| tracked.contains(relative))
     }
 }
 

@@ -29,11 +29,13 @@ mod finish;
 mod journal;
 mod output;
 mod ref_changes;
+mod underlay;
 mod writers;
 
 // A project's history.
 mod counters;
 mod finder;
+mod gone;
 mod layers;
 mod moved;
 mod patch;

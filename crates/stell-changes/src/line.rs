@@ -85,6 +85,10 @@ pub(crate) enum Line {
     LeftOut(Text),
     /// This was in the real tree when a staged run first went to change it, or something in it.
     Existed(Text),
+    /// This was not, and the entries of its folder had changed since the run began.
+    MaybeGone(Text),
+    /// A staged run is about to move or link to the first path what is really at the second.
+    CameFrom(Text, Text),
     /// An undo or an apply is about to prepare files in this folder of its own.
     Drafts(Text),
     /// An undo or an apply is about to open up this folder, which has this mode.

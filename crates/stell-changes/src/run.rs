@@ -13,6 +13,7 @@ use crate::header::Header;
 use crate::line::{Ending, Line, Lines, RefChange};
 use crate::state::{Digest, FileId, Kind, State, Text};
 use crate::tree::open_kept;
+use crate::underlay::Underlay;
 
 /// Where a run is in its life.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,7 +51,7 @@ pub struct Run {
     /// The refs that it changed, for each git folder of which that is known.
     pub(crate) refs: Vec<(PathBuf, Vec<RefChange>)>,
     /// What was in the real tree when it first went to stage a change there.
-    pub(crate) existed: HashSet<PathBuf>,
+    pub(crate) underlay: Underlay,
     /// Whether it has lines that cannot be read, so that it may have changed more than it tells.
     pub is_damaged: bool,
     pub(crate) kept: Arc<Path>,
@@ -68,7 +69,7 @@ impl Run {
             left_out: Vec::new(),
             hard_links: HashMap::new(),
             refs: Vec::new(),
-            existed: HashSet::new(),
+            underlay: Underlay::default(),
             is_damaged: false,
             kept: kept.into(),
             file,
@@ -81,7 +82,7 @@ impl Run {
                     run.hard_links.entry(state.inode.id).or_default().push(path.0);
                 }
                 Line::Foreign(path) => drop(run.foreign.insert(path.0)),
-                Line::Existed(path) => drop(run.existed.insert(path.0)),
+                
                 Line::LeftOut(folder) => run.left_out.push(folder.0),
                 Line::Refs(git_dir, changes) => run.refs.push((git_dir.0, changes)),
                 Line::Break => {
@@ -90,7 +91,7 @@ impl Run {
                 }
                 Line::Damaged => run.is_damaged = true,
                 Line::End(_) => break,
-                _ => {}
+other => run.underlay.read(other),
             }
         }
         Ok(run)

@@ -64,6 +64,8 @@ fn what_the_user_deleted_or_renamed_during_the_run_is_a_conflict() {
         ("", "sed -i s/o/0/ a", "mv a renamed"),
         ("", "echo x > d/new", "mv d renamed"),
         ("", "mv a b", "rm a"),
+        ("--no-watch", "mv a d/b", "rm a"),
+        ("", "mv a b; mv b d/c; mv d e", "rm a"),
     ] {
         story(&format!(
             "mkdir d; pause '{change}' : --staged {flags}; sleep .02; {edit}; before=$(ls -R); resume
@@ -78,6 +80,19 @@ fn a_file_that_the_user_adds_beside_a_moved_one_is_no_conflict() {
     story(
         "pause 'mv a b; ln b c' : --staged; touch mine; resume; stell apply; is b one; test b -ef c; test ! -e a",
     );
+}
+
+#[test]
+fn a_file_that_both_remove_is_no_conflict_for_the_runs_other_work() {
+    story(
+        "mkdir d; echo x > d/x; pause 'rm a; echo new > b; mv d e; echo new > e/a' : --staged; rm a; resume
+        stell apply; is b new; is e/x x; is e/a new; test ! -e a",
+    );
+}
+
+#[test]
+fn a_tracked_file_that_went_before_the_run_began_is_no_conflict() {
+    story("rm a; sleep .02; pause 'echo two > a' : --staged; touch mine; resume; stell apply; is a two");
 }
 
 #[test]
