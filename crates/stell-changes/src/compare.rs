@@ -28,7 +28,7 @@ pub(crate) struct Comparison {
     arrivals: HashMap<FileId, Range<u32>>,
     /// Those names from the project's root, end to end. A move can bring any number.
     arrival_names: Vec<u8>,
-    /// See [`Journal::large`].
+    /// See [`crate::Scope::large`].
     large: u64,
 }
 

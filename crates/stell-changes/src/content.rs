@@ -325,11 +325,8 @@ impl Contents {
         unsynced: &mut Unsynced,
         numbers: impl Iterator<Item = u32>,
     ) -> io::Result<()> {
-        // All of it is on one file system, so a few files stand for any number.
         let files = numbers.filter_map(|number| open_kept(&kept_path(&self.folder, number)).ok());
-        for file in files.take(100) {
-            unsynced.add(file)?;
-        }
+        unsynced.add_all(files.map(Ok))?;
         // So must the names be: those in this folder, and of the run in the project's two lists.
         let project = self.folder.ancestors().nth(2).unwrap_or(&self.folder);
         for folder in [&self.folder, &project.join("kept"), &project.join("runs"), project] {

@@ -85,18 +85,8 @@ impl Drafts {
     }
 
     pub(crate) fn remove(&mut self, tree: &mut Tree) -> io::Result<()> {
-        self.made.drain().try_for_each(|folder| remove_folder(tree, &folder))
+        self.made.drain().try_for_each(|folder| tree.remove_all(&folder))
     }
-}
-
-fn remove_folder(tree: &mut Tree, folder: &Path) -> io::Result<()> {
-    if tree.look(folder)?.kind != Kind::Folder {
-        return Ok(());
-    }
-    for draft in tree.descendants(folder)? {
-        tree.remove(&draft, Kind::File)?;
-    }
-    tree.remove(folder, Kind::Folder)
 }
 
 /// Removes the drafts of an undo or an apply that was cut short, and closes the folders that it had
@@ -106,7 +96,7 @@ pub(crate) fn tidy_up_after(journal: &File) -> io::Result<()> {
     let mut opened_up = Vec::new();
     for line in Lines::of(journal)? {
         match line? {
-            Line::Drafts(folder) => remove_folder(&mut tree, &folder.0)?,
+            Line::Drafts(folder) => tree.remove_all(&folder.0)?,
             Line::OpenedUp(folder, mode) => opened_up.push((folder.0, mode)),
             _ => {}
         }

@@ -29,16 +29,26 @@ pub struct Scope {
     pub repos: Vec<Repo>,
     /// The user's own git ignore file.
     pub user_excludes: PathBuf,
-    /// The most bytes of old content.
+    /// The most bytes of old content. A change that would need more is refused.
     pub max_size: u64,
-    /// Whether a change that would need more than that is refused.
-    pub is_capped: bool,
+    /// A file of this size, if it has only grown, needs no copy: it starts with its old content.
+    pub large: u64,
 }
 
 impl Scope {
-    /// Keeps everything, whatever its size. `max_size` only says which files count as large.
-    pub fn everything(max_size: u64) -> Self {
-        Self { repos: Vec::new(), user_excludes: PathBuf::new(), max_size, is_capped: false }
+    /// Keeps all that is not build output in `repos`, within `max_size`.
+    pub fn within(max_size: u64, repos: Vec<Repo>, user_excludes: PathBuf) -> Self {
+        Self { repos, user_excludes, max_size, large: Self::large_for(max_size) }
+    }
+
+    /// Keeps everything, whatever its size.
+    pub fn everything() -> Self {
+        Self::within(u64::MAX / 2, Vec::new(), PathBuf::new())
+    }
+
+    /// The size from which a file is large beside the cap `max_size`.
+    pub fn large_for(max_size: u64) -> u64 {
+        (max_size / 16).clamp(1 << 20, 16 << 20)
     }
 }
 
@@ -57,7 +67,7 @@ pub struct Journal {
     pub(crate) deleted_from: BTreeSet<PathBuf>,
     /// Whether a file that was there before the run may now have another path.
     pub(crate) has_moves: bool,
-    /// A file of this size, if it has only grown, needs no copy: it starts with its old content.
+    /// See [`Scope::large`].
     pub(crate) large: u64,
     /// Every name of each file that has several, found when the first of them is touched.
     hard_links: Option<HashMap<FileId, Vec<PathBuf>>>,
@@ -75,8 +85,7 @@ impl Journal {
         kept: PathBuf,
         scope: Scope,
     ) -> Self {
-        let cap = if scope.is_capped { scope.max_size } else { u64::MAX / 2 };
-        let mut contents = Contents::new(kept, cap);
+        let mut contents = Contents::new(kept, scope.max_size);
         // Moving a file back must need no room.
         if header.kind.is_stells_own() {
             contents = contents.without_spares();
@@ -92,7 +101,7 @@ impl Journal {
             left_out: BTreeSet::new(),
             deleted_from: BTreeSet::new(),
             has_moves: false,
-            large: (scope.max_size / 16).clamp(1 << 20, 16 << 20),
+            large: scope.large,
             hard_links: None,
             underlay: Underlay::default(),
         }

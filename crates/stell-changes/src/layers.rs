@@ -103,10 +103,10 @@ impl Layers {
         let mut changes = Vec::new();
         let wanted = self.wanted(tree, header)?;
         let indexes = (0..self.indexes.len()).map(|number| index_copy(&self.folder, number));
-let mut gone = Gone::new(run, self.started, indexes.collect());
-for (path, _) in wanted.iter().filter(|(_, after)| after.kind == Kind::Missing) {
-gone.note_removal(tree, path)?;
-}
+        let mut gone = Gone::new(run, self.started, indexes.collect());
+        for (path, _) in wanted.iter().filter(|(_, after)| after.kind == Kind::Missing) {
+            gone.note_removal(tree, path)?;
+        }
         // Reading a file that its owner may not read moves its change time, under all its names.
         let times = wanted
             .keys()
@@ -127,8 +127,10 @@ gone.note_removal(tree, path)?;
             }
             let foreign = match at_first {
                 Some(at_first) => !at_first.has_same_content(&before),
-                None if before.kind == Kind::Missing => { let is_copied_up = self.is_copied_up(tree, &path)?;
-gone.has(tree, &path, is_copied_up)? }
+                None if before.kind == Kind::Missing => {
+                    let is_copied_up = self.is_copied_up(tree, &path)?;
+                    gone.has(tree, &path, is_copied_up)?
+                }
                 None => self.has_changed_meanwhile(tree, run, &path, &before)?,
             };
             before.inode = Inode::default();

@@ -82,7 +82,7 @@ impl Run {
                     run.hard_links.entry(state.inode.id).or_default().push(path.0);
                 }
                 Line::Foreign(path) => drop(run.foreign.insert(path.0)),
-                
+
                 Line::LeftOut(folder) => run.left_out.push(folder.0),
                 Line::Refs(git_dir, changes) => run.refs.push((git_dir.0, changes)),
                 Line::Break => {
@@ -91,7 +91,7 @@ impl Run {
                 }
                 Line::Damaged => run.is_damaged = true,
                 Line::End(_) => break,
-other => run.underlay.read(other),
+                other => run.underlay.read(other),
             }
         }
         Ok(run)

@@ -1,6 +1,5 @@
 //! The changes of a staged run, which lie in the upper layers of its overlays until they are applied.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -235,17 +234,15 @@ impl Stage {
     fn sync_files(&self) -> io::Result<()> {
         let mut tree = Tree::default();
         let mut unsynced = Unsynced::default();
-        // All of it is on one file system, so a few paths stand for any number.
-        for change in self.changes.iter().take(100) {
+        let holder_of = |change: &Change| {
             let source = self.source(&change.path);
             if change.after.kind == Kind::File {
-                unsynced.add(tree.open(&source, OFlags::RDONLY)?)?;
-            } else if let Ok(folder) = tree.open_parent(&source) {
-                unsynced.add(folder)?;
+                tree.open(&source, OFlags::RDONLY)
             } else {
-                unsynced.add_path(&self.layers.folder)?;
+                tree.open_parent(&source).or_else(|_| fs::File::open(&self.layers.folder))
             }
-        }
+        };
+        unsynced.add_all(self.changes.iter().map(holder_of))?;
         unsynced.sync()
     }
 
@@ -335,7 +332,8 @@ pub fn discard(store: &Store, run: &RunId) -> Result<()> {
     let folder = folder_of(store, run);
     match fs::remove_file(folder.join(FILE)) {
         Err(_) if !folder.exists() => Ok(()),
-        _ => remove_all(&folder).on("remove", &folder),
+        // The kernel closes an overlay's work folder to everyone, and a command may close any other.
+        _ => Tree::default().remove_all(&folder).on("remove", &folder),
     }
 }
 
@@ -343,21 +341,4 @@ pub fn discard(store: &Store, run: &RunId) -> Result<()> {
 pub(crate) fn runs_with_layers(store: &Store) -> Vec<RunId> {
     let entries = fs::read_dir(store.folder.join(Overlay::FOLDER)).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
-}
-
-/// The kernel closes an overlay's work folder to everyone, and a command may close any other.
-fn remove_all(folder: &Path) -> io::Result<()> {
-    if fs::remove_dir_all(folder).is_ok() {
-        return Ok(());
-    }
-    let mut todo = vec![folder.to_owned()];
-    while let Some(inner) = todo.pop() {
-        fs::set_permissions(&inner, fs::Permissions::from_mode(0o700))?;
-        for entry in fs::read_dir(inner)?.flatten() {
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                todo.push(entry.path());
-            }
-        }
-    }
-    fs::remove_dir_all(folder)
 }

@@ -241,8 +241,7 @@ impl Store {
         }
         append_text(&file, b"\n")?;
         let header = summary.header.clone();
-        let mut journal =
-            self.journal(header, summary.name.clone(), file, Scope::everything(u64::MAX));
+        let mut journal = self.journal(header, summary.name.clone(), file, Scope::everything());
         journal.adopt_lines()?;
         Ok(Some((journal, (found.mtime() + unseen, found.mtime_nsec()))))
     }

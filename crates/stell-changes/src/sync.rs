@@ -31,6 +31,21 @@ impl Unsynced {
         Ok(())
     }
 
+    /// Adds `files`, which are all on one file system. No more are opened than it takes to have that
+    /// synced whole.
+    pub(crate) fn add_all(
+        &mut self,
+        files: impl Iterator<Item = io::Result<File>>,
+    ) -> io::Result<()> {
+        files.take(FEW + 1).try_for_each(|file| self.add(file?))
+    }
+
+    /// Takes over what `other` has.
+    pub(crate) fn merge(&mut self, other: Self) -> io::Result<()> {
+        self.file_systems.extend(other.file_systems);
+        other.few.into_iter().try_for_each(|file| self.add(file))
+    }
+
     /// Whether `folder` is another than the last that this was asked about, and so is worth adding.
     pub(crate) fn is_new_folder(&mut self, folder: &Path) -> bool {
         let is_new = self.last_folder.as_os_str() != folder.as_os_str();

@@ -313,6 +313,22 @@ impl Tree {
         }
         Ok(())
     }
+
+    /// Removes the folder at `top`, if there is one, with all that is in it.
+    pub(crate) fn remove_all(&mut self, top: &Path) -> io::Result<()> {
+        if self.look(top)?.kind != Kind::Folder {
+            return Ok(());
+        }
+        for path in self.descendants(top)?.iter().rev() {
+            match self.remove(path, Kind::File) {
+                Err(error) if error.kind() == io::ErrorKind::IsADirectory => {
+                    self.remove(path, Kind::Folder)?
+                }
+                other => other?,
+            }
+        }
+        self.remove(top, Kind::Folder)
+    }
 }
 
 impl Drop for Tree {

@@ -200,7 +200,8 @@ fn apply_in_turn(
     opening.events.push(Event::StageApplied { run: staged.clone() });
     let header = Apply::header(stage, opening.id.clone(), opening.command.clone());
     // It has been found to fit the cap, and must not stop half way over a rounding.
-    let reserved = Reserved::new(project, header, Scope::everything(max_size))?;
+    let scope = Scope { large: Scope::large_for(max_size), ..Scope::everything() };
+    let reserved = Reserved::new(project, header, scope)?;
     let mut recording = Recording::begin(project, reserved, opening)?;
     recording.set_applies(staged, selection.checks);
     let written = turn.apply(&mut apply, stage, recording.journal());

@@ -22,12 +22,8 @@ pub(crate) fn reserve(run: &Prepared, redactor: &Redactor) -> Result<Reserved> {
     header.guarantees = plan.guarantees.clone();
     header.dropped_variables = plan.dropped_variables;
     header.git_dirs = plan.seen.repos.iter().map(|repo| Text(repo.common_dir.clone())).collect();
-    let scope = Scope {
-        repos: plan.seen.repos.clone(),
-        user_excludes: plan.seen.user_excludes.clone(),
-        max_size: policy.manifest.retention.max_size,
-        is_capped: true,
-    };
+    let max_size = policy.manifest.retention.max_size;
+    let scope = Scope::within(max_size, plan.seen.repos.clone(), plan.seen.user_excludes.clone());
     stell_policy::prepare(plan, &policy.host)?;
     Reserved::new(&run.project, header, scope)
 }

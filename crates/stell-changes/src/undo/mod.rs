@@ -195,7 +195,7 @@ impl Undo {
             None => {}
         }
         // Refusing to undo for want of room to redo would lose the older state for the newer.
-        store.begin(header, Scope::everything(u64::MAX))
+        store.begin(header, Scope::everything())
     }
 }
 

@@ -181,18 +181,18 @@ impl Watcher {
             let noted =
                 overlay.map(|overlay| self.recording.journal().note_staged(&overlay.path, path));
             noted.transpose().map_err(|error| self.refuse_unkept(path, error.into()))?;
-}
-let [from, to] = places.map(|place| &place.path);
-let moves = match action {
-Action::Rename { swaps: true, .. } => &[(from, to), (to, from)][..],
-Action::Rename { .. } | Action::Link { .. } => &[(from, to)],
-_ => &[],
-};
-for (from, to) in moves {
-let noted = self.recording.journal().note_staged_move(from, to);
-noted.map_err(|error| self.refuse_unkept(to, error.into()))?;
-}
-Ok(())
+        }
+        let [from, to] = places.map(|place| &place.path);
+        let moves = match action {
+            Action::Rename { swaps: true, .. } => &[(from, to), (to, from)][..],
+            Action::Rename { .. } | Action::Link { .. } => &[(from, to)],
+            _ => &[],
+        };
+        for (from, to) in moves {
+            let noted = self.recording.journal().note_staged_move(from, to);
+            noted.map_err(|error| self.refuse_unkept(to, error.into()))?;
+        }
+        Ok(())
     }
 
     fn make(&mut self, place: &Place, kind: FileType) -> Answer {

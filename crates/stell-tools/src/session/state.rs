@@ -108,7 +108,7 @@ impl Session {
             Header::new(id.clone(), RunKind::Session, &project.root, opening.command.clone());
         let recording = Recording::begin(
             &project,
-            Reserved::new(&project, header, Scope::everything(u64::MAX))?,
+            Reserved::new(&project, header, Scope::everything())?,
             opening,
         )?;
         Ok(Self {

@@ -92,7 +92,9 @@ fn a_file_that_both_remove_is_no_conflict_for_the_runs_other_work() {
 
 #[test]
 fn a_tracked_file_that_went_before_the_run_began_is_no_conflict() {
-    story("rm a; sleep .02; pause 'echo two > a' : --staged; touch mine; resume; stell apply; is a two");
+    story(
+        "rm a; sleep .02; pause 'echo two > a' : --staged; touch mine; resume; stell apply; is a two",
+    );
 }
 
 #[test]
