@@ -10,13 +10,12 @@ use rustix::fs::OFlags;
 use stell_base::paths::{bytes, from_bytes};
 
 use crate::change::{Change, kept_path};
+use crate::halves::in_halves;
 use crate::header::Header;
 use crate::journal::Journal;
 use crate::line::{Line, Lines};
 use crate::state::{Digest, FileId, Kind, State, Text};
 use crate::tree::{Tree, open_kept};
-
-const WORTH_A_THREAD: usize = 64;
 
 /// What is known of a run that helps to compare.
 pub(crate) struct Comparison {
@@ -75,30 +74,17 @@ impl Comparison {
 
     /// The changes among `batch`, which has paths with their old states, in its order.
     pub(crate) fn changes(&self, batch: &[(Text, State)]) -> Vec<Change> {
-        if batch.len() >= WORTH_A_THREAD
-            && let Some(changes) = self.changes_on_two_threads(batch)
-        {
-            return changes;
-        }
-        self.changes_with(&mut Tree::default(), batch)
-    }
-
-    /// `None` if a folder is locked. Two threads must not open up the same one, or one of them would
-    /// take the other's mode for its own.
-    fn changes_on_two_threads(&self, batch: &[(Text, State)]) -> Option<Vec<Change>> {
-        let timidly = |half| {
+        // Two threads must not open up the same locked folder, or one of them would take the
+        // other's mode for its own.
+        let timidly = |half: &[(Text, State)]| {
             let mut tree = Tree::timid();
             let changes = self.changes_with(&mut tree, half);
             if tree.was_stopped() { None } else { Some(changes) }
         };
-        let (first, second) = batch.split_at(batch.len() / 2);
-        std::thread::scope(|scope| {
-            let helper =
-                std::thread::Builder::new().spawn_scoped(scope, || timidly(second)).ok()?;
-            let mut changes = timidly(first)?;
-            changes.extend(helper.join().expect("comparing does not panic")?);
-            Some(changes)
-        })
+        match in_halves(batch, timidly).into_iter().collect::<Option<Vec<_>>>() {
+            Some(halves) => halves.into_iter().flatten().collect(),
+            None => self.changes_with(&mut Tree::default(), batch),
+        }
     }
 
     fn changes_with(&self, tree: &mut Tree, batch: &[(Text, State)]) -> Vec<Change> {

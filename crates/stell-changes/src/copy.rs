@@ -11,6 +11,7 @@ use rustix::io::Errno;
 pub(crate) fn copy_over(mut source: &File, mut target: &File, size: u64) -> io::Result<()> {
     let old_size = target.metadata()?.len();
     let mut done = 0;
+    let mut written_to = 0;
     while done < size {
         let (start, end) = next_data(source, done, size)?;
         make_hole(target, done, start.min(old_size))?;
@@ -19,9 +20,13 @@ pub(crate) fn copy_over(mut source: &File, mut target: &File, size: u64) -> io::
         if io::copy(&mut source.take(end - start), &mut target)? < end - start {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
+        if start < end {
+            written_to = end;
+        }
         done = end;
     }
-    target.set_len(size)
+    // Cutting a file to the length that it has is not free.
+    if written_to == size && old_size <= size { Ok(()) } else { target.set_len(size) }
 }
 
 /// The start and end of the first stretch of `file` between `from` and `size` that is no hole.

@@ -4,19 +4,23 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Write};
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Timespec, Timestamps};
 use rustix::process::{Gid, Uid};
+use stell_base::{Context, Result};
 
 use crate::attributes::{self, set_mode};
 use crate::change::kept_path;
 use crate::copy::copy_over;
-use crate::edits::{Action, Content, Edits, Goal};
+use crate::edits::{Action, Content, Edit, Edits, Goal};
+use crate::halves::in_halves;
 use crate::journal::Journal;
 use crate::line::{Line, Lines};
 use crate::state::{Kind, Text};
+use crate::sync::Unsynced;
 use crate::tree::{Tree, open_kept};
 
 /// The folders that hold one journal's drafts. A draft must be on the file system of its path, so
@@ -26,6 +30,8 @@ pub(crate) struct Drafts {
     made: HashSet<PathBuf>,
     /// The last folder that was asked about, and the folder for the drafts of its entries.
     last: (PathBuf, PathBuf),
+    /// The positions of the edits that make a folder and all in it anew. Each such tree is one draft.
+    new_trees: Vec<Range<usize>>,
 }
 
 impl Drafts {
@@ -34,7 +40,26 @@ impl Drafts {
             name: format!(".stell-{}", journal.header.id),
             made: HashSet::new(),
             last: Default::default(),
+            new_trees: Vec::new(),
         }
+    }
+
+    pub(crate) fn find_new_trees(&mut self, edits: &Edits) {
+        let creates = |edit: &Edit| matches!(edit.action, Action::Create(_));
+        for (at, edit) in edits.0.iter().enumerate() {
+            if creates(edit) && edit.leaves() == Kind::Folder && self.tree_of(at).is_none() {
+                let tree = edits.beneath(&edit.path);
+                if edits.0[tree.clone()].iter().all(creates) {
+                    self.new_trees.push(tree);
+                }
+            }
+        }
+    }
+
+    /// The new tree that the edit at position `at` is a part of.
+    pub(crate) fn tree_of(&self, at: usize) -> Option<Range<usize>> {
+        let next = self.new_trees.get(self.new_trees.partition_point(|tree| tree.end <= at))?;
+        Some(next.clone()).filter(|tree| tree.contains(&at))
     }
 
     /// Names in `journal` each folder that `edits` may need. That must be on the disk before one is
@@ -74,14 +99,15 @@ impl Drafts {
         edits: &Edits,
         at: usize,
     ) -> io::Result<PathBuf> {
-        let folder = self.folder_for(edits, at).to_owned();
+        let top = self.tree_of(at).map_or(at, |new_tree| new_tree.start);
+        let folder = self.folder_for(edits, top).to_owned();
         if !self.made.contains(&folder) {
-            tree.within(&folder, |above, name| Ok(rustix::fs::mkdirat(above, name, Mode::RWXU)?))?;
+            make_folder(tree, &folder)?;
             self.made.insert(folder.clone());
-            // A default access control list may have closed it.
-            set_mode(tree.reference(&folder)?, 0o700)?;
         }
-        Ok(folder.join(at.to_string()))
+        let mut draft = folder.join(top.to_string());
+        draft.extend(edits.0[at].path.iter().skip(edits.0[top].path.iter().count()));
+        Ok(draft)
     }
 
     pub(crate) fn remove(&mut self, tree: &mut Tree) -> io::Result<()> {
@@ -107,6 +133,38 @@ pub(crate) fn tidy_up_after(journal: &File) -> io::Result<()> {
         if found.kind == Kind::Folder && found.mode == mode | 0o700 {
             set_mode(tree.reference(&folder)?, mode)?;
         }
+    }
+    Ok(())
+}
+
+pub(crate) fn make_folder(tree: &mut Tree, path: &Path) -> io::Result<()> {
+    tree.within(path, |above, name| Ok(rustix::fs::mkdirat(above, name, Mode::RWXU)?))?;
+    // A default access control list may have closed it.
+    set_mode(tree.reference(path)?, 0o700)
+}
+
+/// Makes the drafts of edits that copy a kept file, each given by its position and its draft's path.
+/// That is most of the work of a large undo, so two threads share it.
+pub(crate) fn make_copies(
+    edits: &Edits,
+    copies: &[(usize, PathBuf)],
+    unsynced: &mut Unsynced,
+) -> Result<()> {
+    let make_each = |copies: &[(usize, PathBuf)]| -> Result<Unsynced> {
+        // The way to each draft is open, since its folder has just been made.
+        let mut tree = Tree::timid();
+        let mut made = Unsynced::default();
+        for (at, draft) in copies {
+            if let Edit { path, action: Action::Create(goal), .. } = &edits.0[*at]
+                && let Some(file) = make(&mut tree, draft, goal).on("prepare", path)?
+            {
+                made.add(file).on("prepare", path)?;
+            }
+        }
+        Ok(made)
+    };
+    for made in in_halves(copies, make_each) {
+        unsynced.merge(made?).step("prepare the files")?;
     }
     Ok(())
 }

@@ -17,6 +17,7 @@ mod state;
 // Files.
 mod attributes;
 mod copy;
+mod halves;
 mod sync;
 mod tree;
 

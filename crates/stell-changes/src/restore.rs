@@ -4,7 +4,7 @@
 //! to drafts, and both are synced. Only then does the tree change, by renames wherever it can.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
@@ -19,6 +19,9 @@ use crate::state::Kind;
 use crate::sync::Unsynced;
 use crate::tree::Tree;
 
+/// Kept files are copied this many at a time.
+const BATCH: usize = 1024;
+
 /// How an edit is carried out, where that depends on the others.
 #[derive(Debug, Clone, Copy, Default)]
 struct Way {
@@ -29,6 +32,8 @@ struct Way {
     taken_by: Option<u32>,
     /// It has come or gone with a folder that was moved whole.
     is_carried: bool,
+    /// It has come with the draft of a new folder.
+    is_placed: bool,
 }
 
 struct Restorer {
@@ -100,10 +105,16 @@ impl Restorer {
             self.unsynced.sync()
         };
         sync_journal().step("sync the journal")?;
-        self.each(self.all(), "prepare", |restorer, at| {
-            progress();
-            restorer.draft(at)
-        })?;
+        self.drafts.find_new_trees(&self.edits);
+        for start in self.all().step_by(BATCH) {
+            let batch = start..self.all().end.min(start + BATCH);
+            let mut copies = Vec::new();
+            self.each(batch, "prepare", |restorer, at| {
+                progress();
+                restorer.draft(at, &mut copies)
+            })?;
+            drafts::make_copies(&self.edits, &copies, &mut self.unsynced)?;
+        }
         self.unsynced.sync().step("sync the drafts")
     }
 
@@ -197,8 +208,20 @@ impl Restorer {
         Ok(())
     }
 
-    fn draft(&mut self, at: usize) -> io::Result<()> {
+    /// Drafts the edit, or if that only takes a copy of a kept file adds it to `copies`.
+    fn draft(&mut self, at: usize, copies: &mut Vec<(usize, PathBuf)>) -> io::Result<()> {
         match &self.edits.0[at].action {
+            Action::Create(goal) if matches!(goal.content, Content::Kept(..)) => {
+                copies.push((at, self.drafts.path(&mut self.tree, &self.edits, at)?));
+                Ok(())
+            }
+            Action::Create(goal)
+                if goal.kind == Kind::Folder && self.drafts.tree_of(at).is_some() =>
+            {
+                let draft = self.drafts.path(&mut self.tree, &self.edits, at)?;
+                drafts::make_folder(&mut self.tree, &draft)?;
+                self.unsynced.add(self.tree.open(&draft, OFlags::RDONLY)?)
+            }
             Action::Create(goal) if goal.kind != Kind::Folder => {
                 let draft = self.drafts.path(&mut self.tree, &self.edits, at)?;
                 match drafts::make(&mut self.tree, &draft, goal)? {
@@ -250,6 +273,7 @@ impl Restorer {
 
     fn place(&mut self, at: usize) -> io::Result<()> {
         match &self.edits.0[at].action {
+            _ if self.ways[at].is_placed => {}
             Action::Create(goal) if goal.kind == Kind::Folder => self.place_folder(at)?,
             Action::Move { .. } if self.ways[at].is_carried => {}
             Action::Create(_) | Action::Move { .. } => match self.edits.0[at].source() {
@@ -265,6 +289,12 @@ impl Restorer {
     fn place_folder(&mut self, at: usize) -> io::Result<()> {
         if self.ways[at].is_carried {
             return Ok(());
+        }
+        if let Some(new_tree) = self.drafts.tree_of(at) {
+            for way in &mut self.ways[new_tree] {
+                way.is_placed = true;
+            }
+            return self.rename_draft(at);
         }
         if let Some(source) = self.moved_folder(at) {
             let from = self.edits.0[source].path.clone();
@@ -371,6 +401,9 @@ impl Restorer {
             if let Action::Create(goal) | Action::Mend(goal) = action
                 && goal.kind == Kind::Folder
             {
+                if restorer.ways[at].is_placed {
+                    restorer.unsynced.add(restorer.tree.open(path, OFlags::RDONLY)?)?;
+                }
                 drafts::give_access(restorer.tree.reference(path)?, goal)?;
                 restorer.tree.forget(path);
             }

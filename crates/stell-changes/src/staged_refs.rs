@@ -117,6 +117,9 @@ impl RefsAtStart {
     fn staged(&self, tree: &mut Tree, layers: &Layers, header: &Header) -> io::Result<Staged> {
         let git_dir = &self.git_dir.0;
         let mut staged = Staged::new();
+        if layers.decided(tree, git_dir)?.is_none() {
+            return Ok(staged);
+        }
         let mut paths: Vec<PathBuf> = self.loose.keys().map(|name| git_dir.join(name)).collect();
         paths.extend(["HEAD", "packed-refs", STASH_LOG].map(|name| git_dir.join(name)));
         for top in ["refs", "reftable"].map(|name| git_dir.join(name)) {
