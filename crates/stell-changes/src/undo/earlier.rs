@@ -61,16 +61,13 @@ impl Earlier<'_> {
                 None => return false,
             },
         };
-        let is_version_1 = match self {
-            Self::Undo { run, .. } => run.header().version == 1,
-            _ => change.lacks_attributes,
-        };
+        let is_version_1 = self.is_version_1(change);
         let source = self.source_of(change);
         let [one, other] = [before.kind, replaced.kind].map(|kind| kind == Kind::Folder);
         match now.kind {
             // The path is cleared first only where a folder and a file take each other's place.
             // Version 1 always cleared it.
-            Kind::Missing => one != other || change.lacks_attributes,
+            Kind::Missing => one != other || is_version_1,
             // Its mode comes last.
             Kind::Folder => one || other,
             // Version 1 gave a file its mode last.
@@ -90,6 +87,16 @@ impl Earlier<'_> {
         }
     }
 
+    /// Whether the release that wrote version 1 made the attempt. It took other steps.
+    fn is_version_1(&self, change: &Change) -> bool {
+        match self {
+            Self::None => false,
+            Self::Undo { run, .. } => run.header().version == 1,
+            // The change is from the apply's own journal.
+            Self::Apply(_) => change.lacks_attributes,
+        }
+    }
+
     /// How it found the file that it would mend for `change`.
     fn source_of<'a>(&'a self, change: &'a Change) -> &'a State {
         let Self::Undo { found, .. } = self else { return &change.before };
@@ -104,25 +111,23 @@ impl Earlier<'_> {
         old: impl FnOnce(&mut Tree) -> io::Result<File>,
     ) -> io::Result<bool> {
         let mut now = tree.open(&change.path, OFlags::RDONLY)?;
+        // Version 1 emptied the file, and then wrote it.
+        let is_version_1 = self.is_version_1(change);
         let mut other = match self {
             Self::None => return Ok(false),
-            Self::Apply(stage) => tree.open(&stage.source(&change.path), OFlags::RDONLY)?,
-            Self::Undo { run, found } => {
-                let at = change.moved_to.as_ref().unwrap_or(&change.path);
-                let number = found.get(at).and_then(|state| state.content);
-                match number.map(|number| open_kept(&kept_path(&run.kept, number))) {
-                    // Version 1 emptied the file, and then wrote the old content.
-                    _ if run.header().version == 1 => {
-                        return is_blend(now, io::empty(), old(tree)?);
-                    }
-                    Some(kept) => kept?,
-                    None => return Ok(false),
+            Self::Apply(stage) => {
+                let staged = tree.open(&stage.source(&change.path), OFlags::RDONLY)?;
+                if is_version_1 {
+                    return is_blend(now, io::empty(), staged);
                 }
+                staged
             }
+            Self::Undo { .. } if is_version_1 => return is_blend(now, io::empty(), old(tree)?),
+            Self::Undo { run, .. } => match self.source_of(change).content {
+                Some(number) => open_kept(&kept_path(&run.kept, number))?,
+                None => return Ok(false),
+            },
         };
-        if change.lacks_attributes && matches!(self, Self::Apply(_)) {
-            return is_blend(now, io::empty(), other);
-        }
         // An undo that was killed before it wrote anything has left just what it found.
         let is_as_found = Digest::of(&now)? == Digest::of(&other)?;
         now.rewind()?;

@@ -91,6 +91,23 @@ fn a_version_1_journal_is_undone_and_an_unknown_version_refused() {
         .prints("old\nfile\n640\n750\n");
 }
 
+/// Version 1 does not say that `HEAD` was on a branch with no commit, and is meant to be so again.
+#[test]
+fn a_first_commit_is_undone_from_a_version_1_journal() {
+    let world = World::new(users()[0]);
+    let install = r#"stell run -- true; git commit -qm first --allow-empty
+        ref=$PWD/.git/$(git symbolic-ref HEAD); runs=$(echo ~/.local/state/stell/projects/*/runs)
+        rm $runs/*; cat > $runs/01-first.jsonl <<END
+{"start":{"version":1,"id":"first","started_ms":1798000000000,"root":"$PWD","command":["git"],"undoes":null,"guarantees":{"undo":"watched"},"dropped_variables":0,"git_dirs":["$PWD/.git"]}}
+{"before":["$ref",{"kind":"missing"}]}
+{"after":["$ref",{"kind":"file","mode":$((0$(stat -c %a $ref))),"size":41,"digest":"$(sha256sum < $ref | cut -c 1-64)"}]}
+{"end":{"ended_ms":1798000001000,"exit_code":0,"files_changed":0,"git_files_changed":1,"kept_bytes":0,"denials":[],"private_home":[],"findings":[]}}
+END
+        git rev-parse HEAD"#;
+    world.sh(install).ok();
+    world.sh("stell undo first && git status").ok().says("No commits yet");
+}
+
 /// Every later release must still open these.
 #[test]
 fn a_version_2_journal_is_undone_and_its_rejected_stage_applied() {

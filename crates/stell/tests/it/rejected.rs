@@ -83,6 +83,15 @@ fn a_file_that_the_user_adds_beside_a_moved_one_is_no_conflict() {
 }
 
 #[test]
+fn discard_frees_the_layers_when_the_state_folder_is_behind_a_link() {
+    story(
+        "mkdir -p ~/.local ~/elsewhere; ln -s ~/elsewhere ~/.local/state
+        run 'mkdir d; touch d/x; chmod 0 d' --staged; test -d $(state)/staged/*/upper0/d
+        stell discard; test -z \"$(ls $(state)/staged)\"",
+    );
+}
+
+#[test]
 fn a_file_that_both_remove_is_no_conflict_for_the_runs_other_work() {
     story(
         "mkdir d; echo x > d/x; pause 'rm a; echo new > b; mv d e; echo new > e/a' : --staged; rm a; resume
