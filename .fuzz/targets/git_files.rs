@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use stell_git::{Branches, read_ref, read_refs, ref_edits};
+use stell_git::{Branches, Objects, read_ref, read_refs, ref_edits};
 
 const MAIN: &str = "refs/heads/main";
 
@@ -18,7 +18,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = stell_git::Index::read_file(&input, &|_| true);
 
     stell_fuzz::with_file("files/packed-refs", bytes);
-    let _ = ref_edits(&folder.join("files"), &[(MAIN.into(), None)]);
+    let files = folder.join("files");
+    let _ = ref_edits(&files, &[(MAIN.into(), None)], None, &Objects::open(&files));
 
     // The stack is empty, and a view puts the input on it.
     stell_fuzz::with_file("tables/config", b"[extensions]\nrefStorage = reftable\n");
