@@ -87,6 +87,7 @@ impl Tally {
 struct Followed {
     watch: i32,
     file: FileId,
+    had_other_names: bool,
     modified: FileTime,
     /// Its permissions, unless the run may have changed them since.
     mode: Option<u32>,
@@ -118,7 +119,17 @@ impl Writers {
             let tally =
                 Tally { own_opens: own_opens.into(), run_wrote: !is_as_found, ..Tally::default() };
             let (file, mode) = (found.inode.id, Some(found.mode & 0o777));
-            self.files.insert(path.into(), Followed { watch, file, modified, mode, tally });
+            self.files.insert(
+                path.into(),
+                Followed {
+                    watch,
+                    file,
+                    had_other_names: found.has_other_names(),
+                    modified,
+                    mode,
+                    tally,
+                },
+            );
         }
     }
 
@@ -183,8 +194,8 @@ impl Writers {
         let file = self.files.remove(path)?;
         let _ = inotify::remove_watch(self.inotify.as_ref()?, file.watch);
         let wrote = file.tally.wrote(holder);
-        Some(if is_there && found.has_other_names() {
-            // The run's opens under the other names have not been counted.
+        Some(if is_there && found.has_other_names() && !file.had_other_names {
+            // The run's opens under the new names have not been counted.
             Wrote { run: true, others: false }
         } else if was_given_a_mode && !wrote.run {
             // The watcher does not see a mode set through a descriptor that may write.

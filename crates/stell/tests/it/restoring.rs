@@ -243,3 +243,11 @@ fn the_runs_own_work_on_a_file_that_it_holds_open_is_no_conflict() {
         run 'exec 3> log; sleep .3; ln log twin; echo y >> twin; sleep .3'; stell undo; test ! -e log"#,
     );
 }
+
+#[test]
+fn a_hard_linked_file_that_the_run_only_opened_keeps_the_users_edit() {
+    story(
+        "ln a twin; pause 'exec 3>> a; touch made; sleep .3'; echo mine >> twin; resume
+        stell undo; test ! -e made; grep -q mine a; test a -ef twin",
+    );
+}
