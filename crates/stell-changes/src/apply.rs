@@ -193,7 +193,9 @@ impl Survey<'_> {
             self.object(path, Reason::StagedContentDamaged);
         }
         let wanted = State { inode: staged.inode, size: staged.size, ..change.after.clone() };
-        let goal = |content| Goal::new(&wanted, now.kind, content);
+        // A run can give a file no other owner, so a new one gets the group that its folder gives it.
+        let goal =
+            |content| Box::new(Goal { owner: None, ..*Goal::new(&wanted, now.kind, content) });
         match (staged.kind, now.kind) {
             (Kind::Folder, Kind::Folder) => return Ok(Action::Mend(goal(Content::Same))),
             (Kind::File, _) => {}

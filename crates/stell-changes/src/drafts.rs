@@ -139,8 +139,12 @@ pub(crate) fn tidy_up_after(journal: &File) -> io::Result<()> {
 
 pub(crate) fn make_folder(tree: &mut Tree, path: &Path) -> io::Result<()> {
     tree.within(path, |above, name| Ok(rustix::fs::mkdirat(above, name, Mode::RWXU)?))?;
-    // A default access control list may have closed it.
-    set_mode(tree.reference(path)?, 0o700)
+    // A default access control list may have closed it. What else it has inherited, it passes on.
+    let mode = tree.look(path)?.mode;
+    if mode & 0o700 != 0o700 {
+        set_mode(tree.reference(path)?, mode | 0o700)?;
+    }
+    Ok(())
 }
 
 /// Makes the drafts of edits that copy a kept file, each given by its position and its draft's path.
@@ -150,11 +154,11 @@ pub(crate) fn make_copies(
     copies: &[(usize, PathBuf)],
     unsynced: &mut Unsynced,
 ) -> Result<()> {
-    let make_each = |copies: &[(usize, PathBuf)]| -> Result<Unsynced> {
+    let make_each = |part: &[(usize, PathBuf)]| -> Result<Unsynced> {
         // The way to each draft is open, since its folder has just been made.
         let mut tree = Tree::timid();
-        let mut made = Unsynced::default();
-        for (at, draft) in copies {
+        let mut made = Unsynced::for_part_of(copies.len());
+        for (at, draft) in part {
             if let Edit { path, action: Action::Create(goal), .. } = &edits.0[*at]
                 && let Some(file) = make(&mut tree, draft, goal).on("prepare", path)?
             {

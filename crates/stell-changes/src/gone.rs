@@ -48,12 +48,15 @@ impl<'a> Gone<'a> {
         if underlay.is_blank() {
             return self.guess(tree, path, is_copied_up);
         }
-        if let Some(origin) = underlay.origin(path)
-            && self.is_lost(tree, &origin)?
-        {
+        if self.has_origin_of(tree, path)? {
             return Ok(true);
         }
         Ok(underlay.existed(path) || (underlay.is_maybe_gone(path) && self.was_tracked(path)))
+    }
+
+    /// Whether what the run has moved or linked to `path` has gone from where it was.
+    pub(crate) fn has_origin_of(&self, tree: &mut Tree, path: &Path) -> io::Result<bool> {
+        self.run.underlay.origin(path).map_or(Ok(false), |origin| self.is_lost(tree, &origin))
     }
 
     /// With no watcher, a file that the run moved here looks the same as one that has gone, and a

@@ -290,8 +290,9 @@ impl Journal {
             self.record_before(tree, path, &state, &other_names)?;
         }
         self.announce(tree, path, intent)?;
+        let by_other_names = if intent == Intent::Write { Intent::Write } else { Intent::Amend };
         for name in &other_names {
-            self.announce(tree, name, Intent::Amend)?;
+            self.announce(tree, name, by_other_names)?;
         }
         if state.kind != Kind::File {
             return Ok(());
@@ -370,11 +371,19 @@ impl Journal {
     pub fn note_left(&mut self, path: &Path, has_writer: impl Fn(BorrowedFd) -> bool) -> bool {
         let tree = &mut Tree::default();
         let Ok(found) = tree.look(path) else { return true };
-        // With several names, it can change through one that is not known.
+        let mut names = vec![path.to_owned()];
         if found.kind == Kind::File && self.contents.names(&found) > 1 {
-            return true;
+            names = self.names_of(tree, &found);
+            // A change through one name is announced only for those that the search has found.
+            if !names.iter().any(|name| name == path) {
+                return true;
+            }
         }
-        self.attribution.note_left(tree, (path, &found), &self.header, has_writer)
+        let mut is_noted = true;
+        for name in &names {
+            is_noted &= self.attribution.note_left(tree, (name, &found), &self.header, &has_writer);
+        }
+        is_noted
     }
 
     /// To be called once the run's last process has died. `has_writer` is as for [`Journal::note_left`].
@@ -386,6 +395,11 @@ impl Journal {
     /// on `top`.
     pub fn note_staged(&mut self, top: &Path, path: &Path) -> io::Result<()> {
         self.underlay.note(Notes { file: &self.file, header: &self.header }, top, path)
+    }
+
+    /// Notes that a staged run is about to remove `path`.
+    pub fn note_staged_removal(&mut self, path: &Path) -> io::Result<()> {
+        self.underlay.note_removal(Notes { file: &self.file, header: &self.header }, path)
     }
 
     /// Notes that a staged run is about to move or link `from`, which has been noted, to `to`.

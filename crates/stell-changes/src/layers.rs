@@ -131,7 +131,10 @@ impl Layers {
                     let is_copied_up = self.is_copied_up(tree, &path)?;
                     gone.has(tree, &path, is_copied_up)?
                 }
-                None => self.has_changed_meanwhile(tree, run, &path, &before)?,
+                None => {
+                    gone.has_origin_of(tree, &path)?
+                        || self.has_changed_meanwhile(tree, run, &path, &before)?
+                }
             };
             before.inode = Inode::default();
             after.inode = Inode::default();

@@ -16,14 +16,21 @@ const FEW: usize = 64;
 #[derive(Default)]
 pub(crate) struct Unsynced {
     few: Vec<File>,
+    /// Whether it is known that there will be more than a few.
+    is_many: bool,
     /// One file on each file system that is to be synced whole, by device.
     file_systems: HashMap<u64, File>,
     last_folder: PathBuf,
 }
 
 impl Unsynced {
+    /// One for a part of this many files. If they are many, it holds none open but the first.
+    pub(crate) fn for_part_of(files: usize) -> Self {
+        Self { is_many: files > FEW, ..Self::default() }
+    }
+
     pub(crate) fn add(&mut self, file: File) -> io::Result<()> {
-        if self.few.len() < FEW {
+        if !self.is_many && self.few.len() < FEW {
             self.few.push(file);
         } else {
             self.file_systems.entry(file.metadata()?.dev()).or_insert(file);

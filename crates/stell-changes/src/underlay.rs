@@ -90,6 +90,14 @@ impl Underlay {
         Ok(())
     }
 
+    /// Notes that what is at `path` goes, so that the next thing there is not taken for it.
+    pub(crate) fn note_removal(&mut self, notes: Notes, path: &Path) -> io::Result<()> {
+        if self.came_from.get(path).is_some_and(|origin| origin != path) {
+            self.write(notes, Line::CameFrom(Text(path.into()), Text(path.into())))?;
+        }
+        Ok(())
+    }
+
     /// Whether nothing has been noted, as in a run with no watcher.
     pub(crate) fn is_blank(&self) -> bool {
         self.existed.is_empty()
@@ -101,7 +109,7 @@ impl Underlay {
 
     /// Whether someone may have removed `path` after the run began, and before it came there.
     pub(crate) fn is_maybe_gone(&self, path: &Path) -> bool {
-        self.maybe_gone.contains(path)
+        path.ancestors().any(|above| self.maybe_gone.contains(above))
     }
 
     /// The real path of what the run has brought to `path`, by itself or with a folder.

@@ -183,6 +183,12 @@ impl Watcher {
             noted.transpose().map_err(|error| self.refuse_unkept(path, error.into()))?;
         }
         let [from, to] = places.map(|place| &place.path);
+        // `mv` clears the way before it copies a folder, and removes the folder's entries after.
+        if matches!(action, Action::Remove(place) if place.kind.is_some_and(|kind| !kind.is_dir()))
+        {
+            let noted = self.recording.journal().note_staged_removal(from);
+            noted.map_err(|error| self.refuse_unkept(from, error.into()))?;
+        }
         let moves = match action {
             Action::Rename { swaps: true, .. } => &[(from, to), (to, from)][..],
             Action::Rename { .. } | Action::Link { .. } => &[(from, to)],

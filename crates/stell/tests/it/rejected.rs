@@ -64,11 +64,12 @@ fn what_the_user_deleted_or_renamed_during_the_run_is_a_conflict() {
         ("", "sed -i s/o/0/ a", "mv a renamed"),
         ("", "echo x > d/new", "mv d renamed"),
         ("", "mv a b", "rm a"),
+        ("", "mv a d/old", "rm a"),
         ("--no-watch", "mv a d/b", "rm a"),
         ("", "mv a b; mv b d/c; mv d e", "rm a"),
     ] {
         story(&format!(
-            "mkdir d; pause '{change}' : --staged {flags}; sleep .02; {edit}; before=$(ls -R); resume
+            "mkdir d; touch d/old; pause '{change}' : --staged {flags}; sleep .02; {edit}; before=$(ls -R); resume
             exits 1 stell apply; test \"$(ls -R)\" = \"$before\""
         ))
         .says("changed during the run");
@@ -97,6 +98,7 @@ fn a_file_that_both_remove_is_no_conflict_for_the_runs_other_work() {
         "mkdir d; echo x > d/x; pause 'rm a; echo new > b; mv d e; echo new > e/a' : --staged; rm a; resume
         stell apply; is b new; is e/x x; is e/a new; test ! -e a",
     );
+    story("pause 'mv a b; rm b; echo new > b' : --staged; rm a; resume; stell apply; is b new");
 }
 
 #[test]
@@ -109,7 +111,9 @@ fn a_tracked_file_that_went_before_the_run_began_is_no_conflict() {
 #[test]
 fn a_tracked_file_that_went_before_the_run_wrote_it_is_a_conflict() {
     story(
-        "pause 'cat a' 'echo two > a' --staged; sleep .02; rm a; resume; exits 1 stell apply; test ! -e a",
+        "pause 'cat a' 'echo two > a' --staged; sleep .02; rm a; resume; exits 1 stell apply; test ! -e a
+        mkdir d; touch d/x; commit more
+        pause : 'mkdir d; echo y > d/x' --staged; sleep .02; rm -r d; resume; exits 1 stell apply; test ! -e d",
     );
 }
 

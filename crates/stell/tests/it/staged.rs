@@ -221,3 +221,14 @@ fn layers_whose_record_was_never_made_are_swept_and_others_are_not() {
         world.sh(&format!("stell gc > /dev/null; find {layers} -name first -o -name second"));
     left.ok().says("second").never_says("first");
 }
+
+#[test]
+fn new_files_get_the_group_that_their_folder_gives() {
+    if !crate::world::is_root() {
+        return eprintln!("only root can give a folder a group of its choice");
+    }
+    let world = World::new(0);
+    world.sh("chgrp 4242 .; chmod g+s .").ok();
+    world.inside("--staged", "mkdir -p new/inner; touch top new/inner/file").ok();
+    world.sh("stell apply >&2; stat -c %g top new new/inner/file").prints("4242\n4242\n4242\n");
+}
