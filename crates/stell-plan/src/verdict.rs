@@ -193,11 +193,13 @@ impl Plan {
     /// Whether `path` is in the home or temp folder that the `landlock` backend has in the state.
     pub fn is_private(&self, path: &Path) -> bool {
         let within = |name: &str| {
-            self.env.get(std::ffi::OsStr::new(name)).is_some_and(|dir| path.starts_with(dir))
+            let folder = self.env.get(std::ffi::OsStr::new(name)).map(Path::new);
+            // With no private home, `HOME` is the real one, and the state lies in that.
+            folder.is_some_and(|folder| {
+                folder.starts_with(&self.state.folder) && path.starts_with(folder)
+            })
         };
-        !self.mounts()
-            && path.starts_with(&self.state.folder)
-            && (within("HOME") || within("TMPDIR"))
+        !self.mounts() && (within("HOME") || within("TMPDIR"))
     }
 
     /// The verdict of the areas alone, holds aside.
