@@ -56,6 +56,25 @@ impl Branches {
         self.names.iter().map(String::as_str).find(|name| self.moves_in_files(name, path, becomes))
     }
 
+    /// The files whose content [`Branches::moved_by`] goes by, if `source` comes to be at `path`.
+    pub fn judged_with(&self, path: &Path, source: &Path) -> Vec<PathBuf> {
+        if self.names.is_empty() {
+            return Vec::new();
+        }
+        if path == self.common_dir.join("packed-refs") || self.at(path).is_some() {
+            return vec![source.into()];
+        }
+        let Some(stack) = self.stack().filter(|stack| path == stack.list_path()) else {
+            return Vec::new();
+        };
+        let live = stack.tables().unwrap_or_default();
+        let mut files =
+            stack.seen_through(&replacing(path, Some(source))).tables().unwrap_or_default();
+        files.retain(|table| !live.contains(table));
+        files.push(source.into());
+        files
+    }
+
     /// Each branch that would move, with the file that says where it is, if each file became the
     /// one that `becomes` names.
     pub fn moved_if(

@@ -10,7 +10,7 @@ use stell_base::os::FileType;
 
 use crate::folders::{is_dependency_folder, is_vendored_folder};
 use crate::pattern::Alive;
-use crate::{Plan, Rule, RuleKind};
+use crate::{Area, Plan, Rule, RuleKind};
 
 /// A writable folder with nothing held beneath it. Only a pattern can forbid one of its entries.
 #[derive(Debug, Clone)]
@@ -51,6 +51,12 @@ impl Plan {
         relative
             .iter()
             .fold(matcher.start().clone(), |alive, name| matcher.enter(&alive, name, false))
+    }
+
+    /// Whether the project, or any other area, lies at or beneath `folder`.
+    pub fn has_area_beneath(&self, folder: &Path) -> bool {
+        self.root.starts_with(folder)
+            || beneath(&self.areas.0, folder).any(|area| !matches!(area, Area::Link(_)))
     }
 
     /// The rule of something that is held beneath `folder`.

@@ -7,6 +7,7 @@
 
 mod agent;
 mod areas;
+mod brokered;
 pub mod folders;
 mod guarantee;
 mod guard;
@@ -22,6 +23,7 @@ mod verdict;
 
 pub use agent::{AgentFiles, Carried};
 pub use areas::{Area, Areas, HARMLESS_DEVICES};
+pub use brokered::{Brokered, Changer};
 pub use guarantee::{Guarantee, Guarantees, Level};
 pub use guard::{Arrival, PlainFolder};
 pub use holds::{Hold, Patterns, Rule, RuleKind, Shape};

@@ -11,8 +11,8 @@ use stell_git::{Branches, Repo};
 
 use crate::net::Gateway;
 use crate::{
-    AgentFiles, Areas, Backend, Guarantee, Guarantees, Hold, Network, Patterns, Rule, Syscalls,
-    Watch,
+    AgentFiles, Areas, Backend, Brokered, Guarantee, Guarantees, Hold, Network, Patterns, Rule,
+    Syscalls, Watch,
 };
 
 /// What a backend executes, and what `--dry-run`, `check` and `why` explain.
@@ -164,6 +164,8 @@ pub struct Fence {
     pub rules: Vec<(PathBuf, Right)>,
     /// Folders on the way to a carved-out path. No entry can be made or removed directly in one.
     pub frozen: BTreeSet<PathBuf>,
+    /// The writable areas that get no rule, since the broker makes the changes there.
+    pub brokered: Brokered,
 }
 
 /// A group of Landlock rights.

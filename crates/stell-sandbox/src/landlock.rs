@@ -10,6 +10,7 @@ use rustix::io::Errno;
 use stell_plan::{ABI_SCOPES, Fence, Plan, Right, Sockets};
 
 use crate::c_paths::{c_path, locate};
+use crate::seccomp::watched::OWN_LAYER;
 use crate::sys::{self, Ruleset};
 
 const WRITE_FILE: u64 = 1 << 1;
@@ -56,6 +57,7 @@ fn handled(fence: &Fence) -> u64 {
 /// A ruleset, worked out ahead of time.
 pub(crate) struct Layer {
     ruleset: Ruleset,
+    has_broker: bool,
     handled: u64,
     rules: Vec<(CString, u64)>,
 }
@@ -82,11 +84,16 @@ impl Layer {
         if handled | network | scoped == 0 {
             return Ok(None);
         }
-        Ok(Some(Self { ruleset: Ruleset::new([handled, network, scoped])?, handled, rules }))
+        Ok(Some(Self {
+            ruleset: Ruleset::new([handled, network, scoped])?,
+            has_broker: !fence.brokered.is_empty(),
+            handled,
+            rules,
+        }))
     }
 
     pub(crate) fn enforce(&self) -> sys::Result {
-        self.ruleset.enforce()
+        self.ruleset.enforce(if self.has_broker { OWN_LAYER } else { 0 })
     }
 
     pub(crate) fn add_rules(&self) -> sys::Result {

@@ -165,6 +165,10 @@ fn drop_privileges() -> sys::Result {
             }
         }
     }
+    drop_capabilities()
+}
+
+pub(crate) fn drop_capabilities() -> sys::Result {
     let none = CapabilitySet::empty();
     rustix::thread::set_capabilities(
         None,

@@ -125,9 +125,15 @@ impl Watcher {
             // The kernel answers that the name is taken.
             Action::Make(place, _) | Action::Link { to: place, .. } if is_taken(&place) => {}
             Action::Make(place, kind) => self.make(&place, kind)?,
-            // Writing to a pipe or a device changes no file.
+            // Neither changes a file that has a name.
+            Action::MakeNameless(folder) => self.referee.require_unheld(&folder.path)?,
             Action::Write(place)
-                if is_taken(&place) && place.kind != Some(FileType::RegularFile) => {}
+                if is_taken(&place) && place.kind != Some(FileType::RegularFile) =>
+            {
+                if place.kind != Some(FileType::Directory) {
+                    self.referee.require_unheld(&place.path)?;
+                }
+            }
             Action::Write(place) => self.change(&place, Becomes::Unknown, Intent::Write)?,
             Action::Remove(place) => self.change(&place, Becomes::Missing, Intent::Remove)?,
             Action::Mode(place) => {
@@ -139,7 +145,13 @@ impl Watcher {
             Action::Metadata(place) => drop(self.referee.may_amend(&place)?),
             Action::Rename { from, to, swaps } => self.rename(&from, &to, swaps)?,
             Action::Link { from, to } => self.link(&from, &to)?,
-            Action::Read(place) => self.reaching.note_read("read", &place, denials),
+            Action::Read(place) => {
+                self.reaching.note_read("read", &place, denials);
+                // The broker opens what would have been made if it were missing.
+                if self.referee.is_hidden(&place) {
+                    return Err(Errno::ACCESS);
+                }
+            }
             Action::Execute(place) => self.reaching.note_read("execute", &place, denials),
             Action::ConnectPath(place) => self.reaching.connect(&place, denials)?,
             Action::ConnectAddress(address) => self.reaching.note_dial(address, denials),
@@ -229,7 +241,7 @@ impl Watcher {
         if self.plan.areas.writes(&from.path) {
             old_name = self.referee.may_change(from, Becomes::Unknown)?;
         }
-        let new_name = self.referee.may_create(&to.path, Becomes::File(&from.path), from.kind)?;
+        let new_name = self.referee.may_create(&to.path, Becomes::Unknown, from.kind)?;
         if [old_name, new_name].contains(&Lands::OnHost) {
             self.require_authorship_of_move(from, to, &[])?;
             let kept = self.recording.journal().keep_link(&from.path, &to.path);
@@ -246,6 +258,10 @@ impl Watcher {
             let leaves = self.referee.may_change(from, Becomes::Missing)?;
             if from.kind.is_none() {
                 return Ok(());
+            }
+            // What is mounted beneath it would move along, and no longer be where the plan has it.
+            if from.kind == Some(FileType::Directory) && self.plan.has_area_beneath(&from.path) {
+                return Err(Errno::BUSY);
             }
             // Only a path that means the same outside can be listed from here.
             let is_real = leaves == Lands::OnHost || self.plan.is_private(&from.path);
@@ -352,15 +368,17 @@ impl Observer for Watcher {
     fn decide(&mut self, thread: u32, action: Action) -> Option<Errno> {
         self.is_active = true;
         self.referee.thread = thread;
+        self.referee.reholder.start_when_due();
         self.pending.note_call(thread);
         self.act(action).err()
     }
 
-    fn patience(&mut self) -> Option<Duration> {
-        self.referee.reholder.start_when_due().into_iter().chain(self.pending.patience()).min()
+    fn patience(&self) -> Option<Duration> {
+        self.referee.reholder.patience().into_iter().chain(self.pending.patience()).min()
     }
 
     fn idle(&mut self) {
+        self.referee.reholder.start_when_due();
         self.pending.note_some(self.recording.journal());
     }
 }

@@ -1,14 +1,16 @@
 //! Puts each path that a call would change to the plan, and notes what is refused.
 
 use std::collections::BTreeSet;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
-use stell_base::paths::exists;
+use stell_base::paths::{exists, open_regular};
 use stell_git::Becomes;
-use stell_plan::{Area, Denial, PlainFolder, Plan, Verdict};
+use stell_plan::{Area, Denial, PlainFolder, Plan, Rule, Verdict};
 use stell_sandbox::Place;
 
 use super::denials::Denials;
@@ -128,6 +130,7 @@ impl Referee {
         if self.is_plain(path) {
             return Ok(Lands::OnHost);
         }
+        self.require_no_secret(place)?;
         // The caller's own output may be anywhere.
         if place.by_descriptor && !self.plan.areas.writes(path) {
             return Ok(Lands::Elsewhere);
@@ -137,6 +140,35 @@ impl Referee {
             self.require_unfrozen(path)?;
         }
         Ok(lands)
+    }
+
+    /// Whether reading `place` is refused. A secret that the host has just made may not be covered yet.
+    pub(super) fn is_hidden(&self, place: &Place) -> bool {
+        let hides = self.plan.rule_on(&place.path).is_some_and(|rule| rule.hides);
+        let is_private = self.plan.is_private(&place.path);
+        place.kind.is_some() && !is_private && (hides || self.late_secret(place).is_some())
+    }
+
+    fn late_secret(&self, place: &Place) -> Option<Arc<Rule>> {
+        let rule = self.plan.secret_rule(&place.path)?;
+        let is_secret =
+            place.kind == Some(FileType::RegularFile) && !self.reholder.is_own(&place.path);
+        if is_secret { Some(rule) } else { None }
+    }
+
+    /// Opening, linking or moving a secret would each be a way to read it.
+    fn require_no_secret(&mut self, place: &Place) -> Result<(), Errno> {
+        let Some(rule) = self.late_secret(place) else { return Ok(()) };
+        self.denials.add("write", &place.path, Verdict::Denied(Denial::Held(rule)));
+        Err(Errno::ACCESS)
+    }
+
+    /// Refuses the use of a protected or hidden `path` that changes no file.
+    pub(super) fn require_unheld(&mut self, path: &Path) -> Result<(), Errno> {
+        if !self.plan.fence.brokered.covers(path) || self.is_plain(path) {
+            return Ok(());
+        }
+        self.ask_plan(path, Becomes::Folder).map(drop)
     }
 
     /// Whether the mode, owner, times or attributes at `place` may change. Landlock does not cover them.
@@ -179,6 +211,9 @@ impl Referee {
             let kind =
                 rustix::fs::lstat(&source).ok().map(|found| FileType::from_raw_mode(found.st_mode));
             self.may_arrive(&source, &to.path.join(entry), kind)?;
+            if !self.is_plain(&source) {
+                self.require_no_secret(&Place { path: source, kind, by_descriptor: false })?;
+            }
         }
         for source in entries.iter().map(|entry| from.path.join(entry)) {
             if !self.is_plain(&source) {
@@ -213,7 +248,7 @@ impl Referee {
     fn ask_plan(&mut self, path: &Path, becomes: Becomes) -> Result<Lands, Errno> {
         let facts = Facts {
             is_on_host: self.plan.areas.writes(path),
-            moves_branch: self.plan.branches.moved_by(path, becomes).map(Into::into),
+            moves_branch: self.branch_moved_by(path, becomes),
             is_in_new_repo: self.is_in_new_repo(path),
         };
         match rule(self.plan.may_write(path, exists), facts) {
@@ -226,7 +261,23 @@ impl Referee {
                 return Err(errno);
             }
         }
+        // The broker would make the change all the same, with no kernel behind it to refuse.
+        let brokered = &self.plan.fence.brokered;
+        if brokered.covers(path) && brokered.private_top(path).is_none() {
+            return Err(Errno::ACCESS);
+        }
         Ok(Lands::Elsewhere)
+    }
+
+    /// A file that leaves a branch where it is today must not be open to change tomorrow.
+    fn branch_moved_by(&self, path: &Path, becomes: Becomes) -> Option<String> {
+        let branches = &self.plan.branches;
+        if let Becomes::File(source) = becomes
+            && !branches.judged_with(path, source).iter().all(|file| is_final(file))
+        {
+            return branches.names.first().cloned();
+        }
+        branches.moved_by(path, becomes).map(Into::into)
     }
 
     /// Under Landlock, no entry can be made or removed in a folder on the way to a protected path.
@@ -266,4 +317,10 @@ impl Referee {
             self.private_home.insert(relative.into());
         }
     }
+}
+
+/// Whether `path` is a regular file that can be written only by opening that very path.
+fn is_final(path: &Path) -> bool {
+    let has_one_name = path.symlink_metadata().is_ok_and(|it| it.is_file() && it.nlink() == 1);
+    has_one_name && open_regular(path).is_ok_and(|file| !stell_sandbox::has_writer(file.as_fd()))
 }

@@ -54,12 +54,20 @@ impl Reholder {
         self.own.lock().expect("no holder panics").insert(path.into());
     }
 
-    /// Starts the thread if it is time, and otherwise says how long is left.
-    pub(super) fn start_when_due(&mut self) -> Option<Duration> {
-        if let Some(left) = self.due.as_ref()?.0.checked_duration_since(Instant::now()) {
-            return Some(left);
-        }
-        let (_, remounter) = self.due.take()?;
+    /// Whether the run has made `path`.
+    pub(super) fn is_own(&self, path: &Path) -> bool {
+        self.own.lock().expect("no holder panics").contains(path)
+    }
+
+    /// How long is left until the thread is to start.
+    pub(super) fn patience(&self) -> Option<Duration> {
+        Some(self.due.as_ref()?.0.saturating_duration_since(Instant::now()))
+    }
+
+    pub(super) fn start_when_due(&mut self) {
+        let Some((_, remounter)) = self.due.take_if(|(due, _)| *due <= Instant::now()) else {
+            return;
+        };
         let plan = self.plan.clone();
         let own = self.own.clone();
         let started = std::io::pipe().and_then(|(stop, stopper)| {
@@ -81,7 +89,6 @@ impl Reholder {
             Ok(running) => self.running = Some(running),
             Err(error) => self.failure = Some(error),
         }
-        None
     }
 
     /// Ends the thread, and says if it fell short.

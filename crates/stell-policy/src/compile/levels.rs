@@ -6,7 +6,7 @@ use stell_plan::{
 };
 
 use super::inputs::{Inputs, Remarks};
-use super::lower::Mount;
+use super::lower::{Mount, broker};
 use super::lowering::Lowering;
 
 /// The level of each guarantee, and those that a better host would hold more firmly.
@@ -56,6 +56,8 @@ fn levels(inputs: &Inputs, target: &Target, backend: &dyn Lowering, plan: &Plan)
     let is_staged = target.staging != Staging::Live;
     let is_all_staged = is_staged && plan.kept.is_empty();
 
+    let is_brokered = target.backend != Backend::Seatbelt && broker::is_possible(target, plan);
+
     let by_kernel = |is_enforced: bool| if is_enforced { Level::Kernel } else { Level::None };
     // For what the watcher sees to where the kernel cannot.
     let or_by_watcher = |is_wanted: bool, kernel_can: bool| {
@@ -72,12 +74,15 @@ fn levels(inputs: &Inputs, target: &Target, backend: &dyn Lowering, plan: &Plan)
     Guarantees::new([
         (G::WriteContainment, by_kernel(switches.contain_writes)),
         (G::ProtectedPaths, Level::Kernel),
-        (G::MissingPaths, or_by_watcher(true, is_staged)),
-        (G::Metadata, or_by_watcher(true, is_exact)),
-        (G::HostRunFiles, or_by_watcher(switches.protect_host_run, is_exact)),
-        (G::Undo, or_by_watcher(true, is_all_staged)),
-        (G::Authorship, or_by_watcher(true, is_all_staged)),
-        (G::ProtectedBranches, or_by_watcher(!plan.branches.names.is_empty(), is_staged)),
+        (G::MissingPaths, or_by_watcher(true, is_staged || is_brokered)),
+        (G::Metadata, or_by_watcher(true, is_exact || is_brokered)),
+        (G::HostRunFiles, or_by_watcher(switches.protect_host_run, is_exact || is_brokered)),
+        (G::Undo, or_by_watcher(true, is_all_staged || is_brokered)),
+        (G::Authorship, or_by_watcher(true, is_all_staged || is_brokered)),
+        (
+            G::ProtectedBranches,
+            or_by_watcher(!plan.branches.names.is_empty(), is_staged || is_brokered),
+        ),
         (G::ReadConfinement, by_kernel(inputs.has_private_home())),
         (G::OwnState, Level::Kernel),
         (G::HiddenPaths, Level::Kernel),

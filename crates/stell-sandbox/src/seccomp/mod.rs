@@ -15,7 +15,7 @@ use stell_plan::{
 };
 
 use rules::{Call, RULES, Scope, Test};
-use watched::WATCHED;
+use watched::{Form, WATCHED};
 
 /// Offsets in `struct seccomp_data`. Both architectures are little-endian.
 const NUMBER: u32 = 0;
@@ -52,17 +52,21 @@ impl Call {
 pub(crate) fn filter(plan: &Plan, shared_group: bool, own_pids: bool) -> Vec<sock_filter> {
     let offline = plan.network != Network::Open;
     let on_host = !plan.mounts();
-    let is_brokered = !plan.gateway.on_host.is_empty();
+    let is_dialled = !plan.gateway.on_host.is_empty();
+    let has_broker = !plan.fence.brokered.is_empty();
     compile(NATIVE, |scope| match scope {
         Scope::Always => true,
         Scope::Strict => plan.syscalls == Syscalls::Strict,
         Scope::Offline => offline,
         Scope::OfflineOnHost => offline && on_host,
-        Scope::NoIpSockets => offline && on_host && !is_brokered,
-        Scope::Brokered => is_brokered,
+        Scope::NoIpSockets => offline && on_host && !is_dialled,
+        Scope::Dialled => is_dialled,
+        Scope::Brokered => has_broker,
         Scope::HostProcesses => !own_pids,
         Scope::NoMounts => on_host,
-        Scope::OpenTruncation => on_host && plan.fence.writes && plan.fence.abi < ABI_TRUNCATE,
+        Scope::OpenTruncation => {
+            (on_host || has_broker) && plan.fence.writes && plan.fence.abi < ABI_TRUNCATE
+        }
         Scope::NoUnixSockets => on_host && plan.sockets == Sockets::Listed(Vec::new()),
         Scope::HostIpc => {
             on_host && plan.guarantees.level(Guarantee::WriteContainment) == Level::Kernel
@@ -72,7 +76,7 @@ pub(crate) fn filter(plan: &Plan, shared_group: bool, own_pids: bool) -> Vec<soc
         Scope::WatchedMetadata => plan.watch != Watch::Off && on_host,
         Scope::WatchedSockets => {
             plan.watch == Watch::Everything
-                || is_brokered
+                || is_dialled
                 || plan.watch != Watch::Off
                     && !on_host
                     && (plan.sockets != Sockets::Open || plan.network == Network::Allowlist)
@@ -98,7 +102,10 @@ fn entries(applies: impl Fn(Scope) -> bool) -> Vec<Entry> {
     let mut always = Vec::new();
     for watched in WATCHED.iter().filter(|watched| applies(watched.scope)) {
         match watched.tests() {
-            tests if tests.is_empty() || applies(Scope::WatchedReads) => always.push(watched.call),
+            [] => always.push(watched.call),
+            _ if matches!(watched.form, Form::Open(..)) && applies(Scope::WatchedReads) => {
+                always.push(watched.call)
+            }
             tests => entries.push((vec![watched.call], tests, libc::SECCOMP_RET_USER_NOTIF)),
         }
     }
@@ -150,6 +157,12 @@ fn body(tests: &[Test], action: u32) -> Vec<sock_filter> {
                 jump(BPF_JEQ, 0, 0, out + 2),
                 load(ARGS + 8 * arg + 4),
                 jump(BPF_JEQ, 0, 0, out),
+            ],
+            Test::IsNotNull(arg) => vec![
+                load(ARGS + 8 * arg),
+                jump(BPF_JEQ, 0, 0, 2),
+                load(ARGS + 8 * arg + 4),
+                jump(BPF_JEQ, 0, out, 0),
             ],
             Test::IsNot(arg, mask, value) => {
                 vec![

@@ -17,6 +17,7 @@ pub(crate) enum Test {
     IsNot(u32, u32, u32),
     /// An argument that is a pointer, of which all 64 bits count.
     IsNull(u32),
+    IsNotNull(u32),
 }
 
 /// The sandboxes that a rule is for.
@@ -32,7 +33,7 @@ pub(crate) enum Scope {
     /// The same, and no port of the host is allowed.
     NoIpSockets,
     /// The same, but some are, and the supervisor makes each connection.
-    Brokered,
+    Dialled,
     /// Landlock alone holds writes, and is too old to cover truncation.
     OpenTruncation,
     /// The host's processes can be named.
@@ -45,6 +46,8 @@ pub(crate) enum Scope {
     HostIpc,
     /// The process group has members outside, and Landlock cannot scope signals.
     SharedGroup,
+    /// The broker makes changes for the command.
+    Brokered,
     /// There is a watcher.
     Watched,
     /// There is a watcher, and no mount keeps owners, times and attributes from changing.
@@ -77,6 +80,7 @@ const CLONE_NEWTIME: u32 = 0x80;
 const UNIX: u32 = libc::AF_UNIX as u32;
 const NETLINK: u32 = libc::AF_NETLINK as u32;
 /// The rest of a socket's type is flags.
+const LOCKS: u32 = libc::RLIMIT_LOCKS;
 const SOCKET_TYPE: u32 = 0xf;
 
 const IOCTL: &[Call] = &[Call("ioctl", 16, Some(29))];
@@ -189,25 +193,25 @@ pub(crate) const RULES: &[Rule] = &[
         .when(&[Test::IsNot(0, ALL, UNIX), Test::IsNot(0, ALL, NETLINK)]).with(EACCES),
     refuse(Scope::OfflineOnHost, "talks to the host's daemons over netlink", SOCKET)
         .when(&[Test::Is(0, NETLINK), Test::IsNot(2, ALL, libc::NETLINK_ROUTE as u32)]).with(EACCES),
-    refuse(Scope::Brokered, "sends without connecting", SOCKET).when(&[
+    refuse(Scope::Dialled, "sends without connecting", SOCKET).when(&[
         Test::IsNot(0, ALL, UNIX),
         Test::IsNot(0, ALL, NETLINK),
         Test::IsNot(1, SOCKET_TYPE, libc::SOCK_STREAM as u32),
     ]).with(EACCES),
-    refuse(Scope::Brokered, "other protocols, such as MPTCP and SCTP, have other ways to connect", SOCKET).when(&[
+    refuse(Scope::Dialled, "other protocols, such as MPTCP and SCTP, have other ways to connect", SOCKET).when(&[
         Test::IsNot(0, ALL, UNIX),
         Test::IsNot(0, ALL, NETLINK),
         Test::IsNot(2, ALL, 0),
         Test::IsNot(2, ALL, libc::IPPROTO_TCP as u32),
     ]).with(EACCES),
-    refuse(Scope::Brokered, "lets any host connect", &[Call("listen", 50, Some(201))]).with(EACCES),
-    refuse(Scope::Brokered, "connects as it sends", &[Call("sendto", 44, Some(206)), Call("sendmmsg", 307, Some(269))])
+    refuse(Scope::Dialled, "lets any host connect", &[Call("listen", 50, Some(201))]).with(EACCES),
+    refuse(Scope::Dialled, "connects as it sends", &[Call("sendto", 44, Some(206)), Call("sendmmsg", 307, Some(269))])
         .when(&[Test::IsNot(3, libc::MSG_FASTOPEN as u32, 0)]).with(libc::EOPNOTSUPP),
-    refuse(Scope::Brokered, "connects as it sends", &[Call("sendmsg", 46, Some(211))])
+    refuse(Scope::Dialled, "connects as it sends", &[Call("sendmsg", 46, Some(211))])
         .when(&[Test::IsNot(2, libc::MSG_FASTOPEN as u32, 0)]).with(libc::EOPNOTSUPP),
-    refuse(Scope::Brokered, "routes a connection's packets through another host", SETSOCKOPT)
+    refuse(Scope::Dialled, "routes a connection's packets through another host", SETSOCKOPT)
         .when(&[Test::Is(1, libc::IPPROTO_IPV6 as u32), Test::Is(2, libc::IPV6_RTHDR as u32)]),
-    refuse(Scope::Brokered, "routes a connection's packets through another host", SETSOCKOPT)
+    refuse(Scope::Dialled, "routes a connection's packets through another host", SETSOCKOPT)
         .when(&[Test::Is(1, libc::IPPROTO_IPV6 as u32), Test::Is(2, libc::IPV6_2292PKTOPTIONS as u32)]),
     refuse(Scope::OpenTruncation, "empties a file without opening it", &[Call("truncate", 76, Some(45))]).with(EACCES),
     refuse(Scope::OpenTruncation, "empties a file that it opens only to read", &[Call("open", 2, None)])
@@ -241,6 +245,10 @@ pub(crate) const RULES: &[Rule] = &[
     refuse(Scope::Watched, "would hide the process's calls from the watcher, so it succeeds and does nothing", &[
         Call("prctl", 157, Some(167)),
     ]).when(&[Test::Is(0, libc::PR_SET_DUMPABLE as u32), Test::Is(1, 0)]).with(0),
+    refuse(Scope::Brokered, "the limit on file locks marks the sandboxes inside this one", &[Call("setrlimit", 160, Some(164))])
+        .when(&[Test::Is(0, LOCKS)]),
+    refuse(Scope::Brokered, "the limit on file locks marks the sandboxes inside this one", &[Call("prlimit64", 302, Some(261))])
+        .when(&[Test::Is(1, LOCKS), Test::IsNotNull(2)]),
     refuse(Scope::HostProcesses, "another process can be killed by its limits", &[Call("prlimit64", 302, Some(261))])
         .when(&[Test::IsNot(0, ALL, 0)]),
     refuse(Scope::NoMounts, "changes a file's flags, which Landlock does not cover", IOCTL)

@@ -43,6 +43,7 @@ fn programs_do_what_the_rules_say_on_both_architectures() {
         Test::Is(arg, value) => args[arg as usize] as u32 == value,
         Test::IsNot(arg, mask, value) => args[arg as usize] as u32 & mask != value,
         Test::IsNull(arg) => args[arg as usize] == 0,
+        Test::IsNotNull(arg) => args[arg as usize] != 0,
     };
     let selections: [fn(Scope) -> bool; 3] = [
         |_| true,

@@ -2,6 +2,10 @@
 
 use super::rules::{Call, Scope, Test};
 
+/// Tags the call with which the command takes on the sandbox's own Landlock layer. The broker must
+/// not follow that one, which is there to leave it the changes.
+pub(crate) const OWN_LAYER: u32 = u32::from_be_bytes(*b"stel");
+
 /// A path argument.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct PathArg {
@@ -23,25 +27,52 @@ pub(crate) enum Follow {
     If(usize),
 }
 
-/// What a call does. A number is the argument with its flags.
+impl PathArg {
+    /// The argument that comes after it.
+    pub(crate) fn next(self) -> usize {
+        self.text.or(self.base).map_or(0, |at| at + 1)
+    }
+}
+
+/// What a call does. A number is the argument with its flags. What else a call takes comes right
+/// after its path.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Form {
     Open(PathArg, usize),
-    /// The flags are the first field of a structure.
-    OpenHow(PathArg, usize),
+    /// The flags are in a structure.
+    OpenHow(PathArg),
     Creat(PathArg),
     Truncate(PathArg),
-    Remove(PathArg),
+    Unlink(PathArg),
+    Rmdir(PathArg),
+    UnlinkAt(PathArg),
     Folder(PathArg),
     Node(PathArg),
+    /// The link's text is the first argument.
     Symlink(PathArg),
     Rename(PathArg, PathArg, Option<usize>),
     Link(PathArg, PathArg),
     Mode(PathArg),
-    Metadata(PathArg),
+    Owner(PathArg),
+    Times(PathArg, Clock),
+    SetAttribute(PathArg),
+    /// The value is in a structure.
+    SetAttributeAt(PathArg),
+    /// The number is the argument with the attribute's name.
+    RemoveAttribute(PathArg, usize),
     Execute(PathArg),
+    /// It takes on a Landlock ruleset.
+    Restrict,
     Bind,
     Connect,
+}
+
+/// The unit in which a call takes times.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Clock {
+    Seconds,
+    Microseconds,
+    Nanoseconds,
 }
 
 pub(crate) struct Watched {
@@ -57,6 +88,7 @@ impl Watched {
         match self.form {
             Form::Open(_, 1) => &[Test::IsNot(1, WRITES, 0)],
             Form::Open(_, 2) => &[Test::IsNot(2, WRITES, 0)],
+            Form::Restrict => &[Test::IsNot(2, u32::MAX, OWN_LAYER)],
             _ => &[],
         }
     }
@@ -92,12 +124,12 @@ use Scope::{
 pub(crate) const WATCHED: &[Watched] = &[
     watch(Changes, "openat", 257, Some(56), Form::Open(at(0, Always), 2)),
     watch(Changes, "open", 2, None, Form::Open(path(0, Always), 1)),
-    watch(Changes, "openat2", 437, Some(437), Form::OpenHow(at(0, Always), 2)),
+    watch(Changes, "openat2", 437, Some(437), Form::OpenHow(at(0, Always))),
     watch(Changes, "creat", 85, None, Form::Creat(path(0, Always))),
     watch(Changes, "truncate", 76, Some(45), Form::Truncate(path(0, Always))),
-    watch(Changes, "unlinkat", 263, Some(35), Form::Remove(at(0, Never))),
-    watch(Changes, "unlink", 87, None, Form::Remove(path(0, Never))),
-    watch(Changes, "rmdir", 84, None, Form::Remove(path(0, Never))),
+    watch(Changes, "unlinkat", 263, Some(35), Form::UnlinkAt(at(0, Never))),
+    watch(Changes, "unlink", 87, None, Form::Unlink(path(0, Never))),
+    watch(Changes, "rmdir", 84, None, Form::Rmdir(path(0, Never))),
     watch(Changes, "mkdirat", 258, Some(34), Form::Folder(at(0, Never))),
     watch(Changes, "mkdir", 83, None, Form::Folder(path(0, Never))),
     watch(Changes, "mknodat", 259, Some(33), Form::Node(at(0, Never))),
@@ -113,26 +145,26 @@ pub(crate) const WATCHED: &[Watched] = &[
     watch(Changes, "fchmodat", 268, Some(53), Form::Mode(at(0, Always))),
     watch(Changes, "fchmodat2", 452, Some(452), Form::Mode(at(0, Unless(3)))),
     watch(Changes, "chmod", 90, None, Form::Mode(path(0, Always))),
-    // Setting an access control list sets the mode, and `cp -p` and `install` do it that way.
-    watch(Changes, "setxattr", 188, Some(5), Form::Mode(path(0, Always))),
-    watch(Changes, "lsetxattr", 189, Some(6), Form::Mode(path(0, Never))),
-    watch(Changes, "fsetxattr", 190, Some(7), Form::Mode(FD)),
-    watch(Changes, "setxattrat", 463, Some(463), Form::Mode(at(0, Unless(2)))),
-    watch(Changes, "removexattr", 197, Some(14), Form::Mode(path(0, Always))),
-    watch(Changes, "lremovexattr", 198, Some(15), Form::Mode(path(0, Never))),
-    watch(Changes, "fremovexattr", 199, Some(16), Form::Mode(FD)),
-    watch(Changes, "removexattrat", 466, Some(466), Form::Mode(at(0, Unless(2)))),
+    watch(Changes, "setxattr", 188, Some(5), Form::SetAttribute(path(0, Always))),
+    watch(Changes, "lsetxattr", 189, Some(6), Form::SetAttribute(path(0, Never))),
+    watch(Changes, "fsetxattr", 190, Some(7), Form::SetAttribute(FD)),
+    watch(Changes, "setxattrat", 463, Some(463), Form::SetAttributeAt(at(0, Unless(2)))),
+    watch(Changes, "removexattr", 197, Some(14), Form::RemoveAttribute(path(0, Always), 1)),
+    watch(Changes, "lremovexattr", 198, Some(15), Form::RemoveAttribute(path(0, Never), 1)),
+    watch(Changes, "fremovexattr", 199, Some(16), Form::RemoveAttribute(FD, 1)),
+    watch(Changes, "removexattrat", 466, Some(466), Form::RemoveAttribute(at(0, Unless(2)), 3)),
     watch(Changes, "bind", 49, Some(200), Form::Bind),
 
-    watch(Metadata, "fchown", 93, Some(55), Form::Metadata(FD)),
-    watch(Metadata, "fchownat", 260, Some(54), Form::Metadata(at(0, Unless(4)))),
-    watch(Metadata, "chown", 92, None, Form::Metadata(path(0, Always))),
-    watch(Metadata, "lchown", 94, None, Form::Metadata(path(0, Never))),
-    watch(Metadata, "utimensat", 280, Some(88), Form::Metadata(at(0, Unless(3)))),
-    watch(Metadata, "futimesat", 261, None, Form::Metadata(at(0, Always))),
-    watch(Metadata, "utimes", 235, None, Form::Metadata(path(0, Always))),
-    watch(Metadata, "utime", 132, None, Form::Metadata(path(0, Always))),
+    watch(Metadata, "fchown", 93, Some(55), Form::Owner(FD)),
+    watch(Metadata, "fchownat", 260, Some(54), Form::Owner(at(0, Unless(4)))),
+    watch(Metadata, "chown", 92, None, Form::Owner(path(0, Always))),
+    watch(Metadata, "lchown", 94, None, Form::Owner(path(0, Never))),
+    watch(Metadata, "utimensat", 280, Some(88), Form::Times(at(0, Unless(3)), Clock::Nanoseconds)),
+    watch(Metadata, "futimesat", 261, None, Form::Times(at(0, Always), Clock::Microseconds)),
+    watch(Metadata, "utimes", 235, None, Form::Times(path(0, Always), Clock::Microseconds)),
+    watch(Metadata, "utime", 132, None, Form::Times(path(0, Always), Clock::Seconds)),
 
+    watch(Scope::Brokered, "landlock_restrict_self", 446, Some(446), Form::Restrict),
     watch(Sockets, "connect", 42, Some(203), Form::Connect),
     watch(Reads, "execve", 59, Some(221), Form::Execute(path(0, Always))),
     watch(Reads, "execveat", 322, Some(281), Form::Execute(at(0, Unless(4)))),

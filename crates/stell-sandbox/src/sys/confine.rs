@@ -96,11 +96,13 @@ impl Ruleset {
         .map(drop)
     }
 
-    /// Binds this thread, and everything that it starts.
-    pub(crate) fn enforce(&self) -> Result {
+    /// Binds this thread, and everything that it starts. Only a seccomp filter looks at `tag`.
+    pub(crate) fn enforce(&self, tag: u32) -> Result {
         // SAFETY: takes integers.
-        check(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, self.0.as_raw_fd(), 0) })
-            .map(drop)
+        check(unsafe {
+            libc::syscall(libc::SYS_landlock_restrict_self, self.0.as_raw_fd(), 0, tag)
+        })
+        .map(drop)
     }
 }
 

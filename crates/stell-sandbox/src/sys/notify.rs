@@ -4,6 +4,9 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use super::{Result, check};
 
+/// A call that is waiting for an answer.
+pub(crate) type Notification = libc::seccomp_notif;
+
 /// Makes the watcher and the waiting thread hand one CPU back and forth, which makes
 /// a notification cheaper. Linux before 6.6 lacks it, and is just slower.
 pub(crate) fn wake_synchronously(listener: BorrowedFd) {
@@ -13,7 +16,7 @@ pub(crate) fn wake_synchronously(listener: BorrowedFd) {
 }
 
 /// The next call that is waiting for an answer.
-pub(crate) fn receive_call(listener: BorrowedFd) -> Result<libc::seccomp_notif> {
+pub(crate) fn receive_call(listener: BorrowedFd) -> Result<Notification> {
     let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
     let mut call = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
     // SAFETY: the kernel fills one `struct seccomp_notif`, which it requires to be zeroed.
@@ -23,33 +26,43 @@ pub(crate) fn receive_call(listener: BorrowedFd) -> Result<libc::seccomp_notif> 
     .map(|_| call)
 }
 
-/// Puts a copy of `fd` in the caller of `id`, in place of its descriptor `number`.
-pub(crate) fn replace_descriptor(
+/// Whether the caller of `id` is still there.
+pub(crate) fn is_waiting(listener: BorrowedFd, id: u64) -> bool {
+    // SAFETY: the kernel reads one `u64`.
+    unsafe {
+        libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw const id) == 0
+    }
+}
+
+/// Gives the caller of `id` a copy of `fd`, in place of its descriptor `number` or with the lowest
+/// free one. Returns that number.
+pub(crate) fn add_descriptor(
     listener: BorrowedFd,
     id: u64,
     fd: BorrowedFd,
-    number: u32,
+    number: Option<u32>,
     flags: u32,
-) -> Result {
+) -> Result<i32> {
     let change = libc::seccomp_notif_addfd {
         id,
-        flags: libc::SECCOMP_ADDFD_FLAG_SETFD as u32,
+        flags: if number.is_some() { libc::SECCOMP_ADDFD_FLAG_SETFD as u32 } else { 0 },
         srcfd: fd.as_raw_fd() as u32,
-        newfd: number,
+        newfd: number.unwrap_or(0),
         newfd_flags: flags,
     };
     // SAFETY: the kernel reads one `struct seccomp_notif_addfd`.
     check(unsafe {
         libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const change)
     })
-    .map(drop)
+    .map(|number| number as i32)
 }
 
 /// Ends the call `id` with `result`, or with none lets the kernel carry on with it.
-pub(crate) fn answer_call(listener: BorrowedFd, id: u64, result: Option<Result>) -> Result {
+pub(crate) fn answer_call(listener: BorrowedFd, id: u64, result: Option<Result<i32>>) -> Result {
     let flags = if result.is_some() { 0 } else { libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32 };
     let error = result.and_then(Result::err).map_or(0, |errno| -errno.raw_os_error());
-    let answer = libc::seccomp_notif_resp { id, val: 0, error, flags };
+    let val = result.and_then(Result::ok).unwrap_or(0).into();
+    let answer = libc::seccomp_notif_resp { id, val, error, flags };
     // SAFETY: the kernel reads one `struct seccomp_notif_resp`.
     check(unsafe {
         libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const answer)

@@ -97,6 +97,16 @@ pub(crate) fn group_of(pid: Pid) -> Option<Pid> {
     Pid::from_raw(unsafe { libc::getpgid(pid.as_raw_pid()) }.max(0))
 }
 
+/// The hard limit on file locks of the process that has this `thread`.
+pub(crate) fn most_locks(thread: u32) -> Result<u64> {
+    let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the kernel sets no limit, and fills one `struct rlimit64`.
+    check(unsafe {
+        libc::prlimit64(thread as i32, libc::RLIMIT_LOCKS, std::ptr::null(), &raw mut limit)
+    })?;
+    Ok(limit.rlim_max)
+}
+
 /// A command line and an environment, laid out ahead of time for `execve`.
 pub(crate) struct Image {
     /// The shell, the arguments, a null, the environment, a null.

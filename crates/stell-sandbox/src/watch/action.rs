@@ -25,6 +25,8 @@ pub enum Action {
     Write(Place),
     /// Make something of this type, unless something is there.
     Make(Place, FileType),
+    /// Make a file with no name in this folder.
+    MakeNameless(Place),
     /// Remove it.
     Remove(Place),
     /// Move it.
@@ -61,10 +63,10 @@ pub enum Action {
 
 /// Decides on calls.
 pub trait Observer {
-    /// The error to refuse the call with, or `None` to leave it to the kernel.
+    /// The error to refuse the call with, or `None` to let it go ahead.
     fn decide(&mut self, thread: u32, action: Action) -> Option<Errno>;
     /// How long no call may come before [`Observer::idle`] is called.
-    fn patience(&mut self) -> Option<Duration>;
+    fn patience(&self) -> Option<Duration>;
     /// Does a little work that can wait.
     fn idle(&mut self);
 }

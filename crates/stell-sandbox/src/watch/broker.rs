@@ -1,82 +1,302 @@
-//! Connects for a command that is on the host's network, and may reach only a few of its ports.
+//! Makes a change for the command, once the observer has allowed it.
 //!
-//! Landlock can allow a port but not an address, and a call that is left to the kernel can have its
-//! address swapped. So the command never connects a socket: the supervisor connects one of its own
-//! to the address that it read, and puts that in the place of the command's.
+//! Landlock gives the command no right to change a brokered area. So a call that is left to the
+//! kernel can do no harm there, whatever the caller has swapped in since it was read. Landlock does
+//! not cover modes, owners, times and attributes, and those calls are never left to the kernel.
 
-use std::collections::BTreeSet;
-use std::net::{SocketAddr, TcpStream};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
+use std::collections::HashMap;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, RenameFlags, StatxFlags, Uid};
 use rustix::io::Errno;
-use stell_plan::{Plan, Sockets};
+use stell_plan::{Brokered, Plan};
 
-use super::{Action, Observer};
-use crate::sys::{self, Result};
+use super::call::{Amendment, Call, New};
+use super::caller::{Caller, REFERENCE, Status, own_path};
+use super::creation::Creation;
+use super::found::{Entry, Found, Nameless};
+use super::inner::{InnerSandboxes, on_own_thread};
+use super::view::{Stat, View};
+use crate::sys::Result;
 
-/// Every other call waits meanwhile. On loopback only a full backlog takes any time.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// What becomes of a call.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reply {
+    /// The kernel carries on with it, with the command's own rights.
+    Continue,
+    Return(Result<i32>),
+    /// It would block, and is to be tried again.
+    Later,
+}
 
 pub(super) struct Broker {
-    allowed: BTreeSet<SocketAddr>,
-    has_unix_sockets: bool,
+    pub areas: Brokered,
+    own_umask: u32,
+    started: SystemTime,
+    /// Whether the observer lets some files through for their content, which must then stay as it is.
+    judges_content: bool,
+    pub has_mounts: bool,
+    pub inner: InnerSandboxes,
+    /// The mount of each private area that has been changed.
+    private_mounts: HashMap<PathBuf, u64>,
+}
+
+/// The broker at work on one call.
+pub(super) struct Errand<'a> {
+    pub broker: &'a mut Broker,
+    pub view: &'a mut View,
+    pub caller: &'a mut Caller,
+    pub listener: BorrowedFd<'a>,
+    pub id: u64,
 }
 
 impl Broker {
-    pub(super) fn new(plan: &Plan) -> Option<Self> {
-        let allowed = plan.gateway.on_host.clone();
-        if allowed.is_empty() {
-            return None;
+    /// `None` if the command makes all its changes itself.
+    pub(super) fn new(plan: &Plan) -> Result<Option<Self>> {
+        if plan.fence.brokered.is_empty() {
+            return Ok(None);
         }
-        Some(Self { allowed, has_unix_sockets: plan.sockets != Sockets::Listed(Vec::new()) })
-    }
-
-    /// The result of a `connect` that means `action`, or `None` to leave it to the kernel.
-    pub(super) fn connect(
-        &self,
-        listener: BorrowedFd,
-        call: &libc::seccomp_notif,
-        action: Option<Action>,
-        observer: &mut impl Observer,
-    ) -> Option<Result> {
-        match action {
-            Some(Action::ConnectAddress(to))
-                if self.allowed.contains(&(to.ip().to_canonical(), to.port()).into()) =>
-            {
-                Some(hand_over(listener, call, to))
-            }
-            Some(action @ Action::ConnectAddress(_)) => {
-                Some(Err(observer.decide(call.pid, action).unwrap_or(Errno::ACCESS)))
-            }
-            Some(Action::ConnectPath(_)) if self.has_unix_sockets => None,
-            _ => Some(Err(Errno::ACCESS)),
-        }
+        Ok(Some(Self {
+            areas: plan.fence.brokered.clone(),
+            own_umask: Status::own()?.umask()?,
+            started: UNIX_EPOCH + Duration::new(plan.seen.at.0 as u64, plan.seen.at.1 as u32),
+            judges_content: !plan.branches.names.is_empty(),
+            has_mounts: plan.mounts(),
+            inner: InnerSandboxes::new(),
+            private_mounts: HashMap::new(),
+        }))
     }
 }
 
-fn hand_over(listener: BorrowedFd, call: &libc::seccomp_notif, to: SocketAddr) -> Result {
-    let number = call.data.args[0] as u32;
-    // The new socket must have the flags of the one that it replaces.
-    let info = std::fs::read_to_string(format!("/proc/{}/fdinfo/{number}", call.pid))
-        .or(Err(Errno::BADF))?;
-    let flags = info
-        .lines()
-        .find_map(|line| i32::from_str_radix(line.strip_prefix("flags:")?.trim(), 8).ok());
-    let flags = flags.ok_or(Errno::BADF)?;
-    let socket = TcpStream::connect_timeout(&to, PATIENCE)
-        .and_then(|socket| {
-            socket
-                .set_nonblocking(flags & libc::O_NONBLOCK != 0)
-                .and(socket.set_nodelay(true))
-                .map(|()| socket)
-        })
-        .map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::TIMEDOUT))?;
-    sys::replace_descriptor(
-        listener,
-        call.id,
-        socket.as_fd(),
-        number,
-        (flags & libc::O_CLOEXEC) as u32,
-    )
+impl Errand<'_> {
+    pub(super) fn run(&mut self, call: &Call) -> Reply {
+        let done = |result: Result| Reply::Return(result.map(|()| 0));
+        match call {
+            Call::Amend(found, amendment) => done(self.amend(found, amendment)),
+            Call::Restrict(ruleset) => match self.note_inner_sandbox(*ruleset) {
+                Ok(()) => Reply::Continue,
+                failed => done(failed),
+            },
+            _ if !self.is_the_brokers(call) => Reply::Continue,
+            Call::Bind(found, socket, text) => done(self.bind(found, *socket, text)),
+            _ => self.change_as_caller(call).unwrap_or_else(|errno| done(Err(errno))),
+        }
+    }
+
+    fn note_inner_sandbox(&mut self, ruleset: i32) -> Result {
+        let ruleset = self.caller.share(ruleset)?;
+        self.broker.inner.add(self.caller.thread, ruleset)
+    }
+
+    /// Whether the call would change a brokered area.
+    fn is_the_brokers(&self, call: &Call) -> bool {
+        match call {
+            Call::Open(open) => {
+                (open.writes() || open.flags.contains(OFlags::CREATE)) && self.covers(&open.found)
+            }
+            Call::Rename(from, to, _) | Call::Link(from, to) => {
+                self.covers(from) || self.covers(to)
+            }
+            Call::Truncate(found, _)
+            | Call::Remove(found, _)
+            | Call::Make(found, _)
+            | Call::Bind(found, ..) => self.covers(found),
+            _ => false,
+        }
+    }
+
+    /// Makes the change under whatever Landlock rules the caller has taken on itself.
+    fn change_as_caller(&mut self, call: &Call) -> Result<Reply> {
+        let rulesets = self.broker.inner.rulesets_of(self.caller.thread)?;
+        if rulesets.is_empty() {
+            return self.change(call);
+        }
+        // Those rules may not let the file be opened.
+        self.caller.status()?;
+        on_own_thread(&rulesets, || self.change(call))?
+    }
+
+    fn change(&mut self, call: &Call) -> Result<Reply> {
+        match call {
+            Call::Open(open) => return self.open(open),
+            Call::Truncate(found, length) => self.truncate(found, *length)?,
+            Call::Remove(found, flags) => self.remove(found, *flags)?,
+            Call::Make(found, new) => self.make(found, new)?,
+            Call::Rename(from, to, flags) => self.rename(from, to, *flags)?,
+            Call::Link(from, to) => self.link(from, to)?,
+            _ => return Ok(Reply::Continue),
+        }
+        Ok(Reply::Return(Ok(0)))
+    }
+
+    /// Whether it is in a brokered area, or was until it lost its last name.
+    fn covers(&self, found: &Found) -> bool {
+        let covers = |path: &Path| self.broker.areas.covers(path);
+        match found {
+            Found::Nameless(nameless) => nameless.former.as_deref().is_some_and(covers),
+            // The top of an area is an entry of a folder outside it.
+            Found::Entry(Entry { place, is_doomed: false, .. }) => {
+                covers(&place.path) && place.path.parent().is_some_and(covers)
+            }
+            named => named.place().is_some_and(|place| covers(&place.path)),
+        }
+    }
+
+    /// Another run that shares the private home can rename the folders in it, and the project's
+    /// mount moves along. A path in that home is then the project's, and was not judged as such.
+    fn require_unmoved(&mut self, path: &Path, file: &OwnedFd) -> Result {
+        let Some(top) = self.broker.areas.private_top(path) else { return Ok(()) };
+        if !self.broker.private_mounts.contains_key(top) {
+            let mount = Stat::of(self.view.open(self.caller, top, OFlags::empty())?)?.mount;
+            self.broker.private_mounts.insert(top.into(), mount);
+        }
+        let is_unmoved = self.broker.private_mounts[top] == Stat::of(file)?.mount;
+        if is_unmoved { Ok(()) } else { Err(Errno::STALE) }
+    }
+
+    pub(super) fn entry<'f>(&mut self, found: &'f Found) -> Result<&'f Entry> {
+        let entry = found.entry()?;
+        self.require_unmoved(&entry.place.path, &entry.folder)?;
+        Ok(entry)
+    }
+
+    /// An entry that was judged as free. If it was taken, it has not been judged at all.
+    pub(super) fn free_entry<'f>(&mut self, found: &'f Found) -> Result<&'f Entry> {
+        let entry = self.entry(found)?;
+        if entry.place.kind.is_some() { Err(Errno::EXIST) } else { Ok(entry) }
+    }
+
+    pub(super) fn file<'f>(&mut self, found: &'f Found) -> Result<(&'f OwnedFd, FileType)> {
+        let (file, kind) = found.file()?;
+        match found {
+            Found::File(place, _) => self.require_unmoved(&place.path, file)?,
+            Found::Nameless(nameless) if !self.may_change(nameless) => return Err(Errno::PERM),
+            _ => {}
+        }
+        Ok((file, kind))
+    }
+
+    /// No path says whether it may, so the change must not matter to the observer.
+    fn may_change(&self, nameless: &Nameless) -> bool {
+        // One with other names may be the host's, or old content that the journal keeps, unless it is new.
+        let is_new = || {
+            let found =
+                rustix::fs::statx(&nameless.file, c"", AtFlags::EMPTY_PATH, StatxFlags::BTIME);
+            let born = found
+                .map(|found| Duration::new(found.stx_btime.tv_sec as u64, found.stx_btime.tv_nsec));
+            born.is_ok_and(|born| UNIX_EPOCH + born >= self.broker.started)
+        };
+        let was_brokered =
+            nameless.former.as_ref().is_some_and(|path| self.broker.areas.covers(path));
+        let is_harmless =
+            !nameless.has_names || (was_brokered && !self.broker.judges_content && is_new());
+        nameless.descriptor.is_some() && is_harmless
+    }
+
+    pub(super) fn creation(&mut self, folder: &OwnedFd, mode: u32) -> Result<Creation> {
+        Ok(Creation::new(folder, mode, self.caller.status()?.umask()?, self.broker.own_umask))
+    }
+
+    fn truncate(&mut self, found: &Found, length: i64) -> Result {
+        let file = match self.file(found)? {
+            (file, FileType::RegularFile) => file,
+            (_, FileType::Directory) => return Err(Errno::ISDIR),
+            _ => return Err(Errno::INVAL),
+        };
+        let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        rustix::fs::ftruncate(
+            rustix::fs::open(own_path(file), flags, Mode::empty())?,
+            length as u64,
+        )
+    }
+
+    fn remove(&mut self, found: &Found, flags: AtFlags) -> Result {
+        let Entry { place, folder, name, .. } = self.entry(found)?;
+        place.kind.ok_or(Errno::NOENT)?;
+        rustix::fs::unlinkat(folder, name, flags)
+    }
+
+    fn make(&mut self, found: &Found, new: &New) -> Result {
+        let Entry { folder, name, .. } = self.free_entry(found)?;
+        let creation = match new {
+            New::Link { text } => return rustix::fs::symlinkat(text, folder, name),
+            New::Folder { mode } => {
+                let creation = self.creation(folder, *mode)?;
+                rustix::fs::mkdirat(folder, name, creation.mode())?;
+                creation
+            }
+            New::Node { mode, device } => {
+                let kind = match mode & libc::S_IFMT {
+                    0 => FileType::RegularFile,
+                    // Anyone may make a device with the number 0, which an overlay takes for a removal.
+                    libc::S_IFCHR | libc::S_IFBLK => return Err(Errno::PERM),
+                    _ => FileType::from_raw_mode(*mode),
+                };
+                let creation = self.creation(folder, *mode)?;
+                rustix::fs::mknodat(folder, name, kind, creation.mode(), *device)?;
+                creation
+            }
+        };
+        creation.complete(|| {
+            rustix::fs::openat(folder, name, REFERENCE | OFlags::NOFOLLOW, Mode::empty())
+        });
+        Ok(())
+    }
+
+    /// The command can change its own areas unseen, so nothing passes between them and the
+    /// broker's but by a copy. To programs they are two file systems.
+    fn require_both_covered(&self, from: &Found, to: &Found) -> Result {
+        if self.covers(from) && self.covers(to) { Ok(()) } else { Err(Errno::XDEV) }
+    }
+
+    fn rename(&mut self, from: &Found, to: &Found, flags: RenameFlags) -> Result {
+        let old = self.entry(from)?;
+        let new = self.entry(to)?;
+        self.require_both_covered(from, to)?;
+        if !(RenameFlags::NOREPLACE | RenameFlags::EXCHANGE).contains(flags) {
+            return Err(Errno::INVAL);
+        }
+        // The kernel refuses these, which have not been judged. It must not be given a second look.
+        if !old.is_doomed
+            && !new.is_doomed
+            && flags != RenameFlags::NOREPLACE | RenameFlags::EXCHANGE
+        {
+            old.place.kind.ok_or(Errno::NOENT)?;
+            match new.place.kind {
+                Some(_) if flags == RenameFlags::NOREPLACE => return Err(Errno::EXIST),
+                None if flags == RenameFlags::EXCHANGE => return Err(Errno::NOENT),
+                _ => {}
+            }
+        }
+        rustix::fs::renameat_with(&old.folder, &old.name, &new.folder, &new.name, flags)
+    }
+
+    fn link(&mut self, from: &Found, to: &Found) -> Result {
+        let Entry { folder, name, .. } = self.free_entry(to)?;
+        self.require_both_covered(from, to)?;
+        let (file, _) = self.file(from)?;
+        rustix::fs::linkat(CWD, own_path(file), folder, name, AtFlags::SYMLINK_FOLLOW)
+    }
+
+    /// With mounts, those decide outside the broker's areas. Without, the observer has.
+    fn amend(&mut self, found: &Found, amendment: &Amendment) -> Result {
+        let (file, kind) = self.file(found)?;
+        let path = own_path(file);
+        match amendment {
+            Amendment::Mode(_) if kind == FileType::Symlink => Err(Errno::OPNOTSUPP),
+            Amendment::Mode(mode) => rustix::fs::chmod(path, Mode::from_bits_retain(mode & 0o7777)),
+            Amendment::Owner(user, group) => {
+                let user = Some(*user).filter(|id| *id != u32::MAX).map(Uid::from_raw);
+                let group = Some(*group).filter(|id| *id != u32::MAX).map(Gid::from_raw);
+                rustix::fs::chownat(file, c"", user, group, AtFlags::EMPTY_PATH)
+            }
+            Amendment::Times(times) => rustix::fs::utimensat(CWD, path, times, AtFlags::empty()),
+            Amendment::SetAttribute { name, value, flags } => {
+                rustix::fs::setxattr(path, name, value, *flags)
+            }
+            Amendment::RemoveAttribute(name) => rustix::fs::removexattr(path, name),
+        }
+    }
 }

@@ -1,157 +1,329 @@
-//! Turns a waiting call into what it is about to do.
+//! Reads the arguments of a waiting call, once. Whatever the caller does to its memory afterwards
+//! changes nothing that the broker does.
 
+use std::ffi::CString;
 use std::net::{IpAddr, SocketAddr};
+use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use rustix::fs::FileType;
+use rustix::fs::{
+    AtFlags, CWD, Mode, OFlags, RenameFlags, ResolveFlags, Timespec, Timestamps, UTIME_NOW,
+    XattrFlags,
+};
 use rustix::io::Errno;
-use stell_base::paths::from_bytes;
+use stell_base::paths::{bytes, from_bytes};
 
-use super::view::View;
-use super::{Action, Place};
-use crate::seccomp::watched::{Follow, Form, PathArg};
-use crate::sys::{self, Result};
+use super::call::{Amendment, Call, New, Open};
+use super::caller::Base;
+use super::found::{Found, Lookup, Wants};
+use super::walk::Walker;
+use crate::seccomp::watched::{Clock, Follow, Form, PathArg};
+use crate::sys::Result;
 
-const PATH_MAX: usize = 4096;
+const LONGEST_ATTRIBUTE: u64 = 64 << 10;
+const PAGE: u64 = 4096;
 
 pub(super) struct Waiting<'a> {
-    pub thread: u32,
     pub args: [u64; 6],
-    pub view: &'a mut View,
+    pub walker: Walker<'a>,
+    /// Whether a call that only reads is of interest.
+    pub sees_reads: bool,
+}
+
+/// The address in a `bind` or a `connect`.
+enum Address {
+    Path(PathBuf),
+    Network(SocketAddr),
+    Other,
 }
 
 impl Waiting<'_> {
-    /// `None` if it does nothing of interest.
-    pub(super) fn decode(&mut self, form: Form) -> Result<Option<Action>> {
-        let make = |kind| move |place| Action::Make(place, kind);
+    /// An error is the one that the kernel would give, or says that the caller cannot be read.
+    pub(super) fn decode(&mut self, form: Form) -> Result<Call> {
+        let args = self.args;
+        let flags_in = |at: usize| OFlags::from_bits_retain(args[at] as u32);
         Ok(match form {
-            Form::Open(path, flags) => self.open(path, self.args[flags] as i32)?,
-            Form::OpenHow(path, how) => {
-                let mut flags = [0; 4];
-                sys::read_memory(self.thread, self.args[how], &mut flags)?;
-                self.open(path, i32::from_ne_bytes(flags))?
+            Form::Open(path, at) => {
+                self.open(path, flags_in(at), args[at + 1], ResolveFlags::empty())?
             }
-            Form::Creat(path) => self.open(path, libc::O_WRONLY | libc::O_CREAT)?,
-            Form::Truncate(path) => self.open(path, libc::O_WRONLY)?,
-            Form::Remove(path) => self.place(path)?.map(Action::Remove),
-            Form::Folder(path) => self.place(path)?.map(make(FileType::Directory)),
-            Form::Node(path) => self.place(path)?.map(make(FileType::Fifo)),
-            Form::Symlink(path) => self.place(path)?.map(make(FileType::Symlink)),
-            Form::Rename(from, to, flags) => {
-                let flags = flags.map_or(0, |at| self.args[at] as u32);
-                let from = self.place(from)?;
-                let to = self.place(to)?;
-                let (Some(from), Some(to)) = (from, to) else { return Ok(None) };
-                let is_taken = to.kind.is_some_and(|kind| kind != FileType::Unknown);
-                if is_taken && flags & libc::RENAME_NOREPLACE != 0 {
-                    // The kernel will refuse it, so nothing changes.
-                    return Ok(None);
+            Form::OpenHow(path) => self.open_how(path)?,
+            Form::Creat(path) => {
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC;
+                self.open(path, flags, args[1], ResolveFlags::empty())?
+            }
+            Form::Truncate(_) if (args[1] as i64) < 0 => return Err(Errno::INVAL),
+            Form::Truncate(path) => Call::Truncate(self.file(path)?, args[1] as i64),
+            Form::Unlink(path) => Call::Remove(self.entry(path)?, AtFlags::empty()),
+            Form::Rmdir(path) => Call::Remove(self.entry(path)?, AtFlags::REMOVEDIR),
+            Form::UnlinkAt(path) => {
+                let flags = self.flags(2, libc::AT_REMOVEDIR)?;
+                Call::Remove(self.entry(path)?, AtFlags::from_bits_retain(flags as u32))
+            }
+            Form::Folder(path) => {
+                Call::Make(self.entry(path)?, New::Folder { mode: args[path.next()] as u32 })
+            }
+            Form::Node(path) => {
+                let mode = u32::from(args[path.next()] as u16);
+                let device = u64::from(args[path.next() + 1] as u32);
+                Call::Make(self.entry(path)?, New::Node { mode, device })
+            }
+            Form::Symlink(path) => {
+                let text = self.walker.caller.text(args[0])?;
+                if text.as_os_str().is_empty() {
+                    return Err(Errno::NOENT);
                 }
-                Some(Action::Rename { from, to, swaps: flags & libc::RENAME_EXCHANGE != 0 })
+                Call::Make(self.entry(path)?, New::Link { text })
+            }
+            Form::Rename(from, to, flags) => {
+                let flags = RenameFlags::from_bits_retain(flags.map_or(0, |at| args[at] as u32));
+                let from = self.entry(from)?;
+                // The first path's error comes first.
+                let to = self.entry(to).map_err(|errno| from.entry().err().unwrap_or(errno))?;
+                Call::Rename(from, to, flags)
             }
             Form::Link(from, to) => {
-                let from = self.place(from)?.filter(|from| from.kind.is_some());
-                self.place(to)?.map(|to| match from {
-                    Some(from) => Action::Link { from, to },
-                    // A file from `O_TMPFILE` has no name yet.
-                    None => Action::Make(to, FileType::RegularFile),
-                })
+                let from = self.file(from)?;
+                from.file()?;
+                Call::Link(from, self.entry(to)?)
             }
-            // The watcher saw this descriptor opened, and has dealt with its file already.
-            Form::Mode(PathArg { text: None, .. }) | Form::Metadata(PathArg { text: None, .. })
-                if self.view.proc.is_writable(self.thread, self.args[0] as i32)? =>
-            {
-                None
+            Form::Mode(path) => {
+                Call::Amend(self.file(path)?, Amendment::Mode(args[path.next()] as u32))
             }
-            Form::Mode(path) => self.place(path)?.map(Action::Mode),
-            Form::Metadata(path) => self.place(path)?.map(Action::Metadata),
-            Form::Execute(path) => self.place(path)?.map(Action::Execute),
-            Form::Bind => self
-                .socket(make(FileType::Socket), false)?
-                .filter(|action| matches!(action, Action::Make(..))),
-            Form::Connect => self.socket(Action::ConnectPath, true)?,
+            Form::Owner(path) => {
+                let owner =
+                    Amendment::Owner(args[path.next()] as u32, args[path.next() + 1] as u32);
+                Call::Amend(self.file(path)?, owner)
+            }
+            Form::Times(path, clock) => {
+                let times = self.times(args[path.next()], clock)?;
+                // With no path at all, they act on the descriptor.
+                let is_bare =
+                    path.base.is_some() && args[1] == 0 && args[0] as i32 != libc::AT_FDCWD;
+                let path = if is_bare { PathArg { text: None, ..path } } else { path };
+                Call::Amend(self.file(path)?, Amendment::Times(times))
+            }
+            Form::SetAttribute(path) => {
+                let change = self.attribute(args[1], args[2], args[3], args[4] as u32)?;
+                Call::Amend(self.file(path)?, change)
+            }
+            Form::SetAttributeAt(path) => {
+                // `struct xattr_args`: where the value is, then its size and the flags.
+                let [value, rest] = self.structure(args[4], args[5])?;
+                let change =
+                    self.attribute(args[3], value, rest & 0xffff_ffff, (rest >> 32) as u32)?;
+                Call::Amend(self.file(path)?, change)
+            }
+            Form::RemoveAttribute(path, name) => {
+                let name = self.attribute_name(args[name])?;
+                Call::Amend(self.file(path)?, Amendment::RemoveAttribute(name))
+            }
+            // With no ruleset, it only changes what is logged.
+            Form::Restrict if args[0] as i32 == -1 => Call::Harmless,
+            Form::Restrict => Call::Restrict(args[0] as i32),
+            Form::Execute(path) => Call::Execute(self.file(path)?),
+            Form::Bind => match self.address()? {
+                Address::Path(text) => {
+                    let found = self.find(Base::WorkingFolder, text.clone(), Wants::Entry)?;
+                    Call::Bind(found, args[0] as i32, text)
+                }
+                Address::Network(_) | Address::Other => Call::Harmless,
+            },
+            Form::Connect => match self.address()? {
+                Address::Path(text) => {
+                    Call::ConnectPath(self.find(Base::WorkingFolder, text, Wants::Target)?)
+                }
+                Address::Network(address) => Call::ConnectAddress(address),
+                Address::Other => Call::Harmless,
+            },
         })
     }
 
-    fn open(&mut self, path: PathArg, flags: i32) -> Result<Option<Action>> {
-        let has = |flag| flags & flag == flag;
-        if has(libc::O_PATH) || has(libc::O_TMPFILE) {
-            return Ok(None);
+    /// The argument `at`, if it has only `known` flags.
+    fn flags(&self, at: usize, known: i32) -> Result<i32> {
+        let flags = self.args[at] as i32;
+        if flags & !known == 0 { Ok(flags) } else { Err(Errno::INVAL) }
+    }
+
+    /// A structure that later kernels may extend, as long as what is added is zero.
+    fn structure<const N: usize>(&self, address: u64, size: u64) -> Result<[u64; N]> {
+        if size < 8 * N as u64 {
+            return Err(Errno::INVAL);
         }
-        let exclusive = has(libc::O_CREAT | libc::O_EXCL);
-        let follow =
-            if exclusive || has(libc::O_NOFOLLOW) { Follow::Never } else { Follow::Always };
-        let writes = flags & (libc::O_WRONLY | libc::O_RDWR | libc::O_TRUNC) != 0;
-        Ok(self.place(PathArg { follow, ..path })?.map(|place| match place.kind {
-            None | Some(FileType::Unknown) if exclusive => {
-                Action::Make(place, FileType::RegularFile)
+        let caller = &self.walker.caller;
+        if size > PAGE || caller.bytes(address, size as usize)?[8 * N..].iter().any(|it| *it != 0) {
+            return Err(Errno::TOOBIG);
+        }
+        caller.words(address)
+    }
+
+    fn open_how(&mut self, path: PathArg) -> Result<Call> {
+        let [flags, mode, limits] = self.structure(self.args[2], self.args[3])?;
+        let flags = OFlags::from_bits_retain(flags.try_into().or(Err(Errno::INVAL))?);
+        let bits = Mode::from_bits_retain(mode.try_into().or(Err(Errno::INVAL))?);
+        let limits = ResolveFlags::from_bits_retain(limits);
+        // The kernel checks the rest before it looks at the path.
+        match rustix::fs::openat2(CWD, c"", flags, bits, limits) {
+            Err(Errno::NOENT) => self.open(path, flags, mode, limits),
+            other => Err(other.err().unwrap_or(Errno::INVAL)),
+        }
+    }
+
+    fn open(
+        &mut self,
+        path: PathArg,
+        flags: OFlags,
+        mode: u64,
+        limits: ResolveFlags,
+    ) -> Result<Call> {
+        let changes = OFlags::WRONLY | OFlags::RDWR | OFlags::CREATE | OFlags::TRUNC;
+        if flags.contains(OFlags::PATH) || !(flags.intersects(changes) || self.sees_reads) {
+            return Ok(Call::Harmless);
+        }
+        // Some flags do not go together, and the kernel says so before it looks at the path.
+        if flags.intersects(OFlags::TMPFILE)
+            && rustix::fs::open(c"", flags, Mode::empty()).err() == Some(Errno::INVAL)
+        {
+            return Err(Errno::INVAL);
+        }
+        let text = self.walker.caller.text(self.args[path.next() - 1])?;
+        let makes_this_name = flags.contains(OFlags::EXCL) || bytes(&text).ends_with(b"/");
+        let wants = if flags.contains(OFlags::CREATE) && makes_this_name {
+            Wants::Entry
+        } else if flags.contains(OFlags::NOFOLLOW) {
+            Wants::File
+        } else {
+            Wants::Target
+        };
+        let found = self.look_up(&Lookup { base: self.base(path), text, wants, limits })?;
+        Ok(Call::Open(Open { found, flags, mode: mode as u32 & 0o7777 }))
+    }
+
+    fn base(&self, path: PathArg) -> Base {
+        match path.base.map(|at| self.args[at] as i32) {
+            None | Some(libc::AT_FDCWD) => Base::WorkingFolder,
+            Some(number) => Base::Descriptor(number),
+        }
+    }
+
+    fn entry(&mut self, path: PathArg) -> Result<Found> {
+        let text = self.walker.caller.text(self.args[path.next() - 1])?;
+        self.find(self.base(path), text, Wants::Entry)
+    }
+
+    fn file(&mut self, path: PathArg) -> Result<Found> {
+        const EMPTY: i32 = libc::AT_EMPTY_PATH;
+        let (flags, follows) = match path.follow {
+            Follow::Always => (0, true),
+            Follow::Never => (0, false),
+            Follow::Unless(at) => {
+                let flags = self.flags(at, libc::AT_SYMLINK_NOFOLLOW | EMPTY)?;
+                (flags, flags & libc::AT_SYMLINK_NOFOLLOW == 0)
             }
-            None if has(libc::O_CREAT) => Action::Make(place, FileType::RegularFile),
-            _ if writes && !exclusive => Action::Write(place),
-            _ => Action::Read(place),
-        }))
+            Follow::If(at) => {
+                let flags = self.flags(at, libc::AT_SYMLINK_FOLLOW | EMPTY)?;
+                (flags, flags & libc::AT_SYMLINK_FOLLOW != 0)
+            }
+        };
+        let Some(address) = path.text.map(|at| self.args[at]) else {
+            let number = self.args[0] as i32;
+            if self.walker.caller.only_names(number)? {
+                return Err(Errno::BADF);
+            }
+            return self.find_base(Base::Descriptor(number));
+        };
+        let may_be_empty = flags & EMPTY != 0;
+        let text = if may_be_empty && address == 0 {
+            PathBuf::new()
+        } else {
+            self.walker.caller.text(address)?
+        };
+        if may_be_empty && text.as_os_str().is_empty() {
+            return self.find_base(self.base(path));
+        }
+        self.find(self.base(path), text, if follows { Wants::Target } else { Wants::File })
     }
 
-    fn place(&mut self, arg: PathArg) -> Result<Option<Place>> {
-        let has = |at: usize, flag: i32| self.args[at] as i32 & flag != 0;
-        let follow = match arg.follow {
-            Follow::Always => true,
-            Follow::Never => false,
-            Follow::Unless(flags) => !has(flags, libc::AT_SYMLINK_NOFOLLOW),
-            Follow::If(flags) => has(flags, libc::AT_SYMLINK_FOLLOW),
-        };
-        let address = arg.text.map(|at| self.args[at]).filter(|address| *address != 0);
-        let text = address.map(|address| self.text(address)).transpose()?.unwrap_or_default();
-        let base = arg.base.map(|at| self.args[at] as i32).filter(|fd| *fd != libc::AT_FDCWD);
-        self.resolve(base, text, follow)
+    fn find(&mut self, base: Base, text: PathBuf, wants: Wants) -> Result<Found> {
+        self.look_up(&Lookup { base, text, wants, limits: ResolveFlags::empty() })
     }
 
-    fn resolve(&mut self, base: Option<i32>, text: PathBuf, follow: bool) -> Result<Option<Place>> {
-        let by_descriptor = text.as_os_str().is_empty();
-        let base = match base {
-            _ if text.is_absolute() => Some(PathBuf::new()),
-            Some(fd) => self.view.proc.path_of(self.thread, &format!("fd/{fd}"))?,
-            None if by_descriptor => None,
-            None => self.view.proc.path_of(self.thread, "cwd")?,
-        };
-        let Some(base) = base else { return Ok(None) };
-        let place = self.view.resolve(self.thread, &base.join(text), follow && !by_descriptor)?;
-        Ok(place
-            .map(|place| Place { by_descriptor: place.by_descriptor || by_descriptor, ..place }))
+    fn look_up(&mut self, lookup: &Lookup) -> Result<Found> {
+        self.walker.find(lookup).map(|found| self.as_on_host(found))
     }
 
-    fn text(&self, address: u64) -> Result<PathBuf> {
-        // Most paths are short, and the cost grows with what is asked for.
-        let mut short = [0; 256];
-        let read = |buffer: &mut [u8]| {
-            let length = sys::read_memory(self.thread, address, buffer)?;
-            let end = buffer[..length].iter().position(|byte| *byte == 0);
-            end.map(|end| from_bytes(&buffer[..end]).to_owned()).ok_or(Errno::NAMETOOLONG)
+    fn find_base(&mut self, base: Base) -> Result<Found> {
+        self.walker.find_base(base).map(|found| self.as_on_host(found))
+    }
+
+    fn as_on_host(&self, mut found: Found) -> Found {
+        if let Some(place) = found.place_mut()
+            && let Some(path) = self.walker.view.on_host(self.walker.caller, &place.path)
+        {
+            place.path = path;
+        }
+        found
+    }
+
+    fn times(&self, address: u64, clock: Clock) -> Result<Timestamps> {
+        let caller = &self.walker.caller;
+        let words = match clock {
+            _ if address == 0 => [0, UTIME_NOW as u64, 0, UTIME_NOW as u64],
+            Clock::Seconds => caller.words(address).map(|[read, written]| [read, 0, written, 0])?,
+            Clock::Microseconds => {
+                let mut words: [u64; 4] = caller.words(address)?;
+                for fraction in [1, 3] {
+                    if words[fraction] >= 1_000_000 {
+                        return Err(Errno::INVAL);
+                    }
+                    words[fraction] *= 1000;
+                }
+                words
+            }
+            Clock::Nanoseconds => caller.words(address)?,
         };
-        read(&mut short).or_else(|_| read(&mut vec![0; PATH_MAX]))
+        let time = |at: usize| Timespec { tv_sec: words[at] as i64, tv_nsec: words[at + 1] as i64 };
+        Ok(Timestamps { last_access: time(0), last_modification: time(2) })
+    }
+
+    fn attribute_name(&self, address: u64) -> Result<CString> {
+        let name = match self.walker.caller.text(address) {
+            Err(Errno::NAMETOOLONG) => return Err(Errno::RANGE),
+            other => other?,
+        };
+        CString::new(name.into_os_string().into_vec()).or(Err(Errno::INVAL))
+    }
+
+    fn attribute(&self, name: u64, value: u64, size: u64, flags: u32) -> Result<Amendment> {
+        let name = self.attribute_name(name)?;
+        if size > LONGEST_ATTRIBUTE {
+            return Err(Errno::TOOBIG);
+        }
+        let value = self.walker.caller.bytes(value, size as usize)?;
+        Ok(Amendment::SetAttribute { name, value, flags: XattrFlags::from_bits_retain(flags) })
     }
 
     /// The address in the second and third arguments.
-    fn socket(
-        &mut self,
-        by_path: impl Fn(Place) -> Action,
-        follow: bool,
-    ) -> Result<Option<Action>> {
-        let mut address = [0; 128];
-        let length = (self.args[2] as u32 as usize).min(address.len() - 1);
-        sys::read_memory(self.thread, self.args[1], &mut address[..length])?;
+    fn address(&self) -> Result<Address> {
+        let length = self.args[2] as u32 as usize;
+        let address = self.walker.caller.bytes(self.args[1], length.min(128))?;
         // In a `sockaddr` the family comes first, and then for IP the port.
-        let port = u16::from_be_bytes([address[2], address[3]]);
-        let to =
-            |ip: Option<IpAddr>| ip.map(|ip| Action::ConnectAddress(SocketAddr::new(ip, port)));
-        Ok(match i32::from(u16::from_ne_bytes([address[0], address[1]])) {
-            libc::AF_INET => to(address[4..].first_chunk::<4>().map(|octets| (*octets).into())),
-            libc::AF_INET6 => to(address[8..].first_chunk::<16>().map(|octets| (*octets).into())),
-            libc::AF_UNIX => {
-                let name = address[2..].split(|byte| *byte == 0).next().unwrap_or_default();
-                self.resolve(None, from_bytes(name).into(), follow)?.map(by_path)
+        let Some((family, rest)) = address.split_first_chunk() else { return Ok(Address::Other) };
+        let to = |ip: Option<IpAddr>| match ip.zip(rest.first_chunk()) {
+            Some((ip, port)) => Address::Network(SocketAddr::new(ip, u16::from_be_bytes(*port))),
+            None => Address::Other,
+        };
+        let octets = |from: usize| address.get(from..).unwrap_or_default();
+        Ok(match i32::from(u16::from_ne_bytes(*family)) {
+            libc::AF_INET => to(octets(4).first_chunk::<4>().map(|octets| (*octets).into())),
+            libc::AF_INET6 => to(octets(8).first_chunk::<16>().map(|octets| (*octets).into())),
+            libc::AF_UNIX if length <= size_of::<libc::sockaddr_un>() => {
+                match rest.split(|byte| *byte == 0).next().unwrap_or_default() {
+                    // An abstract name starts with a zero.
+                    b"" => Address::Other,
+                    name => Address::Path(from_bytes(name).into()),
+                }
             }
-            _ => None,
+            _ => Address::Other,
         })
     }
 }

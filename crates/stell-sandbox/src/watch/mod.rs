@@ -1,77 +1,173 @@
-//! Receives seccomp notifications, and passes each call to an [`Observer`] before the kernel acts
-//! on it. A call is either refused or left to the kernel, so the watcher never grants anything. The
-//! one call that it makes for the command is in [`broker`].
+//! Receives seccomp notifications, and puts each call to an [`Observer`]. What that allows in a
+//! brokered area, the [`broker`] does for the command. The rest is left to the kernel.
 //!
-//! A hostile thread can change the path after it has been read, which is why what rests on the
-//! watcher alone has the level `watched`.
+//! Calls are taken one at a time, so nothing in the sandbox can change a brokered area between the
+//! judging of a call and its doing.
+//!
+//! A plan with no brokered areas leaves every call to the kernel. A hostile thread can then change
+//! the path after it has been read, which is what the level `watched` means.
 
 mod action;
+mod bind;
 mod broker;
+mod call;
+mod caller;
+mod creation;
 mod decode;
+mod dial;
+mod found;
+mod inner;
+mod open;
+mod powers;
 mod view;
+mod walk;
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
-use stell_plan::Plan;
+use stell_plan::{Plan, Watch};
 
 pub use action::{Action, Observer, Place};
 
 use crate::seccomp::watched::WATCHED;
-use crate::sys;
-use broker::Broker;
+use crate::sys::{self, Notification, Result};
+use broker::{Broker, Errand, Reply};
+use call::Call;
+use caller::Caller;
 use decode::Waiting;
+use dial::Dialler;
+use powers::Powers;
 use view::View;
+use walk::Walker;
+
+/// How often a call that would block is tried.
+const RETRY: Duration = Duration::from_millis(2);
+/// The kernel's own code for a call that a signal has cut short. The caller gets `EINTR`, or the call
+/// again, as its handler has asked.
+const RESTART: i32 = 512;
 
 /// The calls of one sandbox. If it is dropped, they fail.
 pub struct Listener {
     fd: OwnedFd,
     view: View,
+    caller: Caller,
     broker: Option<Broker>,
+    dialler: Option<Dialler>,
+    sees_reads: bool,
+    /// The calls that would block, in the order in which they are due to be tried again.
+    blocked: Vec<(Instant, Notification)>,
 }
 
 impl Listener {
-    pub(crate) fn new(fd: OwnedFd, plan: &Plan) -> Self {
+    pub(crate) fn new(fd: OwnedFd, plan: &Plan) -> Result<Self> {
         sys::wake_synchronously(fd.as_fd());
-        Self { fd, view: View::new(plan), broker: Broker::new(plan) }
+        Ok(Self {
+            fd,
+            view: View::new(plan),
+            caller: Caller::default(),
+            broker: Broker::new(plan)?,
+            dialler: Dialler::new(plan),
+            sees_reads: plan.watch == Watch::Everything,
+            blocked: Vec::new(),
+        })
     }
 
-    /// Answers calls until the last process of the sandbox is gone.
+    /// Answers calls until the last process of the sandbox is gone. It is meant to have a thread to
+    /// itself, which it leaves without capabilities.
     pub fn serve(mut self, observer: &mut impl Observer) {
+        let Ok(powers) = Powers::set_aside() else { return };
         loop {
-            let patience = observer.patience().and_then(|time| Timespec::try_from(time).ok());
+            let until_due = |(due, _): &(Instant, _)| due.saturating_duration_since(Instant::now());
+            let retry = self.blocked.first().map(until_due);
+            if retry == Some(Duration::ZERO) {
+                self.try_again(observer, &powers);
+                continue;
+            }
+            let patience = observer.patience().into_iter().chain(retry).min();
+            let patience = patience.and_then(|time| Timespec::try_from(time).ok());
             let mut ready = [PollFd::new(&self.fd, PollFlags::IN)];
             match rustix::event::poll(&mut ready, patience.as_ref()).map(|_| ready[0].revents()) {
-                Ok(events) if events.contains(PollFlags::IN) => self.answer(observer),
+                Ok(events) if events.contains(PollFlags::IN) => {
+                    // Receiving and answering fail if the caller has been interrupted or killed.
+                    if let Ok(call) = sys::receive_call(self.fd.as_fd()) {
+                        self.answer(call, observer, &powers);
+                    }
+                }
                 Ok(events) if events.contains(PollFlags::HUP) => return,
-                Ok(events) if events.is_empty() => observer.idle(),
+                Ok(events) if events.is_empty() => powers.during(|| observer.idle()),
                 _ => {}
             }
         }
     }
 
-    /// Receiving and answering fail if the caller has been interrupted or killed meanwhile.
-    fn answer(&mut self, observer: &mut impl Observer) {
-        let Ok(call) = sys::receive_call(self.fd.as_fd()) else { return };
-        let watched =
-            WATCHED.iter().find(|watched| watched.call.native() == Some(call.data.nr as u32));
-        let mut waiting = Waiting { thread: call.pid, args: call.data.args, view: &mut self.view };
-        let decoded = watched.map_or(Err(Errno::NOSYS), |watched| waiting.decode(watched.form));
-        if let Some(broker) = &self.broker
-            && i64::from(call.data.nr) == libc::SYS_connect
-        {
-            let result = broker.connect(self.fd.as_fd(), &call, decoded.ok().flatten(), observer);
-            let _ = sys::answer_call(self.fd.as_fd(), call.id, result);
+    /// A call that has been received hears only of signals that kill, so the others are looked for here.
+    fn try_again(&mut self, observer: &mut impl Observer, powers: &Powers) {
+        let (_, call) = self.blocked.remove(0);
+        if !sys::is_waiting(self.fd.as_fd(), call.id) {
             return;
         }
-        let refusal = match decoded {
-            Ok(action) => action.and_then(|action| observer.decide(call.pid, action)),
-            // The kernel will find the same, or the caller is gone.
-            Err(Errno::FAULT | Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::SRCH) => None,
-            Err(Errno::NAMETOOLONG) => Some(Errno::NAMETOOLONG),
-            Err(errno) => observer.decide(call.pid, Action::Unreadable(errno)),
+        self.caller.turn_to(call.pid);
+        if self.caller.status().and_then(|status| status.has_signal()) == Ok(true) {
+            let restart = Err(Errno::from_raw_os_error(RESTART));
+            let _ = sys::answer_call(self.fd.as_fd(), call.id, Some(restart));
+        } else {
+            self.answer(call, observer, powers);
+        }
+    }
+
+    fn answer(
+        &mut self,
+        notification: Notification,
+        observer: &mut impl Observer,
+        powers: &Powers,
+    ) {
+        let decide = |action| powers.during(|| observer.decide(notification.pid, action));
+        let result = match self.reply_to(&notification, decide) {
+            Reply::Later => return self.blocked.push((Instant::now() + RETRY, notification)),
+            Reply::Continue => None,
+            Reply::Return(result) => Some(result),
         };
-        let _ = sys::answer_call(self.fd.as_fd(), call.id, refusal.map(Err));
+        let _ = sys::answer_call(self.fd.as_fd(), notification.id, result);
+    }
+
+    fn reply_to(
+        &mut self,
+        notification: &Notification,
+        mut decide: impl FnMut(Action) -> Option<Errno>,
+    ) -> Reply {
+        let refuse = |errno| Reply::Return(Err(errno));
+        let decoded = self.decode(notification);
+        let listener = self.fd.as_fd();
+        if let Some(dialler) = &self.dialler
+            && i64::from(notification.data.nr) == libc::SYS_connect
+        {
+            return dialler.connect(listener, notification, decoded.ok(), decide);
+        }
+        let call = match decoded {
+            Ok(call) => call,
+            Err(errno @ (Errno::PERM | Errno::IO | Errno::NOSYS | Errno::MFILE | Errno::NOMEM)) => {
+                return refuse(decide(Action::Unreadable(errno)).unwrap_or(errno));
+            }
+            // It is the kernel's own answer for those arguments.
+            Err(errno) => return refuse(errno),
+        };
+        if let Some(errno) = call.action().and_then(decide) {
+            return refuse(errno);
+        }
+        let Some(broker) = &mut self.broker else { return Reply::Continue };
+        let Self { view, caller, .. } = self;
+        Errand { broker, view, caller, listener, id: notification.id }.run(&call)
+    }
+
+    fn decode(&mut self, notification: &Notification) -> Result<Call> {
+        let number = Some(notification.data.nr as u32);
+        let watched = WATCHED.iter().find(|watched| watched.call.native() == number);
+        self.caller.turn_to(notification.pid);
+        let walker = Walker { view: &mut self.view, caller: &mut self.caller };
+        let mut waiting =
+            Waiting { args: notification.data.args, walker, sees_reads: self.sees_reads };
+        waiting.decode(watched.ok_or(Errno::NOSYS)?.form)
     }
 }

@@ -55,6 +55,12 @@ pub(super) fn allow(fence: &mut Fence, path: &Path, right: Right, holes: &Holes)
     Ok(())
 }
 
+/// The folders at and beneath `top` that lie on the way to one of the `holes`.
+pub(super) fn folders_above<'a>(holes: &'a Holes, top: &'a Path) -> impl Iterator<Item = PathBuf> {
+    let above = holes.iter().flat_map(|hole| hole.ancestors().skip(1));
+    above.filter(move |folder| folder.starts_with(top)).map(Path::to_owned)
+}
+
 fn entries_of(folder: &Path, holes: &Holes) -> Result<Vec<PathBuf>> {
     let mut entries = Vec::new();
     let listed = list(folder, |entry| {

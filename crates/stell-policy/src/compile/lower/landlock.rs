@@ -1,5 +1,7 @@
 //! Landlock and seccomp alone, for a host that allows no namespaces. Nothing can be covered or
-//! replaced, so each held path is carved out of the rules.
+//! replaced, so each hidden path is carved out of the rules, and with no broker each protected one.
+
+use std::path::Path;
 
 use stell_base::Result;
 use stell_plan::net::Gateway;
@@ -9,11 +11,11 @@ use stell_plan::{
 };
 
 use super::carve::{self, Holes, NO_HOLES};
-use super::on_host;
+use super::{broker, on_host};
+use crate::Manifest;
 use crate::compile::error::CompileError;
 use crate::compile::inputs::{Inputs, Remarks};
 use crate::compile::lowering::{Lowering, Powers, PrivateTemp};
-use crate::{AGENT_LOCK, Manifest};
 
 pub(in crate::compile) struct Landlock<'a>(pub &'a Target);
 
@@ -30,19 +32,15 @@ impl Lowering for Landlock<'_> {
         false
     }
 
-    /// A path can be held only by freezing the folders above it, which the user's own rules are
+    /// With no broker, a path can be held only by freezing the folders above it, which the user's own rules are
     /// worth and a built-in one is not.
-    fn level_of(&self, inputs: &Inputs, rule: &Rule) -> Level {
-        let is_watched = self.0.watch != Watch::Off;
-        let root_is_frozen_anyway = !inputs.manifest.protect.is_empty()
-            || !inputs.manifest.hide.is_empty()
-            || inputs.policy.files.contains(&AGENT_LOCK);
+    fn level_of(&self, _: &Inputs, rule: &Rule) -> Level {
         match rule.kind {
-            RuleKind::Git | RuleKind::HostRun | RuleKind::AgentSetting if is_watched => {
-                Level::Watched
+            RuleKind::Git | RuleKind::HostRun | RuleKind::AgentSetting
+                if self.0.watch == Watch::Off =>
+            {
+                Level::None
             }
-            RuleKind::Git | RuleKind::HostRun | RuleKind::AgentSetting => Level::None,
-            RuleKind::PolicyFile if is_watched && !root_is_frozen_anyway => Level::Watched,
             _ => Level::Kernel,
         }
     }
@@ -71,10 +69,19 @@ impl Lowering for Landlock<'_> {
     ) -> Result<Fence> {
         let unwritable = unwritable(inputs, plan);
         let unreadable = unreadable(inputs, plan);
+        let system = unbrokered_system(inputs, plan);
+        let mut direct = system.clone();
+        direct.push(&target.temp);
+        direct.extend(plan.areas.home().map(|(_, stored)| stored));
+        direct.extend(shared_temp(inputs, plan));
+        let brokered = broker::areas(target, plan, &direct);
         let mut fence = Fence {
             abi: target.landlock_abi,
             reads: true,
-            writes: inputs.manifest.contains_writes() || !unwritable.is_empty(),
+            writes: inputs.manifest.contains_writes()
+                || !unwritable.is_empty()
+                || !brokered.is_empty(),
+            brokered,
             tcp: target.landlock_abi >= ABI_TCP && !plan.gateway.on_host.is_empty(),
             ..Fence::default()
         };
@@ -111,13 +118,21 @@ impl Lowering for Landlock<'_> {
                     if is_private { NO_HOLES } else { &unreadable },
                 )?;
             }
-            if is_writable && !is_overruled(false) {
+            if fence.brokered.covers(path) {
+                // A new entry beside a hidden path would have no rule to be read by.
+                fence.frozen.extend(carve::folders_above(&unreadable, path));
+            } else if is_writable && !is_overruled(false) {
                 carve::allow(
                     &mut fence,
                     path,
                     Right::Write,
                     if is_private { NO_HOLES } else { &unwritable },
                 )?;
+            }
+        }
+        if !fence.brokered.is_empty() {
+            for folder in system {
+                carve::allow(&mut fence, folder, Right::Write, &unwritable)?;
             }
         }
         carve::drop_needless_rules(&mut fence);
@@ -149,7 +164,11 @@ impl Lowering for Landlock<'_> {
             lost.push("truncate(2), openat2(2)");
         }
         if plan.fence.frozen.contains(&plan.root) {
-            lost.push("new entries in the folders above a protected path");
+            lost.push(if plan.fence.brokered.is_empty() {
+                "new entries in the folders above a protected path"
+            } else {
+                "new entries in the folders above a hidden path"
+            });
         }
         lost
     }
@@ -159,11 +178,22 @@ impl Lowering for Landlock<'_> {
 fn unwritable(inputs: &Inputs, plan: &Plan) -> Holes {
     let held = plan.holds.iter().filter(|(_, hold)| hold.level == Level::Kernel);
     let mut holes: Holes = held.map(|(path, _)| path.clone()).collect();
-    if inputs.manifest.contains_writes() {
-        let outside = inputs.host.shared_temp().iter().filter(|dir| !dir.starts_with(&plan.root));
-        holes.extend(outside.cloned());
-    }
+    holes.extend(shared_temp(inputs, plan).map(Into::into));
     holes
+}
+
+/// The host's temp folders, if they are out of reach.
+fn shared_temp<'a>(inputs: &'a Inputs, plan: &'a Plan) -> impl Iterator<Item = &'a Path> {
+    let folders = inputs.host.shared_temp().iter().map(AsRef::as_ref);
+    folders.filter(|dir: &&Path| inputs.manifest.contains_writes() && !dir.starts_with(&plan.root))
+}
+
+/// Where all of the host is writable: the folders whose files mean something else to each process.
+fn unbrokered_system(inputs: &Inputs, plan: &Plan) -> Vec<&'static Path> {
+    let is_direct = |folder: &&Path| {
+        !inputs.manifest.contains_writes() && !plan.kept.iter().any(|kept| kept.starts_with(folder))
+    };
+    ["/dev", "/proc", "/sys"].map(Path::new).into_iter().filter(is_direct).collect()
 }
 
 /// The holds that hide, and the devices and the home that mounts would have replaced.

@@ -1,5 +1,6 @@
-//! One module for each backend. `carve` and `on_host` have what two of them share.
+//! One module for each backend. `broker`, `carve` and `on_host` have what two of them share.
 
+pub(super) mod broker;
 mod carve;
 mod landlock;
 mod mount;

@@ -1,5 +1,5 @@
 //! Namespaces and mounts, with Landlock as a second layer. The `both` backend is this one, with the
-//! user's own holds carved out of that layer too.
+//! user's own holds carved out of that layer too where there is no broker.
 
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
@@ -8,10 +8,11 @@ use stell_base::Result;
 use stell_base::text::shown;
 use stell_plan::net::{Door, Gateway, Serves};
 use stell_plan::{
-    ABI_ALONE, ABI_SCOPES, Area, Backend, Fence, Network, Plan, Right, Sockets, Syscalls, Target,
-    Watch,
+    ABI_ALONE, ABI_SCOPES, Area, Backend, Fence, HARMLESS_DEVICES, Network, Plan, Right, Sockets,
+    Syscalls, Target, Watch,
 };
 
+use super::broker;
 use super::carve::{self, Holes, NO_HOLES};
 use crate::Manifest;
 use crate::compile::error::CompileError;
@@ -90,8 +91,9 @@ impl Lowering for Mount {
         plan: &Plan,
         remarks: &mut Remarks,
     ) -> Result<Fence> {
+        let brokered = broker::areas(target, plan, &[]);
         let mut unwritable = Holes::new();
-        if target.backend == Backend::Both {
+        if target.backend == Backend::Both && brokered.is_empty() {
             let users = plan.holds.iter().filter(|(_, hold)| hold.rule.kind.is_users());
             unwritable.extend(users.map(|(path, _)| path.clone()));
         }
@@ -100,7 +102,11 @@ impl Lowering for Mount {
         let mut fence = Fence {
             abi: target.landlock_abi,
             reads: is_usable && inputs.has_private_home(),
-            writes: is_usable && (inputs.manifest.contains_writes() || !unwritable.is_empty()),
+            writes: is_usable
+                && (inputs.manifest.contains_writes()
+                    || !unwritable.is_empty()
+                    || !brokered.is_empty()),
+            brokered,
             ..Fence::default()
         };
         if inputs.has_private_home() {
@@ -109,6 +115,12 @@ impl Lowering for Mount {
         for (path, area) in &plan.areas.0 {
             match area {
                 Area::Link(_) | Area::Folder => {}
+                // A rule on all of it would cover a project in `/dev/shm`.
+                Area::Dev if fence.brokered.has_any_beneath(path) => {
+                    let names = HARMLESS_DEVICES.into_iter().chain(["console", "pts"]);
+                    fence.rules.extend(names.map(|name| (path.join(name), Right::Device)));
+                }
+                _ if fence.brokered.covers(path) => fence.rules.push((path.clone(), Right::Read)),
                 Area::Dev | Area::Device => fence.rules.push((path.clone(), Right::Device)),
                 Area::Read | Area::Generated(_) => fence.rules.push((path.clone(), Right::Read)),
                 Area::Write
@@ -123,6 +135,9 @@ impl Lowering for Mount {
                     carve::allow(&mut fence, path, Right::Write, holes)?;
                 }
             }
+        }
+        for overlay in plan.overlays.iter().filter(|it| !plan.areas.0.contains_key(&it.path)) {
+            carve::allow(&mut fence, &overlay.path, Right::Write, &unwritable)?;
         }
         carve::drop_needless_rules(&mut fence);
         allow_for_void_carving(&mut fence, plan, remarks);

@@ -1,0 +1,50 @@
+//! Decides which areas only the broker may change.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use stell_plan::{ABI_ALONE, Area, Brokered, Changer, Plan, Syscalls, Target, Watch};
+
+/// Whether a run can have a broker. It needs the listener, and a Landlock layer to leave the
+/// command no other way.
+pub(in crate::compile) fn is_possible(target: &Target, plan: &Plan) -> bool {
+    target.watch != Watch::Off
+        && target.landlock_abi >= ABI_ALONE
+        && plan.syscalls == Syscalls::Strict
+}
+
+/// The host's writable areas, but for those that an overlay covers. `direct` are further folders
+/// that the broker is to leave alone.
+pub(super) fn areas(target: &Target, plan: &Plan, direct: &[&Path]) -> Brokered {
+    if !is_possible(target, plan) {
+        return Brokered::default();
+    }
+    let is_hosts = |path: &Path, area: &Area| {
+        *area == Area::Write && !plan.stages(path) && !direct.contains(&path)
+    };
+    let hosts: Vec<&PathBuf> = plan
+        .areas
+        .0
+        .iter()
+        .filter(|(path, area)| is_hosts(path, area))
+        .map(|(path, _)| path)
+        .collect();
+    let mut changers = BTreeMap::new();
+    for (path, area) in &plan.areas.0 {
+        let is_above_one = plan.mounts() && hosts.iter().any(|inner| inner.starts_with(path));
+        let changer = match area {
+            Area::Link(_) | Area::Folder => continue,
+            Area::Write if is_hosts(path, area) => Changer::Broker,
+            Area::Cache | Area::Temp | Area::Home(_) | Area::Private(_) if is_above_one => {
+                Changer::BrokerOfPrivate
+            }
+            _ => Changer::Command,
+        };
+        changers.insert(path.clone(), changer);
+    }
+    let overlaid = plan.overlays.iter().map(|overlay| overlay.path.as_path());
+    for path in direct.iter().copied().chain(overlaid) {
+        changers.insert(path.into(), Changer::Command);
+    }
+    Brokered::new(changers)
+}

@@ -1,0 +1,149 @@
+//! A waiting call with all its arguments read, and what it is about to do.
+
+use std::ffi::CString;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use rustix::fs::{AtFlags, FileType, OFlags, RenameFlags, Timestamps, XattrFlags};
+
+use super::found::Found;
+use super::{Action, Place};
+
+pub(super) enum Call {
+    Open(Open),
+    Truncate(Found, i64),
+    Remove(Found, AtFlags),
+    Make(Found, New),
+    Rename(Found, Found, RenameFlags),
+    Link(Found, Found),
+    Amend(Found, Amendment),
+    /// Binds the caller's socket with this number to a path, which it spelled so.
+    Bind(Found, i32, PathBuf),
+    /// Puts the Landlock ruleset with this number in force.
+    Restrict(i32),
+    Execute(Found),
+    ConnectPath(Found),
+    ConnectAddress(SocketAddr),
+    /// It names no file, and changes none.
+    Harmless,
+}
+
+pub(super) struct Open {
+    pub found: Found,
+    pub flags: OFlags,
+    pub mode: u32,
+}
+
+/// What a call makes, other than by opening or binding it.
+pub(super) enum New {
+    Folder {
+        mode: u32,
+    },
+    /// The mode has the type in it.
+    Node {
+        mode: u32,
+        device: u64,
+    },
+    Link {
+        text: PathBuf,
+    },
+}
+
+/// A change that Landlock does not cover.
+pub(super) enum Amendment {
+    Mode(u32),
+    /// The user and the group. `u32::MAX` leaves one as it is.
+    Owner(u32, u32),
+    Times(Timestamps),
+    SetAttribute {
+        name: CString,
+        value: Vec<u8>,
+        flags: XattrFlags,
+    },
+    RemoveAttribute(CString),
+}
+
+impl Open {
+    pub(super) fn is_exclusive(&self) -> bool {
+        self.flags.contains(OFlags::CREATE | OFlags::EXCL)
+    }
+
+    pub(super) fn writes(&self) -> bool {
+        self.flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC)
+    }
+
+    fn action(&self) -> Option<Action> {
+        let place = self.found.to_judge()?;
+        let may_be_free = place.kind.is_none() || (self.is_exclusive() && !is_taken(&place));
+        if self.flags.contains(OFlags::TMPFILE) {
+            Some(Action::MakeNameless(place))
+        } else if self.flags.contains(OFlags::CREATE) && may_be_free {
+            Some(Action::Make(place, FileType::RegularFile))
+        } else if !self.writes() || self.is_exclusive() {
+            Some(Action::Read(place))
+        } else if is_of_a_process(&place) {
+            None
+        } else {
+            Some(Action::Write(place))
+        }
+    }
+}
+
+impl New {
+    fn kind(&self) -> FileType {
+        match self {
+            Self::Folder { .. } => FileType::Directory,
+            Self::Node { mode, .. } if mode & libc::S_IFMT == 0 => FileType::RegularFile,
+            Self::Node { mode, .. } => FileType::from_raw_mode(*mode),
+            Self::Link { .. } => FileType::Symlink,
+        }
+    }
+}
+
+impl Call {
+    /// `None` if it can change nothing that has a name.
+    pub(super) fn action(&self) -> Option<Action> {
+        Some(match self {
+            Self::Open(open) => open.action()?,
+            Self::Truncate(file, _) => Action::Write(file.to_judge()?),
+            Self::Remove(entry, _) => Action::Remove(entry.to_judge()?),
+            Self::Make(entry, new) => Action::Make(entry.to_judge()?, new.kind()),
+            Self::Rename(from, to, flags) => {
+                let from = from.to_judge()?;
+                let to = to.to_judge()?;
+                if is_taken(&to) && flags.contains(RenameFlags::NOREPLACE) {
+                    return None;
+                }
+                Action::Rename { from, to, swaps: flags.contains(RenameFlags::EXCHANGE) }
+            }
+            // A file from `O_TMPFILE` has no name yet.
+            Self::Link(Found::Nameless(_), to) => {
+                Action::Make(to.to_judge()?, FileType::RegularFile)
+            }
+            Self::Link(from, to) => {
+                let from = from.to_judge().filter(|from| from.kind.is_some())?;
+                Action::Link { from, to: to.to_judge()? }
+            }
+            Self::Amend(file, Amendment::Owner(..) | Amendment::Times(_)) => {
+                Action::Metadata(file.to_judge()?)
+            }
+            // Setting an access control list sets the mode, and `cp -p` and `install` do it that way.
+            Self::Amend(file, _) => Action::Mode(file.to_judge()?),
+            Self::Bind(entry, ..) => Action::Make(entry.to_judge()?, FileType::Socket),
+            Self::Execute(file) => Action::Execute(file.to_judge()?),
+            Self::ConnectPath(file) => Action::ConnectPath(file.to_judge()?),
+            Self::ConnectAddress(address) => Action::ConnectAddress(*address),
+            Self::Restrict(_) | Self::Harmless => return None,
+        })
+    }
+}
+
+fn is_taken(place: &Place) -> bool {
+    place.kind.is_some_and(|kind| kind != FileType::Unknown)
+}
+
+/// Whether it is a setting of a process in `/proc`, which many programs try and none needs.
+fn is_of_a_process(place: &Place) -> bool {
+    let rest = stell_base::paths::bytes(&place.path).strip_prefix(b"/proc/");
+    rest.and_then(<[u8]>::first).is_some_and(u8::is_ascii_digit)
+}

@@ -1,0 +1,188 @@
+//! The thread whose call is waiting, as `/proc` and its memory show it.
+
+use std::ffi::OsString;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
+use stell_base::paths::from_bytes;
+
+use crate::sys::{self, Result};
+
+/// Names a file without opening it.
+pub(super) const REFERENCE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+const PATH_MAX: usize = 4096;
+
+/// A path by which the broker reaches the very file that `fd` names, even if that is a link.
+pub(super) fn own_path(fd: impl AsFd) -> String {
+    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd())
+}
+
+/// What a relative path starts from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Base {
+    WorkingFolder,
+    Descriptor(i32),
+}
+
+impl Base {
+    /// Its link in the thread's `/proc` folder.
+    fn link(self) -> String {
+        match self {
+            Self::WorkingFolder => "cwd".into(),
+            Self::Descriptor(number) => format!("fd/{number}"),
+        }
+    }
+
+    /// A descriptor that is not open has no link.
+    fn explain(self, errno: Errno) -> Errno {
+        if errno == Errno::NOENT && self != Self::WorkingFolder { Errno::BADF } else { errno }
+    }
+}
+
+/// The files of the last caller stay open, since the next call is usually its too.
+#[derive(Default)]
+pub(super) struct Caller {
+    pub thread: u32,
+    folder: Option<OwnedFd>,
+    status: Option<OwnedFd>,
+}
+
+impl Caller {
+    pub(super) fn turn_to(&mut self, thread: u32) {
+        if thread != self.thread {
+            *self = Self { thread, folder: None, status: None };
+        }
+    }
+
+    fn in_folder<T>(&mut self, act: impl Fn(&OwnedFd) -> Result<T>) -> Result<T> {
+        // If the thread has gone and another has its id, the old folder just fails.
+        if let Some(done) = self.folder.as_ref().and_then(|folder| act(folder).ok()) {
+            return Ok(done);
+        }
+        let folder = rustix::fs::open(format!("/proc/{}", self.thread), REFERENCE, Mode::empty());
+        act(self.folder.insert(folder.or(Err(Errno::SRCH))?))
+    }
+
+    /// The path that the kernel gives for `base`. It may be stale, or no path at all.
+    pub(super) fn path_of(&mut self, base: Base) -> Result<PathBuf> {
+        let link = base.link();
+        let text = self.in_folder(|folder| rustix::fs::readlinkat(folder, &link, Vec::new()));
+        Ok(OsString::from_vec(text.map_err(|errno| base.explain(errno))?.into_bytes()).into())
+    }
+
+    pub(super) fn open_base(&mut self, base: Base) -> Result<OwnedFd> {
+        self.open_link(&base.link()).map_err(|errno| base.explain(errno))
+    }
+
+    /// What a link in its `/proc` folder, such as `root`, stands for.
+    pub(super) fn open_link(&mut self, name: &str) -> Result<OwnedFd> {
+        self.in_folder(|folder| rustix::fs::openat(folder, name, REFERENCE, Mode::empty()))
+    }
+
+    /// Whether its descriptor `number` only names a file. The link's own mode shows the access.
+    pub(super) fn only_names(&mut self, number: i32) -> Result<bool> {
+        let base = Base::Descriptor(number);
+        let look = |folder: &_| rustix::fs::statat(folder, base.link(), AtFlags::SYMLINK_NOFOLLOW);
+        let link = self.in_folder(look).map_err(|errno| base.explain(errno))?;
+        Ok(link.st_mode & 0o600 == 0)
+    }
+
+    pub(super) fn status(&mut self) -> Result<Status> {
+        let read = |file: &OwnedFd| {
+            let mut text = Vec::with_capacity(4096);
+            rustix::io::pread(file, rustix::buffer::spare_capacity(&mut text), 0)?;
+            Result::Ok(Status(text))
+        };
+        if let Some(status) = self.status.as_ref().and_then(|file| read(file).ok()) {
+            return Ok(status);
+        }
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC;
+        let file =
+            self.in_folder(|folder| rustix::fs::openat(folder, "status", flags, Mode::empty()))?;
+        read(self.status.insert(file))
+    }
+
+    /// A handle on its process.
+    pub(super) fn process(&mut self) -> Result<OwnedFd> {
+        let process =
+            Pid::from_raw(self.status()?.number("Tgid:", 10)? as i32).ok_or(Errno::SRCH)?;
+        rustix::process::pidfd_open(process, PidfdFlags::empty())
+    }
+
+    /// Its very descriptor `number`, for what cannot be opened again by a path.
+    pub(super) fn share(&mut self, number: i32) -> Result<OwnedFd> {
+        rustix::process::pidfd_getfd(self.process()?, number, PidfdGetfdFlags::empty())
+    }
+
+    /// Exactly `length` bytes of its memory.
+    pub(super) fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        if length > 0 && sys::read_memory(self.thread, address, &mut bytes)? < length {
+            return Err(Errno::FAULT);
+        }
+        Ok(bytes)
+    }
+
+    /// `N` 64-bit words of its memory.
+    pub(super) fn words<const N: usize>(&self, address: u64) -> Result<[u64; N]> {
+        let bytes = self.bytes(address, 8 * N)?;
+        let (words, _) = bytes.as_chunks();
+        Ok(std::array::from_fn(|at| u64::from_ne_bytes(words[at])))
+    }
+
+    /// The string at `address`, which may be as long as a path.
+    pub(super) fn text(&self, address: u64) -> Result<PathBuf> {
+        let read = |buffer: &mut [u8]| {
+            let length = sys::read_memory(self.thread, address, buffer)?;
+            match buffer[..length].iter().position(|byte| *byte == 0) {
+                Some(end) => Ok(from_bytes(&buffer[..end]).to_owned()),
+                None if length < buffer.len() => Err(Errno::FAULT),
+                None => Err(Errno::NAMETOOLONG),
+            }
+        };
+        // Most paths are short, and the cost grows with what is asked for.
+        read(&mut [0; 256]).or_else(|_| read(&mut vec![0; PATH_MAX]))
+    }
+}
+
+/// A thread's `status` file.
+pub(super) struct Status(Vec<u8>);
+
+impl Status {
+    /// That of the thread that asks.
+    pub(super) fn own() -> Result<Self> {
+        std::fs::read("/proc/thread-self/status").map(Self).or(Err(Errno::IO))
+    }
+
+    /// The last number on the line that starts with `label`. The first line has the thread's name,
+    /// in which the kernel escapes line ends.
+    fn number(&self, label: &str, radix: u32) -> Result<u64> {
+        let mut lines = self.0.split(|byte| *byte == b'\n');
+        let line = lines.find(|line| line.starts_with(label.as_bytes())).ok_or(Errno::IO)?;
+        let last = line.rsplit(u8::is_ascii_whitespace).next().unwrap_or_default();
+        u64::from_str_radix(str::from_utf8(last).unwrap_or_default(), radix).or(Err(Errno::IO))
+    }
+
+    pub(super) fn umask(&self) -> Result<u32> {
+        Ok(self.number("Umask:", 8)? as u32)
+    }
+
+    /// The ids of its process and of itself, as it knows them.
+    pub(super) fn ids_inside(&self) -> Result<(u64, u64)> {
+        Ok((self.number("NStgid:", 10)?, self.number("NSpid:", 10)?))
+    }
+
+    /// Whether a signal waits for it to return. One for the whole process goes to the first thread
+    /// if that takes it.
+    pub(super) fn has_signal(&self) -> Result<bool> {
+        let mut pending = self.number("SigPnd:", 16)?;
+        if self.number("Tgid:", 10)? == self.number("Pid:", 10)? {
+            pending |= self.number("ShdPnd:", 16)?;
+        }
+        Ok(pending & !self.number("SigBlk:", 16)? != 0)
+    }
+}

@@ -1,0 +1,103 @@
+//! Opens a file for the caller, and hands it the descriptor.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+use rustix::io::Errno;
+use stell_base::paths::bytes;
+
+use super::broker::{Errand, Reply};
+use super::call::Open;
+use super::caller::own_path;
+use super::found::{Entry, Found, Nameless};
+use crate::sys::{self, Result};
+
+/// The broker's copy must not reach a program that the supervisor starts, nor become its terminal.
+const OWN: OFlags = OFlags::CLOEXEC.union(OFlags::NOCTTY);
+
+impl Errand<'_> {
+    pub(super) fn open(&mut self, call: &Open) -> Result<Reply> {
+        match &call.found {
+            Found::Entry(_) if call.flags.contains(OFlags::CREATE) => self.create(call),
+            _ if call.flags.contains(OFlags::TMPFILE) => self.create_nameless(call),
+            _ => self.reopen(call),
+        }
+    }
+
+    fn create(&mut self, call: &Open) -> Result<Reply> {
+        let Entry { folder, name, is_doomed, .. } = call.found.entry()?;
+        if *is_doomed || bytes(name.as_ref()).ends_with(b"/") {
+            // Neither can be made, and the kernel has the reason.
+            let opened = rustix::fs::openat(folder, name, call.flags | OWN, Mode::empty());
+            return Err(opened.err().unwrap_or(Errno::ISDIR));
+        }
+        let Entry { folder, name, .. } = self.free_entry(&call.found)?;
+        let creation = self.creation(folder, call.mode)?;
+        let file = match rustix::fs::openat(
+            folder,
+            name,
+            call.flags | OFlags::EXCL | OWN,
+            creation.mode(),
+        ) {
+            // Someone outside has just made it, so the call is another one now.
+            Err(Errno::EXIST) if !call.is_exclusive() => return Ok(Reply::Later),
+            other => other?,
+        };
+        creation.complete(|| Ok(&file));
+        // A caller with no descriptor to spare would have failed before it made anything.
+        let take_back = |_: &Errno| {
+            let _ = rustix::fs::unlinkat(folder, name, AtFlags::empty());
+        };
+        let number = self.hand_over(&file, call).inspect_err(take_back)?;
+        Ok(Reply::Return(Ok(number)))
+    }
+
+    fn create_nameless(&mut self, call: &Open) -> Result<Reply> {
+        let (folder, _) = self.file(&call.found)?;
+        let creation = self.creation(folder, call.mode)?;
+        let flags = (call.flags - OFlags::NOFOLLOW) | OWN;
+        let file = rustix::fs::open(own_path(folder), flags, creation.mode())?;
+        creation.complete(|| Ok(&file));
+        Ok(Reply::Return(Ok(self.hand_over(&file, call)?)))
+    }
+
+    fn reopen(&mut self, call: &Open) -> Result<Reply> {
+        let (found, kind) = self.file(&call.found)?;
+        if let Found::Nameless(Nameless { descriptor: Some(number), .. }) = call.found
+            && self.caller.only_names(number)?
+        {
+            // It may have been hidden while it had a name.
+            return Err(Errno::ACCESS);
+        }
+        // A file is emptied only once the caller has its descriptor, which it may have no room for.
+        let empties_later = kind == FileType::RegularFile
+            && call.flags.contains(OFlags::TRUNC)
+            && call.flags.intersects(OFlags::WRONLY | OFlags::RDWR);
+        let mut flags = (call.flags - OFlags::NOFOLLOW) | OFlags::NONBLOCK | OWN;
+        if empties_later {
+            flags -= OFlags::TRUNC;
+        }
+        let would_wait = !call.flags.contains(OFlags::NONBLOCK);
+        // Opening a pipe waits for its other end, and opening a leased file for the lease to end.
+        let file = match rustix::fs::open(own_path(found), flags, Mode::empty()) {
+            Err(Errno::NXIO) if would_wait && kind == FileType::Fifo => return Ok(Reply::Later),
+            Err(Errno::AGAIN) if would_wait => return Ok(Reply::Later),
+            other => other?,
+        };
+        if would_wait {
+            rustix::fs::fcntl_setfl(&file, call.flags)?;
+        }
+        let number = self.hand_over(&file, call)?;
+        if empties_later {
+            rustix::fs::ftruncate(&file, 0)?;
+        }
+        Ok(Reply::Return(Ok(number)))
+    }
+
+    /// Returns the caller's number for `file`. The call is answered only once the broker has closed
+    /// its own copy: a program that is open for writing cannot be run.
+    fn hand_over(&mut self, file: &OwnedFd, call: &Open) -> Result<i32> {
+        let flags = call.flags & OFlags::CLOEXEC;
+        sys::add_descriptor(self.listener, self.id, file.as_fd(), None, flags.bits())
+    }
+}
