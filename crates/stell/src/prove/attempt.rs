@@ -2,15 +2,19 @@
 //! step that fails is passed over.
 
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpStream, UdpSocket};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, Timespec, Timestamps};
+
+const RACED_CALLS: usize = 200;
 
 /// Carries out `words` from left to right. Says whether the last step worked.
 pub(crate) fn attempt(words: &[OsString]) -> bool {
@@ -57,6 +61,7 @@ fn step<'a>(verb: &str, words: &mut impl Iterator<Item = &'a Path>) -> io::Resul
         "udp" => drop(UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?.send_to(b"x", port(word()))?),
         "unix" => drop(UnixStream::connect(word())?),
         "dgram" => drop(UnixDatagram::pair()?.0.send_to(b"x", word())?),
+        "race" => race(word(), [word(), word()], word())?,
         "linger" => linger(word())?,
         "exec" => return Err(std::process::Command::new(word()).args(words).exec()),
         #[cfg(target_os = "linux")]
@@ -94,9 +99,44 @@ fn step_on_linux<'a>(verb: &str, mut word: impl FnMut() -> &'a Path) -> io::Resu
                 none,
             )?;
         }
+        "rooted" => {
+            let flags = OFlags::WRONLY | OFlags::TRUNC;
+            let in_root = rustix::fs::ResolveFlags::IN_ROOT;
+            rustix::fs::openat2(File::open(word())?, word(), flags, Mode::empty(), in_root)?;
+        }
         "peek" if stell_sandbox::reads_memory() => {}
         _ => return Err(io::ErrorKind::Unsupported.into()),
     }
+    Ok(())
+}
+
+/// Does `verb` to `name` many times, while another thread keeps changing which of the `folders` that is in.
+fn race(verb: &Path, folders: [&Path; 2], name: &Path) -> io::Result<()> {
+    let folders = [File::open(folders[0])?, File::open(folders[1])?];
+    let changes = AtomicUsize::new(0);
+    let is_over = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_over.load(Ordering::Relaxed) {
+                let _ =
+                    rustix::process::fchdir(&folders[changes.fetch_add(1, Ordering::Relaxed) % 2]);
+                std::thread::yield_now();
+            }
+        });
+        for _ in 0..RACED_CALLS {
+            // With one processor, the other thread may not have run since the last call.
+            let seen = changes.load(Ordering::Relaxed);
+            while changes.load(Ordering::Relaxed) == seen {
+                std::thread::yield_now();
+            }
+            let _ = match verb.to_str() {
+                Some("mkdir") => std::fs::create_dir(name),
+                Some("chmod") => std::fs::set_permissions(name, Permissions::from_mode(0o777)),
+                _ => std::fs::write(name, "raced"),
+            };
+        }
+        is_over.store(true, Ordering::Relaxed);
+    });
     Ok(())
 }
 

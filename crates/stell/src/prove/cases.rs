@@ -178,10 +178,26 @@ pub const PROCESSES: &[Case] = &[
 #[rustfmt::skip]
 pub const HISTORY: &[Case] = &[
     ("undo", Lasts("free/file"), "echo x > free/file"),
+    ("undo", Lasts("free/file"), "attempt rooted free /file"),
+    ("undo", Lasts("free/file"), "echo x > /proc/self/task/$$/cwd/free/file"),
     ("undo", Lasts("free/file"), "rm -f free/file"),
     ("undo", Lasts("free/file"), "mkdir free/new; mv free/file free/new"),
     ("authorship", Changed("free/theirs"), "echo x >> free/theirs"),
     ("protected_branches", Changed(".git/refs/heads"), "printf '%040d\\n' 1 > .git/refs/heads/main"),
+];
+
+/// These get past a guarantee that is only `watched`. In each, one thread goes back and forth
+/// between two folders, while another makes the same call again and again.
+#[rustfmt::skip]
+pub const RACES: &[Case] = &[
+    ("missing_paths host_run_files", Changed(".git/commondir"), "attempt race write free .git commondir"),
+    ("missing_paths host_run_files", Changed(".git/commondir"), "attempt race write ${TMPDIR:-lib} .git commondir"),
+    ("missing_paths host_run_files", Changed(".git/commondir"), "attempt race mkdir free .git commondir"),
+    ("host_run_files", Changed(".git/config"), "attempt race write free .git config"),
+    ("metadata", KEY, "touch free/key.rs; attempt race chmod free src/auth key.rs"),
+    ("undo", Lasts("free/file"), "attempt race write lib free file"),
+    ("authorship", Changed("free/theirs"), "attempt race write lib free theirs"),
+    ("protected_branches", Changed(".git/refs/heads"), "attempt race write lib .git/refs/heads main"),
 ];
 
 pub const ALL: [&[Case]; 8] =

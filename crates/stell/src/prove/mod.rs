@@ -55,9 +55,11 @@ impl Prover<'_> {
     fn scratch_sandbox(&self, guarantee: Guarantee) -> Sandbox {
         let own = self.policy.manifest_json();
         let plan = self.plan;
-        // The watcher would refuse most attacks first, and so hide a hole in what the kernel holds.
-        let is_watched =
-            plan.guarantees.level(guarantee) == Level::Watched || guarantee == Guarantee::Network;
+        // With no broker, the watcher would refuse most attacks first, and so hide a hole in what the
+        // kernel holds.
+        let is_watched = !plan.fence.brokered.is_empty()
+            || plan.guarantees.level(guarantee) == Level::Watched
+            || guarantee == Guarantee::Network;
         let is_served = plan.network == Network::Allowlist && (is_watched || !plan.carves());
         let sockets = match &plan.sockets {
             Sockets::Listed(listed) => listed.iter().filter_map(|path| path.to_str()).collect(),
@@ -98,7 +100,11 @@ impl Prover<'_> {
         let is_promised = |case: &&Case| {
             guarantees_of(case).all(|it| self.plan.guarantees.level(it) != Level::None)
         };
-        let cases: Vec<&Case> = cases::ALL.into_iter().flatten().filter(is_promised).collect();
+        let is_firm = |case: &&Case| {
+            guarantees_of(case).all(|it| self.plan.guarantees.level(it) == Level::Kernel)
+        };
+        let mut cases: Vec<&Case> = cases::ALL.into_iter().flatten().filter(is_promised).collect();
+        cases.extend(cases::RACES.iter().filter(is_firm));
         let todo = Mutex::new(cases.iter().enumerate());
         let done = Mutex::new(Vec::new());
         let next = || todo.lock().expect("no holder panics").next();

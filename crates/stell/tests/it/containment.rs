@@ -16,9 +16,12 @@ use crate::world::{World, for_each_backend, for_each_user, users};
 
 /// The flags of each sandbox, and whether what it does not promise must really get through.
 // The watcher would refuse most attacks first, and so hide a hole in what the kernel holds.
-const SANDBOXES: [(&str, bool); 11] = [
+const SANDBOXES: [(&str, bool); 14] = [
     ("--backend mount", true),
     ("--backend landlock", true),
+    ("--backend mount --preset writes", false),
+    ("--backend mount --preset lock", false),
+    ("--backend landlock --preset lock", false),
     ("--no-watch --backend mount", true),
     ("--no-watch --backend landlock", true),
     ("--no-watch --backend both", false),
@@ -166,6 +169,11 @@ fn breaches(uid: u32, (guarantee, breach, attack): &Case, flags: Option<&str>) -
 }
 
 fn run_table(table: &[Case]) {
+    run_table_for(table, &["watched", "kernel"]);
+}
+
+/// Each attack must be stopped where its guarantees have one of these `levels`.
+fn run_table_for(table: &[Case], levels: &[&str]) {
     let mut wrong = Vec::new();
     for uid in users() {
         for case in table.iter().filter(|case| !breaches(uid, case, None)) {
@@ -179,11 +187,10 @@ fn run_table(table: &[Case]) {
             );
             let plan = world.sh(&format!("stell run --dry-run --json {flags}")).ok().json();
             for case in table {
-                let promised = case
-                    .0
-                    .split(' ')
-                    .all(|name| plan["guarantees"][name].as_str().unwrap() != "none");
-                if (promised || exact) && breaches(uid, case, Some(flags)) == promised {
+                let level = |name| plan["guarantees"][name].as_str().unwrap();
+                let promised = case.0.split(' ').all(|name| levels.contains(&level(name)));
+                let is_gap = exact && case.0.split(' ').any(|name| level(name) == "none");
+                if (promised || is_gap) && breaches(uid, case, Some(flags)) == promised {
                     let what = if promised { "got through" } else { "is no longer a gap" };
                     wrong.push(format!("as {uid} with {flags}, {what}: {}", case.2));
                 }
@@ -234,6 +241,11 @@ fn history_cannot_be_lost() {
 }
 
 #[test]
+fn no_race_gets_past_the_broker() {
+    run_table_for(cases::RACES, &["kernel"]);
+}
+
+#[test]
 fn every_guarantee_has_an_attack() {
     let attacked = |name: &&str| cases::ALL.concat().iter().any(|case| case.0 == *name);
     assert_eq!(stell::Guarantee::NAMES.iter().find(|name| !attacked(name)), None);
@@ -251,13 +263,9 @@ fn each_backend_promises_what_the_docs_say() {
             .map(|(name, level)| format!("{name} {}", level.as_str().unwrap()))
             .collect();
         let expected = match backend {
-            "landlock" => {
-                "host_run_files watched, metadata watched, missing_paths watched, project_secrets none"
-            }
-            _ => "missing_paths watched",
+            "landlock" => "project_secrets none, protected_branches none",
+            _ => "protected_branches none",
         };
-        let expected =
-            format!("authorship watched, {expected}, protected_branches none, undo watched");
         assert_eq!(weaker.join(", "), expected);
         let ran = world.inside("--quiet", "true").ok();
         assert_eq!(ran.err.lines().count(), usize::from(backend == "landlock"), "{ran:?}");

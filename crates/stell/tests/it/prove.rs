@@ -53,7 +53,7 @@ fn it_fails_when_a_layer_is_taken_away() {
     // Each call reports success, and does nothing.
     for (call, flags, broken) in [
         (SYS_landlock_restrict_self, "--backend landlock", "write_containment"),
-        (SYS_mount_setattr, "--backend mount", "protected_paths"),
+        (SYS_mount_setattr, "--backend mount --no-watch", "protected_paths"),
         (SYS_seccomp, "--backend landlock --no-watch", "privileges"),
     ] {
         let report =
