@@ -1,6 +1,7 @@
 //! Git's config syntax, and its includes.
 
 use std::iter::Peekable;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use stell_base::Host;
@@ -76,17 +77,6 @@ impl Entry {
 
     /// Appends the entry in a form that git reads back unchanged.
     pub fn write(&self, out: &mut Vec<u8>) {
-        fn quoted(out: &mut Vec<u8>, text: &[u8]) {
-            out.push(b'"');
-            for &byte in text {
-                match byte {
-                    b'\n' => out.extend(b"\\n"),
-                    b'"' | b'\\' => out.extend([b'\\', byte]),
-                    _ => out.push(byte),
-                }
-            }
-            out.push(b'"');
-        }
         out.extend(format!("[{}", self.section).bytes());
         if let Some(subsection) = &self.subsection {
             out.push(b' ');
@@ -101,39 +91,68 @@ impl Entry {
     }
 }
 
+/// Appends `text` in quotes.
+pub(crate) fn quoted(out: &mut Vec<u8>, text: &[u8]) {
+    out.push(b'"');
+    for &byte in text {
+        match byte {
+            b'\n' => out.extend(b"\\n"),
+            b'"' | b'\\' => out.extend([b'\\', byte]),
+            _ => out.push(byte),
+        }
+    }
+    out.push(b'"');
+}
+
+/// What git makes of a stretch of a config file.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Item {
+    /// The start of a section, with its subsection.
+    Header(String, Option<Vec<u8>>),
+    Entry(Entry),
+}
+
 /// The entries of a file. Git refuses a malformed file, so what is made of one does not matter.
 pub(super) fn parse(text: &[u8]) -> Vec<Entry> {
+    let entry = |(item, _)| if let Item::Entry(entry) = item { Some(entry) } else { None };
+    items(text).into_iter().filter_map(entry).collect()
+}
+
+/// The headers and entries of a file, each with where it stands.
+pub(crate) fn items(text: &[u8]) -> Vec<(Item, Range<usize>)> {
     let mut input = text.iter().copied().peekable();
-    let mut entries = Vec::new();
+    let mut items = Vec::new();
     let mut section = String::new();
     let mut subsection = None;
     while let Some(&byte) = input.peek() {
-        if byte.is_ascii_alphabetic() {
+        let start = text.len() - input.len();
+        let item = if byte.is_ascii_alphabetic() {
             let key = word(&mut input);
             while input.next_if(|byte| matches!(byte, b' ' | b'\t')).is_some() {}
             let value = input.next_if_eq(&b'=').map(|_| value(&mut input));
-            entries.push(Entry {
+            Item::Entry(Entry {
                 section: section.clone(),
                 subsection: subsection.clone(),
                 key,
                 value,
-            });
-            continue;
-        }
-        input.next();
-        match byte {
-            b'#' | b';' => drop(input.find(|byte| *byte == b'\n')),
-            b'[' => {
-                section = word(&mut input);
-                subsection = match input.find(|byte| matches!(byte, b'"' | b']')) {
-                    Some(b'"') => Some(quoted_name(&mut input)),
-                    _ => None,
-                };
+            })
+        } else if input.next() == Some(b'[') {
+            section = word(&mut input);
+            subsection = match input.find(|byte| matches!(byte, b'"' | b']')) {
+                Some(b'"') => Some(quoted_name(&mut input)),
+                _ => None,
+            };
+            input.next_if(|byte| *byte == b']' && subsection.is_some());
+            Item::Header(section.clone(), subsection.clone())
+        } else {
+            if matches!(byte, b'#' | b';') {
+                input.find(|byte| *byte == b'\n');
             }
-            _ => {}
-        }
+            continue;
+        };
+        items.push((item, start..text.len() - input.len()));
     }
-    entries
+    items
 }
 
 fn word(input: &mut Peekable<impl Iterator<Item = u8>>) -> String {

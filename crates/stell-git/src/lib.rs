@@ -2,13 +2,17 @@
 //! This crate is internal to `stell`, and its interface may change in any release.
 #![forbid(unsafe_code)]
 
+mod ancestry;
 mod branches;
 mod config;
+mod harmless;
 mod head;
 mod index;
+mod keys;
 mod numbers;
 mod objects;
 mod pack;
+mod provenance;
 mod refs;
 mod repo;
 #[cfg(test)]
@@ -16,10 +20,14 @@ mod scratch;
 mod user;
 mod vet;
 
+pub use ancestry::{Brought, Tips, brought, tips_of};
 pub use branches::{Becomes, Branches, packed_values};
 pub use config::Config;
+pub use harmless::{Circumstances, Remotes, Sorted, is_git_config, sort_changes};
 pub use index::{Index, IndexEntry};
+pub use keys::{KeyChange, changed_keys, with_changes};
 pub use objects::{Incoming, Objects, has_object};
+pub use provenance::Provenance;
 pub use refs::{
     RefError, RefFile, RefValue, STASH, View, read_ref, read_refs, read_stash_log, ref_edits,
     ref_storage,

@@ -125,13 +125,19 @@ impl Objects {
 
     /// The id of the tree of `commit`, provided that the commit's content matches its id.
     pub(crate) fn tree_of(&self, commit: &str) -> Option<String> {
-        let Object::Commit(body) = self.read(commit)? else { return None };
-        let whole = [format!("commit {}\0", body.len()).as_bytes(), &body].concat();
-        let digest = if commit.len() == 40 { hex(&Sha1::digest(whole)) } else { sha256(whole) };
-        if digest != commit {
-            return None;
-        }
+        let Object::Commit(body) = self.read_verified(commit)? else { return None };
         first_id(&body, "tree ", commit.len())
+    }
+
+    /// The object `id`, provided that its content matches that id.
+    pub(crate) fn read_verified(&self, id: &str) -> Option<Object> {
+        let object = self.read(id)?;
+        let (kind, body) = match &object {
+            Object::Commit(body) => ("commit", body),
+            Object::Tag(body) => ("tag", body),
+            Object::Tree(body) => ("tree", body),
+        };
+        if id_of(kind, body, id.len()) == id { Some(object) } else { None }
     }
 
     /// If `id` is an annotated tag, the object that it leads to in the end.
@@ -186,6 +192,12 @@ impl Objects {
     }
 }
 
+/// The id, of this many `digits`, that git gives an object.
+pub(crate) fn id_of(kind: &str, body: &[u8], digits: usize) -> String {
+    let whole = [format!("{kind} {}\0", body.len()).as_bytes(), body].concat();
+    if digits == 40 { hex(&Sha1::digest(whole)) } else { sha256(whole) }
+}
+
 /// A loose object is its type, its size, a zero byte and its content, all deflated.
 fn read_loose(path: &Path) -> Option<Object> {
     let whole = inflate(&read_bounded(path, LARGEST_OBJECT as u64).ok()?)?;
@@ -193,22 +205,24 @@ fn read_loose(path: &Path) -> Option<Object> {
     match whole.split(|byte| *byte == b' ').next()? {
         b"commit" => Some(Object::Commit(body)),
         b"tag" => Some(Object::Tag(body)),
+        b"tree" => Some(Object::Tree(body)),
         _ => None,
     }
 }
 
 /// The parents of a commit, or what a tag is of.
-fn leads_to(object: &Object, digits: usize) -> Vec<String> {
+pub(crate) fn leads_to(object: &Object, digits: usize) -> Vec<String> {
     let (body, key) = match object {
         Object::Commit(body) => (body, "parent "),
         Object::Tag(body) => (body, "object "),
+        Object::Tree(_) => return Vec::new(),
     };
     let head = body.split(|byte| *byte == b'\n').take_while(|line| !line.is_empty());
     head.filter_map(|line| first_id(line, key, digits)).collect()
 }
 
 /// The id of `digits` hex digits that follows `key` on the first line of a commit or tag.
-fn first_id(body: &[u8], key: &str, digits: usize) -> Option<String> {
+pub(crate) fn first_id(body: &[u8], key: &str, digits: usize) -> Option<String> {
     let id = str::from_utf8(body.strip_prefix(key.as_bytes())?.get(..digits)?).ok()?;
     if is_id(id) { Some(id.into()) } else { None }
 }

@@ -1,4 +1,4 @@
-//! Finds objects in a pack, and reads its commits and tags. Whatever does not add up counts as missing.
+//! Finds objects in a pack, and reads its commits, tags and trees. Whatever does not add up counts as missing.
 
 use std::cmp::Ordering;
 use std::fs::File;
@@ -8,7 +8,7 @@ use stell_base::os::FileExt;
 
 use crate::numbers::{big_endian, take_size, take_varint};
 
-/// The largest commit or tag that is read.
+/// The largest object that is read.
 pub const LARGEST_OBJECT: usize = 4 << 20;
 const LONGEST_DELTA_CHAIN: u32 = 100;
 /// A pack's index has a magic number and a version, then 256 running counts, then the ids.
@@ -16,14 +16,16 @@ const INDEX_START: &[u8; 8] = b"\xfftOc\0\0\0\x02";
 const INDEX_IDS: u64 = 8 + 256 * 4;
 
 const COMMIT: u8 = 1;
+const TREE: u8 = 2;
 const TAG: u8 = 4;
 const DELTA_BY_OFFSET: u8 = 6;
 const DELTA_BY_ID: u8 = 7;
 
-/// An object that a ref usually points at, with its content.
+/// An object other than a blob, with its content.
 pub enum Object {
     Commit(Vec<u8>),
     Tag(Vec<u8>),
+    Tree(Vec<u8>),
 }
 
 pub fn inflate(bytes: &[u8]) -> Option<Vec<u8>> {
@@ -78,7 +80,7 @@ pub struct Pack<'a> {
 }
 
 impl Pack<'_> {
-    /// The commit or tag at `offset`.
+    /// The object at `offset`.
     pub fn read(&self, offset: u64) -> Option<Object> {
         self.read_chain(offset, 0)
     }
@@ -99,7 +101,7 @@ impl Pack<'_> {
             return None;
         }
         let base = match kind {
-            COMMIT | TAG => None,
+            COMMIT | TAG | TREE => None,
             DELTA_BY_OFFSET => Some(offset.checked_sub(take_varint(&mut rest)?)?),
             DELTA_BY_ID => Some(locate(self.index, rest.split_off(..self.width)?)?),
             _ => return None,
@@ -110,11 +112,16 @@ impl Pack<'_> {
         self.data.read_at(&mut deflated, start).ok()?;
         let own = inflate(&deflated)?;
         let Some(base) = base else {
-            return Some(if kind == TAG { Object::Tag(own) } else { Object::Commit(own) });
+            return Some(match kind {
+                TAG => Object::Tag(own),
+                TREE => Object::Tree(own),
+                _ => Object::Commit(own),
+            });
         };
         match self.read_chain(base, depth + 1)? {
             Object::Commit(base) => patch(&base, &own).map(Object::Commit),
             Object::Tag(base) => patch(&base, &own).map(Object::Tag),
+            Object::Tree(base) => patch(&base, &own).map(Object::Tree),
         }
     }
 }

@@ -43,6 +43,11 @@ impl UserConfig {
         Self { applied, all, folder }
     }
 
+    /// The remotes that it defines or names.
+    pub fn remotes(&self) -> std::collections::BTreeSet<Vec<u8>> {
+        crate::harmless::remotes_named(&self.all.entries)
+    }
+
     /// The config files themselves.
     pub fn files(&self) -> &[PathBuf] {
         &self.all.files

@@ -1,0 +1,163 @@
+//! Walks commits, each checked against its id. Replace refs and grafts are never read.
+
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
+use std::path::{Path, PathBuf};
+
+use crate::objects::{Objects, first_id, leads_to};
+use crate::pack::Object;
+use crate::refs::{RefValue, read_refs};
+use crate::repo::Repo;
+
+/// What lies further behind a ref than this many new commits is not looked at.
+const MOST_BROUGHT: usize = 5000;
+const MOST_WALKED: usize = 50_000;
+
+/// What the refs of a repository point at, each by the path that it has as a loose ref.
+pub type Tips = BTreeMap<PathBuf, String>;
+
+/// Those of the repository in `common_dir`, with its other work trees'. Refs that cannot be read
+/// are left out, and so are those that could be changed under another path.
+pub fn tips_of(common_dir: &Path) -> Tips {
+    let has_one_path = |path: &Path| {
+        use stell_base::os::MetadataExt;
+        let is_only_name = path.metadata().is_ok_and(|found| found.nlink() == 1);
+        path.canonicalize().ok().filter(|real| real == path && is_only_name)
+    };
+    let mut tips = Tips::new();
+    for git_dir in Repo::git_dirs_in(common_dir) {
+        for (name, value) in read_refs(&git_dir, &has_one_path, &[]).unwrap_or_default() {
+            if let RefValue::Id(id) = value
+                && !name.starts_with("refs/replace/")
+            {
+                tips.insert(git_dir.join(name), id);
+            }
+        }
+    }
+    tips
+}
+
+/// A commit, or a tag with its object as its parent.
+#[derive(Debug, Clone)]
+pub(crate) struct Commit {
+    pub tree: Option<String>,
+    pub parents: Vec<String>,
+    /// It only orders a walk. A false one can make a file wait, and nothing else.
+    pub time: i64,
+}
+
+impl Commit {
+    pub(crate) fn read(objects: &Objects, id: &str) -> Option<Self> {
+        let object = objects.read_verified(id)?;
+        let parents = leads_to(&object, id.len());
+        match object {
+            Object::Commit(body) => Some(Self {
+                tree: first_id(&body, "tree ", id.len()),
+                parents,
+                time: committed_at(&body).unwrap_or_default(),
+            }),
+            Object::Tag(_) => Some(Self { tree: None, parents, time: i64::MAX }),
+            Object::Tree(_) => None,
+        }
+    }
+}
+
+fn committed_at(body: &[u8]) -> Option<i64> {
+    let line = body.split(|byte| *byte == b'\n').find(|line| line.starts_with(b"committer "))?;
+    str::from_utf8(line.rsplit(|byte| *byte == b' ').nth(1)?).ok()?.parse().ok()
+}
+
+/// The commits that some tips lead to, found newest first and only as far back as is asked.
+#[derive(Debug, Default)]
+pub(crate) struct Reach {
+    /// `None` for one that cannot be read.
+    found: HashMap<String, Option<Commit>>,
+    frontier: BinaryHeap<(i64, String)>,
+    /// Those whose parents have been found.
+    pub walked: Vec<String>,
+    /// The walk neither enters these nor goes past them.
+    barriers: BTreeSet<String>,
+}
+
+impl Reach {
+    pub(crate) fn new(objects: &Objects, tips: &Tips, barriers: BTreeSet<String>) -> Self {
+        let mut reach = Self { barriers, ..Self::default() };
+        for id in tips.values() {
+            reach.add(objects, id);
+        }
+        reach
+    }
+
+    fn add(&mut self, objects: &Objects, id: &str) {
+        if self.found.contains_key(id) || self.barriers.contains(id) {
+            return;
+        }
+        let commit = Commit::read(objects, id);
+        if let Some(commit) = &commit {
+            self.frontier.push((commit.time, id.into()));
+        }
+        self.found.insert(id.into(), commit);
+    }
+
+    /// Walks one commit further. Returns false if there is none.
+    pub(crate) fn step(&mut self, objects: &Objects) -> bool {
+        let Some((_, id)) = self.frontier.pop() else { return false };
+        for parent in self.found[&id].clone().into_iter().flat_map(|commit| commit.parents) {
+            self.add(objects, &parent);
+        }
+        self.walked.push(id);
+        true
+    }
+
+    /// Whether it reaches `id`, which was committed at `time`.
+    pub(crate) fn has(&mut self, objects: &Objects, id: &str, time: i64) -> bool {
+        while !self.found.contains_key(id)
+            && self.walked.len() < MOST_WALKED
+            && self.frontier.peek().is_some_and(|(newest, _)| *newest >= time)
+        {
+            self.step(objects);
+        }
+        self.found.contains_key(id)
+    }
+}
+
+/// The commits that runs have made or fetched.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Brought {
+    /// Those that were read.
+    pub commits: BTreeSet<String>,
+    /// Those that were not. Nothing behind one is known.
+    pub unread: BTreeSet<String>,
+}
+
+impl Brought {
+    /// Adds those of `other`.
+    pub fn extend(&mut self, other: Self) {
+        self.commits.extend(other.commits);
+        self.unread.extend(other.unread);
+    }
+}
+
+/// What the `new` tips of the repository in `common_dir` reach, and the `old` ones did not.
+pub fn brought(common_dir: &Path, old: &Tips, new: &Tips) -> Brought {
+    let known: BTreeSet<&String> = old.values().collect();
+    let objects = Objects::open(common_dir);
+    let mut reach = None;
+    let mut brought = Brought::default();
+    let mut todo: Vec<String> = new.values().cloned().collect();
+    while let Some(id) = todo.pop() {
+        if known.contains(&id) || brought.commits.contains(&id) {
+            continue;
+        }
+        let commit = Commit::read(&objects, &id).filter(|_| brought.commits.len() < MOST_BROUGHT);
+        let Some(commit) = commit else {
+            brought.unread.insert(id);
+            continue;
+        };
+        let reach = reach.get_or_insert_with(|| Reach::new(&objects, old, BTreeSet::new()));
+        if !reach.has(&objects, &id, commit.time) {
+            brought.commits.insert(id);
+            todo.extend(commit.parents);
+        }
+    }
+    brought
+}

@@ -1,0 +1,214 @@
+//! Finds out whether the user's own history has a file with some content at some path.
+
+use std::path::{Path, PathBuf};
+
+use stell_base::paths::bytes;
+use stell_base::text::hex;
+
+use crate::ancestry::{Brought, Commit, Reach, Tips};
+use crate::objects::{Objects, id_of};
+use crate::pack::Object;
+
+/// How many of the newest commits are tried, besides the one that is checked out.
+const MOST_CANDIDATES: usize = 1000;
+/// Content that has stood unchanged through this many of the user's commits is theirs.
+const LONG_ENOUGH: usize = 200;
+const MOST_STEPS: usize = 10_000;
+
+/// The history of one repository, as the user's refs reached it before a run.
+#[derive(Debug)]
+pub struct Provenance {
+    common_dir: PathBuf,
+    /// The length of an id.
+    digits: usize,
+    reach: Reach,
+    brought: Brought,
+}
+
+/// What a tree has at a path: git's mode, and an id.
+type Listed = Option<(Vec<u8>, String)>;
+
+struct Search<'a> {
+    known: &'a mut Provenance,
+    objects: Objects,
+    path: &'a Path,
+    wanted: Listed,
+}
+
+impl Provenance {
+    /// For the repository in `common_dir`, whose refs had these `tips`.
+    pub fn new(common_dir: &Path, tips: &Tips, brought: Brought) -> Self {
+        let reach = Reach::new(&Objects::open(common_dir), tips, brought.unread.clone());
+        let digits = tips.values().next().map_or(0, String::len);
+        Self { common_dir: common_dir.into(), digits, reach, brought }
+    }
+
+    /// Whether a commit of the user's has this file at `path`, and no run's commit put it there.
+    /// `head` is the commit that is checked out, and so the likeliest.
+    pub fn has_file(
+        &mut self,
+        head: Option<&str>,
+        path: &Path,
+        content: &[u8],
+        is_executable: bool,
+    ) -> bool {
+        let blob = id_of("blob", content, self.digits);
+        let objects = Objects::open(&self.common_dir);
+        if self.digits == 0 || !objects.contains(&blob) {
+            return false;
+        }
+        let mode = if is_executable { b"100755" } else { b"100644" };
+        let mut search = Search { known: self, objects, path, wanted: Some((mode.into(), blob)) };
+        if head.is_some_and(|head| search.is_the_users_from(head)) {
+            return true;
+        }
+        let reach = &mut search.known.reach;
+        while reach.walked.len() < MOST_CANDIDATES && reach.step(&search.objects) {}
+        let candidates: Vec<String> = reach.walked.iter().take(MOST_CANDIDATES).cloned().collect();
+        candidates.iter().any(|id| search.is_the_users_from(id))
+    }
+
+    /// Whether `head` has nothing at `path`, and no run's commit took it away.
+    pub fn lacks(&mut self, head: &str, path: &Path) -> bool {
+        let objects = Objects::open(&self.common_dir);
+        Search { known: self, objects, path, wanted: None }.is_the_users_from(head)
+    }
+}
+
+impl Search<'_> {
+    /// Goes back from `start` to the commit that first had what is wanted, and says whose that is.
+    fn is_the_users_from(&mut self, start: &str) -> bool {
+        let Some(mut current) = self.if_it_has(start) else { return false };
+        let mut of_the_user = 0;
+        for _ in 0..MOST_STEPS {
+            let (id, commit) = current;
+            let is_the_users = !self.known.brought.commits.contains(&id)
+                && self.known.reach.has(&self.objects, &id, commit.time);
+            of_the_user += usize::from(is_the_users);
+            let earlier = commit.parents.iter().find_map(|parent| self.if_it_has(parent));
+            match earlier {
+                Some(earlier) if of_the_user < LONG_ENOUGH => current = earlier,
+                Some(_) => return true,
+                // A run's commit that can no longer be read may have had it.
+                None => {
+                    return is_the_users && !commit.parents.iter().any(|it| self.is_in_doubt(it));
+                }
+            }
+        }
+        false
+    }
+
+    fn is_in_doubt(&self, id: &str) -> bool {
+        let Brought { commits, unread } = &self.known.brought;
+        let listed = || self.listed_in(Commit::read(&self.objects, id)?.tree?);
+        (commits.contains(id) || unread.contains(id)) && listed().is_none()
+    }
+
+    /// The commit `id`, if it has what is wanted.
+    fn if_it_has(&self, id: &str) -> Option<(String, Commit)> {
+        let commit = Commit::read(&self.objects, id)?;
+        let listed = self.listed_in(commit.tree.clone()?)?;
+        if listed == self.wanted { Some((id.into(), commit)) } else { None }
+    }
+
+    /// What the tree `root` has at the path. `None` if a tree on the way cannot be read.
+    fn listed_in(&self, root: String) -> Option<Listed> {
+        let mut listed = Some((b"40000".to_vec(), root));
+        for name in self.path {
+            let Some((_, tree)) = listed.filter(|(mode, _)| mode == b"40000") else {
+                return Some(None);
+            };
+            let Object::Tree(body) = self.objects.read_verified(&tree)? else { return None };
+            listed = find(&body, bytes(name.as_ref()), tree.len() / 2);
+        }
+        Some(listed)
+    }
+}
+
+/// Each entry of a tree is a mode, a space, a name, a zero byte, and an id of `width` bytes.
+fn find(mut tree: &[u8], name: &[u8], width: usize) -> Listed {
+    loop {
+        let end = tree.iter().position(|byte| *byte == 0)?;
+        let label = tree.split_off(..=end)?;
+        let id = tree.split_off(..width)?;
+        let space = label.iter().position(|byte| *byte == b' ')?;
+        if label[space + 1..end] == *name {
+            return Some((label[..space].into(), hex(id)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ancestry::{brought, tips_of};
+    use crate::scratch::Scratch;
+
+    const COMMIT: &str =
+        "put() { mkdir -p .vscode; echo $1 > .vscode/x; git add .; git commit -qm $1; }";
+
+    fn has(repo: &Scratch, known: &mut Provenance, content: &str) -> bool {
+        let head = repo.sh("git rev-parse HEAD");
+        known.has_file(Some(&head), ".vscode/x".as_ref(), format!("{content}\n").as_bytes(), false)
+    }
+
+    #[test]
+    fn only_what_the_users_refs_reached_and_no_run_brought_is_theirs() {
+        for (format, pack) in [("sha1", "true"), ("sha1", "git gc -q"), ("sha256", "git gc -q")] {
+            let repo = Scratch::init(&format!("--object-format={format}"));
+            let sh = |script: &str| repo.sh(&format!("{COMMIT}; {script}; {pack}"));
+            sh("put old; git checkout -qb side; put tagged; git tag -am t t; git checkout -q main
+                git branch -qD side; put current");
+            let first = tips_of(&repo.git_dir);
+            sh("git branch back HEAD~; put earlier-run");
+            let earlier = brought(&repo.git_dir, &first, &tips_of(&repo.git_dir));
+            assert_eq!((earlier.commits.len(), earlier.unread.len()), (1, 0));
+            sh("git commit -q --allow-empty -m 'the user goes on'");
+            let before = tips_of(&repo.git_dir);
+            sh("put this-run; git replace back HEAD");
+
+            let known = &mut Provenance::new(&repo.git_dir, &before, earlier);
+            for content in ["old", "tagged", "current"] {
+                assert!(has(&repo, known, content), "{content}, {format}, {pack}");
+            }
+            for content in ["earlier-run", "this-run", "never"] {
+                assert!(!has(&repo, known, content), "{content}, {format}, {pack}");
+            }
+            assert!(!known.has_file(None, ".vscode/y".as_ref(), b"old\n", false));
+            assert!(!known.has_file(None, ".vscode/x".as_ref(), b"old\n", true));
+        }
+    }
+
+    #[test]
+    fn an_object_under_anothers_name_proves_nothing() {
+        let repo = Scratch::init("");
+        repo.sh(&format!("{COMMIT}; put good"));
+        let before = tips_of(&repo.git_dir);
+        repo.sh(&format!(
+            "{COMMIT}; put evil
+            file() {{ git rev-parse $1:.vscode | sed 's|..|.git/objects/&/|'; }}
+            cp -f $(file HEAD) $(file HEAD~); git update-ref HEAD HEAD~"
+        ));
+        assert!(!has(
+            &repo,
+            &mut Provenance::new(&repo.git_dir, &before, Brought::default()),
+            "evil"
+        ));
+    }
+
+    #[test]
+    fn a_removal_is_the_users_if_their_commit_made_it() {
+        let repo = Scratch::init("");
+        repo.sh(&format!(
+            "{COMMIT}; put one; git tag has; git rm -rq .vscode; git commit -qm theirs"
+        ));
+        let before = tips_of(&repo.git_dir);
+        let known = &mut Provenance::new(&repo.git_dir, &before, Brought::default());
+        let mut lacks = |script: &str| {
+            known.lacks(&repo.sh(&format!("{script}; git rev-parse HEAD")), ".vscode/x".as_ref())
+        };
+        assert!(lacks("git commit -q --allow-empty -m more"));
+        assert!(!lacks("git checkout -q has"));
+        assert!(!lacks("git rm -rq .vscode; git commit -qm mine"));
+    }
+}
