@@ -28,6 +28,10 @@ pub struct Change {
 }
 
 impl Change {
+    /// Whether it has yet to be applied.
+    pub fn is_staged(&self) -> bool {
+        self.kept_in.is_none()
+    }
     /// A word for what happened.
     pub fn verb(&self) -> &'static str {
         match (self.before.kind, self.after.kind) {

@@ -32,14 +32,19 @@ pub(crate) fn index_copy(folder: &Path, number: usize) -> PathBuf {
     folder.join(format!("index{number}"))
 }
 
+/// Where the staged version of the real `path` is, in a stage's `folder` with these `roots`.
+pub(crate) fn source_in(folder: &Path, roots: &[PathBuf], path: &Path) -> PathBuf {
+    let within = roots.iter().enumerate();
+    let within = within.filter_map(|(at, root)| Some((at, path.strip_prefix(root).ok()?)));
+    let innermost = within.min_by_key(|(_, relative)| relative.as_os_str().len());
+    let (at, relative) = innermost.unwrap_or((0, "".as_ref()));
+    Overlay::upper_in(folder, at).join(relative).components().collect()
+}
+
 impl Layers {
     /// Where the staged version of the real `path` is.
     pub(crate) fn source(&self, path: &Path) -> PathBuf {
-        let within = self.roots.iter().enumerate();
-        let within = within.filter_map(|(at, root)| Some((at, path.strip_prefix(root).ok()?)));
-        let innermost = within.min_by_key(|(_, relative)| relative.as_os_str().len());
-        let (at, relative) = innermost.unwrap_or((0, "".as_ref()));
-        Overlay::upper_in(&self.folder, at).join(relative).components().collect()
+        source_in(&self.folder, &self.roots, path)
     }
 
     /// Each real path that has an entry in the layers, folders before what is in them.

@@ -35,6 +35,9 @@ pub struct Ending {
     pub was_forced: bool,
     /// What the checks at the end of the run found.
     pub findings: Vec<String>,
+    /// The changes to files that the host obeys which wait for review, each in a few words.
+    #[serde(skip_serializing_if = "is_default")]
+    pub waiting: Vec<String>,
 }
 
 impl Ending {

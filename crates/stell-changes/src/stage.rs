@@ -1,5 +1,6 @@
 //! The changes of a staged run, which lie in the upper layers of its overlays until they are applied.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -7,11 +8,12 @@ use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 use stell_base::state::{self, make_private};
 use stell_base::{Context, Result, RunId};
-use stell_git::Repo;
+use stell_git::{Repo, changed_keys, with_changes};
 use stell_plan::Overlay;
 
 use crate::attributes;
 use crate::change::Change;
+use crate::copies::Copies;
 use crate::header::Header;
 use crate::layers::{Layers, index_copy};
 use crate::line::RefChange;
@@ -36,6 +38,8 @@ pub enum Standing {
     /// They did not pass what they were held to, for this reason, which is escaped for display. They
     /// are applied only if their run is named.
     Rejected(String),
+    /// They are to files that the host obeys, and are applied only if their run is named.
+    Unreviewed,
 }
 
 /// What `stage.json` has.
@@ -98,6 +102,11 @@ fn folder_of(store: &Store, run: &RunId) -> PathBuf {
     Overlay::folder_of(&store.folder, run)
 }
 
+/// Where a stage in `folder` has the config that its copy at `source` was made from.
+pub(crate) fn base_of(folder: &Path, source: &Path) -> PathBuf {
+    folder.join("bases").join(source.strip_prefix(folder).unwrap_or(source))
+}
+
 fn this_boot() -> Option<String> {
     Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().into())
 }
@@ -151,6 +160,24 @@ impl Stage {
         state::replace(&path, &state::encode(VERSION, &stored).on("encode", &path)?)
     }
 
+    /// Makes the record for the copies of a live run, and a layer for each of the `roots`.
+    pub(crate) fn begin_unreviewed(
+        store: &Store,
+        run: &RunId,
+        roots: &[PathBuf],
+        terms: serde_json::Value,
+    ) -> Result<()> {
+        let folder = folder_of(store, run);
+        let layer = |(number, root): (usize, &PathBuf)| {
+            let upper = Overlay::upper_in(&folder, number);
+            Overlay { path: root.clone(), work: upper.clone(), upper, over: None }
+        };
+        let overlays: Vec<Overlay> = roots.iter().enumerate().map(layer).collect();
+        let new =
+            NewStage { overlays: &overlays, repos: &[], standing: Standing::Unreviewed, terms };
+        Self::begin(store, run, new)
+    }
+
     /// Whether `run` has staged changes.
     pub fn exists(store: &Store, run: &RunId) -> bool {
         folder_of(store, run).join(FILE).exists()
@@ -184,6 +211,7 @@ impl Stage {
         let mut stage = Self { header, changes: Vec::new(), layers, stored };
         let Some(listed) = listed else {
             stage.list(run)?;
+            stage.rebase_configs()?;
             return Ok(Some(stage));
         };
         for (Text(path), before, after, foreign) in listed {
@@ -200,11 +228,20 @@ impl Stage {
         if stage.stored.version == 1 {
             stage.upgrade().on("read", &stage.layers.folder)?;
         }
+        stage.rebase_configs()?;
         Ok(Some(stage))
     }
 
     fn list(&mut self, run: &Run) -> Result<()> {
         self.changes = self.layers.list(run).on("list the changes in", &self.layers.folder)?;
+        if self.stored.standing == Standing::Unreviewed {
+            // The run itself has changed the real tree, and its folders here only lead to the copies.
+            self.changes
+                .retain(|it| it.before.kind != Kind::Folder || it.after.kind != Kind::Folder);
+            for change in &mut self.changes {
+                change.foreign = false;
+            }
+        }
         // Nothing in an overlay is synced while its run lasts, so a power cut can empty any file.
         let has_restarted = self.stored.boot.is_some() && self.stored.boot != this_boot();
         if has_restarted {
@@ -229,6 +266,34 @@ impl Stage {
         }
         self.sync_files().on("sync", &self.layers.folder)?;
         self.save()
+    }
+
+    /// Carries the keys that wait in a copy of git's config over to that config as it is now. Users
+    /// change theirs all the time, and it would otherwise be a conflict.
+    fn rebase_configs(&mut self) -> Result<()> {
+        if self.stored.standing != Standing::Unreviewed {
+            return Ok(());
+        }
+        let mut has_changed = false;
+        for change in self.changes.iter_mut().filter(|it| stell_git::is_git_config(&it.path)) {
+            let source = self.layers.source(&change.path);
+            let kept = base_of(&self.layers.folder, &source);
+            let [Ok(base), Ok(copy), Ok(now)] =
+                [&kept, &source, &change.path].map(|it| Copies::content_of(it))
+            else {
+                continue;
+            };
+            if now == base {
+                continue;
+            }
+            state::deliver(&source, &with_changes(&now, &changed_keys(&base, &copy)))?;
+            state::replace(&kept, &now)?;
+            let tree = &mut Tree::default();
+            change.before = tree.read_as(&change.path, false).on("read", &change.path)?;
+            change.after = tree.read_as(&source, false).on("read", &source)?;
+            has_changed = true;
+        }
+        if has_changed { self.save() } else { Ok(()) }
     }
 
     fn sync_files(&self) -> io::Result<()> {
@@ -279,6 +344,27 @@ impl Stage {
     pub fn set_standing(&mut self, standing: Standing) -> Result<()> {
         self.stored.standing = standing;
         self.save()
+    }
+
+    /// Gives the staged file for `path` another `content`.
+    pub fn rewrite(&mut self, path: &Path, content: &[u8]) -> Result<()> {
+        let source = self.source(path);
+        state::deliver(&source, content)?;
+        for change in self.changes.iter_mut().filter(|change| change.path == path) {
+            change.after = Tree::default().read_as(&source, false).on("read", &source)?;
+        }
+        self.save()
+    }
+
+    /// Drops all changes but those to `paths`, which then wait for review.
+    pub fn keep_for_review(&mut self, paths: &BTreeSet<PathBuf>) -> Result<()> {
+        self.changes.retain(|change| paths.contains(&change.path));
+        for path in paths.iter().filter(|path| stell_git::is_git_config(path)) {
+            let kept = base_of(&self.layers.folder, &self.source(path));
+            make_private(kept.parent().unwrap_or(&kept))?;
+            state::replace(&kept, &Copies::content_of(path).unwrap_or_default())?;
+        }
+        self.set_standing(Standing::Unreviewed)
     }
 
     /// Where the staged version of the real `path` is.

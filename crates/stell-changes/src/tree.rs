@@ -273,6 +273,27 @@ impl Tree {
         })
     }
 
+    /// The names of the entries of `folder`.
+    pub(crate) fn names_in(&mut self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        let mut names = Vec::new();
+        for entry in Dir::new(self.open_parent(&folder.join("entry"))?)? {
+            let entry = entry?;
+            if ![c".", c".."].contains(&entry.file_name()) {
+                names.push(from_bytes(entry.file_name().to_bytes()).into());
+            }
+        }
+        Ok(names)
+    }
+
+    /// Moves the entry at `from`, in the place of whatever is at `to`.
+    pub(crate) fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        self.between(from, to, |source, old_name, folder, name| {
+            rustix::fs::renameat(source, old_name, folder, name)
+        })?;
+        self.forget(from);
+        Ok(())
+    }
+
     /// Every path beneath the folder `top`, each folder before its entries.
     pub(crate) fn descendants(&mut self, top: &Path) -> io::Result<Vec<PathBuf>> {
         let mut found = Vec::new();

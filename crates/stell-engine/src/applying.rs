@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde_json::Value;
 use stell_base::RunId;
@@ -14,11 +15,13 @@ use stell_policy::Policy;
 use crate::authorship::Authorship;
 use crate::collecting::collect_after;
 use crate::error::{Error, RunError};
-use crate::history::History;
+use crate::history::{History, LAST};
 use crate::opening::Opening;
 use crate::project::Project;
 use crate::receipt_paths::name_in;
 use crate::recording::{Committed, Recording, Reserved};
+use crate::reviewing::Origins;
+use crate::reviewing::staged::{Withheld, is_up_for_review, sift};
 use crate::terms::Terms;
 use crate::watcher::vet;
 
@@ -78,6 +81,10 @@ pub(crate) struct Selection<'a> {
     pub force_overwrite: &'a [PathBuf],
     /// The results of the checks that they have passed.
     pub checks: Vec<Value>,
+    /// Whether the user has named the run, and so takes its changes to files that the host obeys.
+    pub is_reviewed: bool,
+    /// Whether what is not wanted is dropped.
+    pub drops_the_rest: bool,
 }
 
 /// Applies what the run `wanted` has staged, at and beneath `paths` if there are any. Returns that
@@ -89,7 +96,7 @@ pub fn apply(
     force_overwrite: &[PathBuf],
 ) -> Result<(RunId, ApplyOutcome), Error> {
     let project = &history.project;
-    let run = history.staged_run(history.waiting(wanted)?)?;
+    let run = history.staged_run(history.waiting(wanted, false)?)?;
     let id = run.header().id.clone();
     let turn = take_turn(project)?;
     let stage = Stage::open(&project.store, &run)?;
@@ -105,15 +112,21 @@ pub fn apply(
     }
     let is_chosen =
         |change: &Change| only.is_empty() || only.iter().any(|path| change.path.starts_with(path));
-    let selection =
-        Selection { wanted: &is_chosen, may_link: &|_| true, force_overwrite, checks: Vec::new() };
+    let selection = Selection {
+        wanted: &is_chosen,
+        may_link: &|_| true,
+        force_overwrite,
+        checks: Vec::new(),
+        is_reviewed: wanted != LAST,
+        drops_the_rest: false,
+    };
     Ok((id, apply_in_turn(project, &turn, &mut stage, selection)?))
 }
 
 /// Throws away what the run `wanted` has staged, and returns that run.
 pub fn discard(history: &History, wanted: &str) -> Result<RunId, Error> {
     let project = &history.project;
-    let summary = project.store.await_end(history.waiting(wanted)?)?;
+    let summary = project.store.await_end(history.waiting(wanted, true)?)?;
     let _turn = take_turn(project)?;
     stell_changes::discard(&project.store, &summary.header.id)?;
     Ok(summary.header.id)
@@ -149,14 +162,26 @@ fn apply_in_turn(
     let terms = Terms::read(stage)?;
     let policy = Policy::load(project.host.clone(), &project.root, &terms.flags(stage))
         .map_err(Error::Policy)?;
-    let plan = stell_policy::compile_file_rules(&policy).map_err(Error::Refused)?;
+    let plan = Arc::new(stell_policy::compile_file_rules(&policy).map_err(Error::Refused)?);
     let actor = terms.actor(selection.force_overwrite).map_err(Error::Policy)?;
     let max_size = policy.manifest.retention.max_size;
+
+    let withheld = if selection.is_reviewed {
+        Withheld::default()
+    } else {
+        sift(project, &plan, stage, true)?
+    };
+    // Only the keys are the run's: git might read more in its text than stell does.
+    for (path, content) in &withheld.configs {
+        stage.rewrite(path, content)?;
+    }
+    let wanted =
+        |change: &Change| (selection.wanted)(change) && !withheld.paths.contains(&change.path);
 
     let mut authorship = Authorship::new(project, &actor);
     let may_link =
         |path: &Path| (selection.may_link)(path) && authorship.may_write(&plan, path).allowed();
-    let mut apply = Apply::plan(stage, selection.wanted, may_link)?;
+    let mut apply = Apply::plan(stage, wanted, may_link)?;
     let changes = apply.changes(stage);
     let mut objections = refusals(&policy, &plan, authorship, stage, &apply);
     if apply.room > max_size {
@@ -176,6 +201,9 @@ fn apply_in_turn(
     }
     let files = changes.iter().filter(|change| !change.in_git && !change.is_of_folder());
     let files = files.map(|change| change.path.clone()).collect();
+
+    let git_paths: Vec<PathBuf> =
+        changes.iter().map(|it| it.path.clone()).filter(|it| Origins::may_hold_refs(it)).collect();
 
     let mut opening =
         Opening::own(project, &["apply", staged.as_str()], &actor.author, terms.manifest)?;
@@ -198,6 +226,10 @@ fn apply_in_turn(
     }
 
     opening.events.push(Event::StageApplied { run: staged.clone() });
+    let mut origins = Origins::new(&project.folder, &opening.id);
+    for path in git_paths {
+        origins.note_change(&path)?;
+    }
     let header = Apply::header(stage, opening.id.clone(), opening.command.clone());
     // It has been found to fit the cap, and must not stop half way over a rounding.
     let scope = Scope { large: Scope::large_for(max_size), ..Scope::everything() };
@@ -206,8 +238,8 @@ fn apply_in_turn(
     recording.set_applies(staged, selection.checks);
     let written = turn.apply(&mut apply, stage, recording.journal());
     // Either way the recording is gone after this, so that its journal can be taken back.
-    let committed = written
-        .and_then(|()| recording.commit(Ending::with_code(0), |change| vet(&policy, change)));
+    let ending = Ending { waiting: withheld.waiting, ..Ending::with_code(0) };
+    let committed = written.and_then(|()| recording.commit(ending, |change| vet(&policy, change)));
     let Committed { mut journal, unrecorded } =
         committed.map_err(|error| match turn.clear_up() {
             Ok(_) => error.with_hint("nothing was applied; once that is mended, apply again"),
@@ -217,6 +249,13 @@ fn apply_in_turn(
         })?;
     turn.release()?;
     turn.unstage(&apply, stage)?;
+    let is_all_withheld = stage.changes.iter().all(|change| withheld.paths.contains(&change.path));
+    if !withheld.paths.is_empty() && (is_all_withheld || selection.drops_the_rest) {
+        stage.keep_for_review(&withheld.paths)?;
+    } else if selection.drops_the_rest {
+        stell_changes::discard(&project.store, &stage.header.id)?;
+    }
+    origins.conclude(|_| true)?;
     journal.ending.findings.extend(unrecorded.iter().map(ToString::to_string));
     collect_after(project, policy.manifest.retention, &mut journal);
     Ok(ApplyOutcome::Applied(Box::new(Applied { journal, files })))
@@ -247,11 +286,16 @@ fn refusals(
             objections.push(refused(&path, moves(branch)));
         }
     }
+
     let mut changes = apply.changes(stage);
     changes.extend(apply.derived_changes().iter().filter(|it| stage.change(&it.path).is_none()));
-    for Change { path, after, .. } in changes {
+    for change @ Change { path, after, .. } in changes {
         let is_link = after.kind == Kind::Link;
         let reason = match plan.may_write(path, exists) {
+            // It has been found harmless, or the user has named its run.
+            Verdict::Denied(Denial::Held(_)) if is_up_for_review(plan, change) => {
+                continue;
+            }
             Verdict::Denied(Denial::Branch(branch)) if is_link => moves(&branch),
             Verdict::Allowed(_) | Verdict::Denied(Denial::Branch(_)) => {
                 if is_link && let Some(rule) = plan.rule_through(path) {

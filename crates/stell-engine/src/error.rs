@@ -128,6 +128,10 @@ pub(crate) enum RunError {
     OnlyRejected { run: RunId, reason: String },
     #[error("the changes of run {0} are only staged")]
     OnlyStaged(RunId),
+    #[error(
+        "the changes that wait are to files that the host obeys, and are applied only if their run is named"
+    )]
+    OnlyUnreviewed(RunId),
     #[error("run {0} had no watcher, so its changes are not on record")]
     Unwatched(RunId),
     #[error("run {run} did not change {}", shown(.path))]
@@ -146,7 +150,8 @@ impl Cause for RunError {
             Self::OnlyRejected { run, .. } => {
                 format!("see them with `stell diff {run}`, and name them to apply or discard them: `stell apply {run}`")
             }
-            Self::OnlyStaged(run) => format!("drop them with `stell discard {run}`"),
+            Self::OnlyUnreviewed(run) => format!("read them with `stell diff {run}`, then take them with `stell apply {run}`"),
+Self::OnlyStaged(run) => format!("drop them with `stell discard {run}`"),
             Self::Unwatched(_) => {
                 "--no-watch, --exec and --allow-unenforced-sandbox go without one, as does a run inside another sandbox".into()
             }

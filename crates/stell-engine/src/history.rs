@@ -16,7 +16,7 @@ use crate::error::RunError;
 use crate::project::Project;
 
 /// The word for the most recent run, in place of an id.
-const LAST: &str = "last";
+pub(crate) const LAST: &str = "last";
 
 /// A project's runs.
 #[derive(Debug, Clone)]
@@ -125,8 +125,8 @@ impl History {
     }
 
     /// The run with staged changes that `wanted` names. `last` is the last whose changes wait: it is
-    /// never one that was rejected.
-    pub(crate) fn waiting(&self, wanted: &str) -> Result<Summary> {
+    /// never one that was rejected. Nor is it one with only changes for review, unless they are `to_drop`.
+    pub(crate) fn waiting(&self, wanted: &str, to_drop: bool) -> Result<Summary> {
         let store = &self.project.store;
         if wanted != LAST {
             let named = self.find(wanted)?;
@@ -136,6 +136,7 @@ impl History {
             return Ok(named);
         }
         let mut rejected = None;
+        let mut unreviewed = None;
         for run in store.list().flatten() {
             // A record that is damaged must not hide the others. Naming its run gives the error.
             let standing =
@@ -146,11 +147,17 @@ impl History {
             match standing? {
                 None => {}
                 Some(Standing::Waiting) => return Ok(run),
-                Some(Standing::Rejected(_)) if run.status == Status::Running => {}
+                Some(_) if run.status == Status::Running => {}
+                Some(Standing::Unreviewed) => drop(unreviewed.get_or_insert(run)),
                 Some(Standing::Rejected(reason)) => {
                     rejected.get_or_insert(RunError::OnlyRejected { run: run.header.id, reason });
                 }
             }
+        }
+        match unreviewed {
+            Some(run) if to_drop => return Ok(run),
+            Some(run) => return Err(RunError::OnlyUnreviewed(run.header.id).into()),
+            None => {}
         }
         Err(rejected
             .map_or_else(|| self.with_whereabouts(RunError::NothingWaits.into()), Error::from))
@@ -204,7 +211,20 @@ impl Work {
         let parents = self.changes.iter().filter_map(|change| change.path.parent());
         let parents: HashSet<&Path> =
             parents.chain(self.left_out().map(PathBuf::as_path)).collect();
-        let own = self.changes.iter().filter(|change| !change.in_git);
+        // Of git's own files, those that wait for review are there to be read.
+        let is_unreviewed =
+            self.stage.as_ref().is_some_and(|it| *it.standing() == Standing::Unreviewed);
+        let git_dirs = &self.summary().header.git_dirs;
+        let is_obeyed = move |path: &Path| {
+            let mut in_git = git_dirs.iter().filter_map(|dir| path.strip_prefix(&dir.0).ok());
+            is_unreviewed
+                || in_git.any(|it| {
+                    ["config", "config.worktree", "hooks"].iter().any(|name| it.starts_with(name))
+                })
+        };
+        let own = self.changes.iter().filter(move |change| {
+            !change.in_git || (change.is_staged() && is_obeyed(&change.path))
+        });
         own.filter(move |change| !change.is_of_folder() || !parents.contains(&*change.path))
     }
 

@@ -43,6 +43,8 @@ mod history;
 #[cfg(target_os = "linux")]
 mod reserving;
 #[cfg(target_os = "linux")]
+mod reviewing;
+#[cfg(target_os = "linux")]
 mod running;
 #[cfg(target_os = "linux")]
 mod terms;

@@ -39,6 +39,10 @@ impl Reserved {
         self.journal.as_ref().expect("it is taken only with its owner")
     }
 
+    pub(crate) fn journal_mut(&mut self) -> &mut Journal {
+        self.journal.as_mut().expect("it is taken only with its owner")
+    }
+
     fn into_journal(mut self) -> Journal {
         self.journal.take().expect("it is taken only with its owner")
     }

@@ -1,6 +1,7 @@
 //! The rest of a run's life on Linux: [`Running`] from the start of its command, then [`Finished`].
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
 use std::thread::JoinHandle;
 
 use stell_base::Context;
@@ -20,6 +21,7 @@ use crate::opening::{Opening, redactor_for};
 use crate::prepared::Prepared;
 use crate::recording::{Committed, Recording};
 use crate::reserving::reserve;
+use crate::reviewing::{Origins, Reviewing, note_unwatched};
 use crate::terms::Terms;
 use crate::watcher::{Suggestions, Watcher};
 
@@ -148,10 +150,11 @@ pub fn exec(run: &Prepared) -> Error {
         let mut opening = Opening::of(run, redactor);
         opening.events.push(Event::Detached);
         Recording::begin(&run.project, reserved, opening)?.detach()?;
+        note_unwatched(&mut Origins::new(&run.project.folder, &run.target.run), &run.plan)?;
         Ok(stell_policy::furnish_private_folders(&run.plan, &run.policy.host)?)
     };
     match prepare() {
-        Ok(()) => launch(run, &[None, None, None], None).exec().into(),
+        Ok(()) => launch(run, &[None, None, None], None, &[]).exec().into(),
         Err(error) => error,
     }
 }
@@ -173,6 +176,7 @@ fn launch<'a>(
     run: &'a Prepared,
     stdio: &'a [Option<OwnedFd>; 3],
     journal: Option<&'a OwnedFd>,
+    copies: &'a [(PathBuf, PathBuf)],
 ) -> Launch<'a> {
     Launch {
         plan: &run.plan,
@@ -181,6 +185,7 @@ fn launch<'a>(
         argv: &run.invocation.argv,
         stdio,
         obituary: journal.map(|file| (file.as_fd(), Journal::STOPPED)),
+        copies,
     }
 }
 
@@ -191,16 +196,19 @@ fn attempt(
     foreground: Option<&Foreground>,
 ) -> Result<(stell_sandbox::Running, Services), Failure> {
     let redactor = redactor_for(run);
-    let reserved = reserve(run, &redactor)?;
+    let mut reserved = reserve(run, &redactor)?;
+    let mut reviewing = Reviewing::begin(run, reserved.journal_mut())?;
+    let copies = reviewing.shown();
     let tips = run.plan.branches.tips();
     let for_init =
         reserved.journal().descriptor().try_clone_to_owned().step("share the journal with init")?;
     make_layers(run)?;
     let courier = Courier::start(&run.plan)?;
     stell_policy::furnish_private_folders(&run.plan, &run.policy.host)?;
-    let starting = launch(run, stdio, Some(&for_init)).start(foreground)?;
+    let starting = launch(run, stdio, Some(&for_init), &copies).start(foreground)?;
 
     // All this is done while init makes the mounts.
+    reviewing.prepare(run)?;
     let recording = Recording::begin(&run.project, reserved, Opening::of(run, redactor))?;
     let mut network = match Network::prepare(run, recording.recorder()?.clone()) {
         Ok(network) => network,
@@ -212,7 +220,7 @@ fn attempt(
     };
     let traffic = network.as_ref().map(|network| network.traffic.clone());
     let authorship = Authorship::new(&run.project, &run.invocation.actor);
-    let watcher = Watcher::new(run.plan.clone(), recording, traffic, authorship, tips);
+    let watcher = Watcher::new(run.plan.clone(), recording, traffic, authorship, tips, reviewing);
     let (mut sandbox, Doors { open, inside }, watching) = release(starting, watcher)?;
 
     if let Some(network) = &mut network {
@@ -310,6 +318,11 @@ fn close_books(run: &Prepared, services: Services, outcome: Outcome) -> Result<B
         recording.commit(ending, |change| crate::watcher::vet(policy, change))?;
 
     let mut problems = vec![stell_policy::conclude(plan)];
+    if !journal.ending.waiting.is_empty() {
+        // Opening them lists them against the tree as it is now, and syncs them.
+        let ended = project.store.find(&run.target.run).and_then(|it| project.store.load(it));
+        problems.push(ended.and_then(|ended| Stage::open(&project.store, &ended)).map(drop));
+    }
     if let Purpose::CheckOf(_) = run.invocation.purpose {
         problems.push(stell_changes::discard(&project.store, &run.target.run));
     }

@@ -174,6 +174,13 @@ impl<'a> Transaction<'a> {
         self.stage.as_ref().map_or(&[], |stage| &stage.changes)
     }
 
+    /// Those of them that only an apply with the run's id takes, each in a few words.
+    pub fn waiting(&self) -> Result<Vec<String>, Error> {
+        let Prepared { project, plan, .. } = &self.finished.run;
+        let Some(stage) = &self.stage else { return Ok(Vec::new()) };
+        Ok(crate::reviewing::staged::sift(project, plan, stage, false)?.waiting)
+    }
+
     /// Applies the changes if the command succeeded, and `overseer` and each of `checks` pass them.
     pub fn conclude<O: Overseer>(
         mut self,
@@ -200,13 +207,11 @@ impl<'a> Transaction<'a> {
             may_link: &may_link,
             force_overwrite: &[],
             checks: results,
+            is_reviewed: false,
+            drops_the_rest: true,
         };
         match apply_stage(project, stage, selection) {
-            Ok(ApplyOutcome::Applied(applied)) => {
-                // What was left out is dropped.
-                stell_changes::discard(&project.store, &target.run)?;
-                Ok(Conclusion::Applied(applied))
-            }
+            Ok(ApplyOutcome::Applied(applied)) => Ok(Conclusion::Applied(applied)),
             Ok(ApplyOutcome::Objected(objections)) => {
                 self.set_standing(Standing::Waiting)?;
                 Ok(Conclusion::Objected(objections))

@@ -1,5 +1,6 @@
 //! Git's config syntax, and its includes.
 
+use std::collections::BTreeSet;
 use std::iter::Peekable;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -20,6 +21,17 @@ pub struct Entry {
     pub subsection: Option<Vec<u8>>,
     pub key: String,
     pub value: Option<Vec<u8>>,
+}
+
+/// The remotes that `entries` define, or that they send anything to.
+pub(crate) fn remotes_named(entries: &[Entry]) -> BTreeSet<Vec<u8>> {
+    let named = |entry: &Entry| match (entry.section.split_once('.'), &*entry.key) {
+        (Some(("remote", name)), _) => Some(name.into()),
+        _ if entry.section == "remote" && entry.subsection.is_some() => entry.subsection.clone(),
+        (_, "remote" | "pushremote" | "pushdefault") => entry.value.clone(),
+        _ => None,
+    };
+    entries.iter().filter_map(named).collect()
 }
 
 /// Config files with their includes in place.
@@ -59,6 +71,11 @@ impl Config {
                 self.include(&target, host, holds, depth + 1);
             }
         }
+    }
+
+    /// The remotes that it defines or names.
+    pub fn remotes(&self) -> BTreeSet<Vec<u8>> {
+        remotes_named(&self.entries)
     }
 
     /// Each value of `section.key`, read as a path. Git uses the last.

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use stell_base::paths::from_bytes;
 
-use crate::config::{Entry, parse};
+use crate::config::{parse, remotes_named};
 use crate::keys::{Key, KeyChange, Values, values_in};
 
 /// What is on record about the remotes of a project.
@@ -43,16 +43,6 @@ pub struct Sorted {
 pub fn is_git_config(path: &Path) -> bool {
     (path.ends_with("config") || path.ends_with("config.worktree"))
         && path.with_file_name("HEAD").is_file()
-}
-
-/// The remotes that `entries` define, or that they send anything to.
-pub(crate) fn remotes_named(entries: &[Entry]) -> BTreeSet<Vec<u8>> {
-    let named = |entry: &Entry| match (Key::of(entry).section, &*entry.key) {
-        ((section, Some(name)), _) if section == "remote" => Some(name),
-        (_, "remote" | "pushremote" | "pushdefault") => entry.value.clone(),
-        _ => None,
-    };
-    entries.iter().filter_map(named).collect()
 }
 
 /// Sorts `changes` that are to be made to the host's `config`.

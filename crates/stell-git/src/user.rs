@@ -45,7 +45,7 @@ impl UserConfig {
 
     /// The remotes that it defines or names.
     pub fn remotes(&self) -> std::collections::BTreeSet<Vec<u8>> {
-        crate::harmless::remotes_named(&self.all.entries)
+        self.all.remotes()
     }
 
     /// The config files themselves.

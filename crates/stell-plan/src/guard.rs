@@ -59,9 +59,14 @@ impl Plan {
             || beneath(&self.areas.0, folder).any(|area| !matches!(area, Area::Link(_)))
     }
 
-    /// The rule of something that is held beneath `folder`.
+    /// The rule of something beneath `folder` that is held, and may not move along with it.
     pub fn rule_beneath(&self, folder: &Path) -> Option<Arc<Rule>> {
-        beneath(&self.holds, folder).next().map(|hold| hold.rule.clone())
+        let later = self.holds.range::<Path, _>((Bound::Included(folder), Bound::Unbounded));
+        let mut holds = later.take_while(|(path, _)| path.starts_with(folder));
+        let may_move = |path, rule: &Rule| {
+            self.mounts() && rule.kind == RuleKind::HostRun && self.is_reviewed(path)
+        };
+        holds.find(|(path, hold)| !may_move(path, &hold.rule)).map(|(_, hold)| hold.rule.clone())
     }
 
     /// The rule that a link at `path` would get around, by standing in for a folder on the way to

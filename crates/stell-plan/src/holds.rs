@@ -81,6 +81,14 @@ impl Rule {
     pub fn built_in(kind: RuleKind, hides: bool) -> Arc<Self> {
         Arc::new(Self { kind, pattern: String::new(), origin: Origin::BuiltIn, hides })
     }
+
+    /// Why a change to what it holds is reviewed, in a few words.
+    pub fn danger(&self) -> &'static str {
+        match self.kind {
+            RuleKind::Git => "git runs or obeys it",
+            _ => "an editor, shell or agent runs what it says",
+        }
+    }
 }
 
 impl fmt::Display for Rule {

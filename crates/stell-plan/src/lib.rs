@@ -17,6 +17,7 @@ pub mod net;
 mod origin;
 pub mod pattern;
 mod plan;
+mod reviewed;
 mod target;
 mod values;
 mod verdict;

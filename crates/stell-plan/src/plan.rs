@@ -32,6 +32,8 @@ pub struct Plan {
     pub holds: BTreeMap<PathBuf, Hold>,
     /// Paths that would be held if they existed.
     pub reserved: BTreeMap<PathBuf, Arc<Rule>>,
+    /// The folders in which changes to what the host obeys are reviewed, and not refused.
+    pub reviewed: Vec<PathBuf>,
     /// The patterns that the holds in the project came from.
     pub patterns: Patterns,
     /// Folders on the way to a hold, which may not be renamed or removed.
@@ -166,6 +168,9 @@ pub struct Fence {
     pub frozen: BTreeSet<PathBuf>,
     /// The writable areas that get no rule, since the broker makes the changes there.
     pub brokered: Brokered,
+    /// Whether so many paths are protected there that none gets a mount. The broker then sees to
+    /// owners and times as well.
+    pub replaces_mounts: bool,
 }
 
 /// A group of Landlock rights.
@@ -210,6 +215,7 @@ impl Plan {
             overlays: Vec::new(),
             holds: BTreeMap::new(),
             reserved: BTreeMap::new(),
+            reviewed: Vec::new(),
             patterns: Patterns::default(),
             pins: BTreeSet::new(),
             fence: Fence::default(),

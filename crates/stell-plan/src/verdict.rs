@@ -103,13 +103,18 @@ impl Plan {
         if let Some(rule) = path.ancestors().find_map(|above| self.reserved.get(above)) {
             return Some(rule);
         }
-        let applies = |(rule, matched): &(&Arc<Rule>, PathBuf)| match rule.kind {
+        let applies = |(rule, matched): &(&Arc<Rule>, PathBuf)| self.forbids_change(rule, matched);
+        self.patterns.covering(&self.root, path).into_iter().find(applies).map(|(rule, _)| rule)
+    }
+
+    /// Whether a pattern's `rule` forbids changing the path that it has `matched`.
+    pub(crate) fn forbids_change(&self, rule: &Rule, matched: &Path) -> bool {
+        match rule.kind {
             // A command may make a file with a secret's name. It is hidden from later runs.
             RuleKind::SecretName => false,
             RuleKind::HostRun => !self.is_skipped(matched),
             _ => true,
-        };
-        self.patterns.covering(&self.root, path).into_iter().find(applies).map(|(rule, _)| rule)
+        }
     }
 
     /// How far the command gets along `place`: to its end, or to a link that it cannot see.

@@ -6,13 +6,16 @@ use std::path::Path;
 
 use stell_base::os::{OpenOptionsExt, open_without_waiting};
 use stell_base::{Context, Host, Result, state};
-use stell_plan::{GeneratedFile, Plan};
+use stell_plan::{GeneratedFile, Overlay, Plan};
 
 use crate::baseline;
 
 /// Makes the folders and files that the run expects to find. Compiling has written nothing.
 pub fn prepare(plan: &Plan, host: &Host) -> Result<()> {
     state::create(host, &plan.state.folder)?;
+    if plan.makes_copies() && plan.mounts() {
+        state::make_private(&plan.state.folder.join(Overlay::FOLDER))?;
+    }
     // A config folder that did not exist could be made by the command.
     if plan.holds.contains_key(&host.config.real) && host.config.metadata.is_none() {
         state::make_private(&host.config.real)?;

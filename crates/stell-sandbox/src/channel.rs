@@ -11,6 +11,7 @@ use rustix::net::{
 };
 use rustix::process::Signal;
 
+use crate::remounter::Order;
 use crate::sys;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,6 +40,8 @@ pub(crate) enum Message {
     Listener,
     /// To init, followed by a path: mount on it again, and if the flag is set hide it.
     Hold(bool),
+    /// To init, followed by paths, and with a channel for the answer: do this about a copy.
+    Copy(Order),
     /// From the command, with the socket of the plan's door at this index.
     Door(usize),
     /// To init: make a TCP socket, for IPv6 if the flag is set. From init: here it is.
@@ -63,6 +66,7 @@ impl Message {
             Self::Hold(hides) => [10, 0, hides.into()],
             Self::Door(at) => [11, 0, at as i32],
             Self::Socket(six) => [12, 0, six.into()],
+            Self::Copy(order) => [20, 0, order as i32],
         }
     }
 
@@ -84,6 +88,7 @@ impl Message {
             10 => Self::Hold(second != 0),
             11 => Self::Door(second as usize),
             12 => Self::Socket(second != 0),
+            20 => Self::Copy(*[Order::Show, Order::Withdraw, Order::Probe].get(second as usize)?),
             _ => return None,
         })
     }
@@ -165,6 +170,12 @@ impl Channel {
     /// Tells the other end that this one is gone, even if a forked copy of it lives on.
     pub(crate) fn hang_up(&self) {
         let _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Write);
+    }
+}
+
+impl From<OwnedFd> for Channel {
+    fn from(fd: OwnedFd) -> Self {
+        Self(fd)
     }
 }
 

@@ -190,8 +190,20 @@ fn watch(
         if ready[0].revents().is_empty() {
             continue;
         }
-        let mut path = [0; 4096];
-        match channel.receive_with(&mut path).map(|(message, _)| message) {
+        let mut path = [0; 2 * 4096];
+        let (message, answer) = channel.receive_with(&mut path).unzip();
+        match message {
+            Some(Message::Copy(order)) => {
+                let done = script.tree.carry_out(order, &path);
+                if let Some(answer) = answer.flatten().map(Channel::from) {
+                    answer.send(
+                        done.map_or_else(
+                            |errno| Message::StepFailed(0, errno),
+                            |()| Message::Noted,
+                        ),
+                    );
+                }
+            }
             Some(Message::Hold(hides)) => {
                 // It fails if the host has removed the file again. The watcher refuses writes either way.
                 let _ = CStr::from_bytes_until_nul(&path).map(|path| script.tree.hold(path, hides));

@@ -43,6 +43,8 @@ pub struct Launch<'a> {
     pub stdio: &'a [Option<OwnedFd>; 3],
     /// A file to which these bytes are appended once the tree is dead, even if the supervisor is gone.
     pub obituary: Option<(BorrowedFd<'a>, &'a [u8])>,
+    /// Changes that wait for review, to be shown from the start: each a copy, and its path inside.
+    pub copies: &'a [(PathBuf, PathBuf)],
 }
 
 /// Why a command did not start.
@@ -188,7 +190,9 @@ impl<'a> Launch<'a> {
                 shared.push(Step::Mount(op));
             }
             init.extend(
-                mounts::layout(plan, self.descriptors(), own_pids).into_iter().map(Step::Mount),
+                mounts::layout(plan, self.descriptors(), own_pids, self.copies)
+                    .into_iter()
+                    .map(Step::Mount),
             );
         }
         if let Some(fence) = &fence {

@@ -1,7 +1,6 @@
 //! The supervisor's hold on a running sandbox.
 
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::Arc;
 
@@ -108,17 +107,5 @@ impl Drop for Running {
             self.wait();
         }
         self.init.reap();
-    }
-}
-
-/// Asks init to hold paths while the command runs.
-#[derive(Debug, Clone)]
-pub struct Remounter(pub(crate) Arc<Channel>);
-
-impl Remounter {
-    /// Makes `path` read-only, or hides it, unless something is mounted on it already.
-    pub fn hold(&self, path: &Path, hides: bool) {
-        // It fails only once the run is over.
-        let _ = self.0.send_with(Message::Hold(hides), stell_base::paths::bytes(path), &[]);
     }
 }

@@ -7,6 +7,7 @@ mod reaching;
 mod referee;
 mod rehold;
 mod review;
+mod reviewed;
 mod ruling;
 
 use std::collections::HashSet;
@@ -23,13 +24,14 @@ use stell_git::Becomes;
 use stell_net::Traffic;
 use stell_plan::{Plan, Watch};
 use stell_policy::Policy;
-use stell_sandbox::{Action, Observer, Place, Remounter};
+use stell_sandbox::{Action, Asker, Decision, Observer, Place, Remounter};
 
 pub(crate) use denials::Suggestions;
 pub(crate) use review::vet;
 
 use crate::authorship::Authorship;
 use crate::recording::Recording;
+use crate::reviewing::Reviewing;
 use quiet::Pending;
 use reaching::Reaching;
 use referee::{Lands, Referee};
@@ -44,6 +46,11 @@ pub(crate) struct Watcher {
     reaching: Reaching,
     authorship: Authorship,
     pending: Pending,
+    reviewing: Reviewing,
+    /// The reviewed path that the broker is making a copy for.
+    being_made: PathBuf,
+    /// Whether the caller is in a Landlock sandbox inside this one.
+    has_own_rules: bool,
     /// What the protected branches pointed at when the run began.
     tips: Vec<Option<String>>,
     /// Whether the run may have changed anything.
@@ -57,6 +64,7 @@ impl Watcher {
         traffic: Option<Arc<Traffic>>,
         authorship: Authorship,
         tips: Vec<Option<String>>,
+        reviewing: Reviewing,
     ) -> Self {
         Self {
             referee: Referee::new(plan.clone()),
@@ -66,12 +74,16 @@ impl Watcher {
             recording,
             authorship,
             pending: Pending::default(),
+            reviewing,
+            being_made: PathBuf::new(),
+            has_own_rules: false,
             tips,
         }
     }
 
-    /// Lets it mount again what the host replaces.
+    /// Lets it show copies, and mount again what the host replaces.
     pub(crate) fn remount_with(&mut self, remounter: Remounter) {
+        self.reviewing.show_with(remounter.clone());
         self.referee.reholder.arm(remounter);
     }
 
@@ -86,6 +98,7 @@ impl Watcher {
         policy: &Policy,
         ending: &mut Ending,
     ) -> stell_base::Result<(Recording, Suggestions)> {
+        self.reviewing.finish(self.recording.journal(), ending);
         self.recording.journal().note_stopped(stell_sandbox::has_writer);
         ending.findings.extend(self.referee.reholder.stop());
         if let Some(reason) = self.referee.denials.unkept.take() {
@@ -116,9 +129,12 @@ impl Watcher {
         Ok((self.recording, suggestions))
     }
 
-    fn act(&mut self, action: Action) -> Answer {
+    fn act(&mut self, action: Action) -> Answer<Decision> {
         if let Some(places) = self.staged_places(&action) {
-            return self.note_staged(&action, places);
+            return self.note_staged(&action, places).map(|()| Decision::Allow);
+        }
+        if let Some(decision) = self.review_call(&action)? {
+            return Ok(decision);
         }
         let denials = &mut self.referee.denials;
         match action {
@@ -135,7 +151,7 @@ impl Watcher {
                 }
             }
             Action::Write(place) => self.change(&place, Becomes::Unknown, Intent::Write)?,
-            Action::Remove(place) => self.change(&place, Becomes::Missing, Intent::Remove)?,
+            Action::Remove(place, _) => self.change(&place, Becomes::Missing, Intent::Remove)?,
             Action::Mode(place) => {
                 if self.referee.may_amend(&place)? == Lands::OnHost {
                     self.keep(&place.path, Intent::Amend)?;
@@ -143,7 +159,7 @@ impl Watcher {
             }
             // Owners and times are not undone.
             Action::Metadata(place) => drop(self.referee.may_amend(&place)?),
-            Action::Rename { from, to, swaps } => self.rename(&from, &to, swaps)?,
+            Action::Rename { from, to, swaps } => return self.rename(&from, &to, swaps),
             Action::Link { from, to } => self.link(&from, &to)?,
             Action::Read(place) => {
                 self.reaching.note_read("read", &place, denials);
@@ -161,7 +177,7 @@ impl Watcher {
                 return Err(Errno::ACCESS);
             }
         }
-        Ok(())
+        Ok(Decision::Allow)
     }
 
     /// The places that `action` changes, if it goes into an overlay.
@@ -169,7 +185,7 @@ impl Watcher {
         let places = match action {
             _ if self.plan.overlays.is_empty() => return None,
             Action::Write(place)
-            | Action::Remove(place)
+            | Action::Remove(place, _)
             | Action::Mode(place)
             | Action::Metadata(place) => [place, place],
             // A socket that the run binds must be known for its own.
@@ -185,7 +201,9 @@ impl Watcher {
         if matches!(action, Action::Make(place, _) if place.kind.is_some()) {
             return Ok(());
         }
-        if let Some(held) = places.iter().find(|it| self.plan.hold_on(&it.path, false).is_some()) {
+        let is_held =
+            |path: &Path| self.plan.hold_on(path, false).is_some() && !self.plan.is_reviewed(path);
+        if let Some(held) = places.iter().find(|it| is_held(&it.path)) {
             self.referee.denials.add("write", &held.path, self.plan.may_write(&held.path, exists));
         }
         for Place { path, .. } in places {
@@ -196,7 +214,7 @@ impl Watcher {
         }
         let [from, to] = places.map(|place| &place.path);
         // `mv` clears the way before it copies a folder, and removes the folder's entries after.
-        if matches!(action, Action::Remove(place) if place.kind.is_some_and(|kind| !kind.is_dir()))
+        if matches!(action, Action::Remove(place, _) if place.kind.is_some_and(|kind| !kind.is_dir()))
         {
             let noted = self.recording.journal().note_staged_removal(from);
             noted.map_err(|error| self.refuse_unkept(from, error.into()))?;
@@ -251,13 +269,13 @@ impl Watcher {
     }
 
     /// A rename that `swaps` is two moves, and neither is kept until both are allowed.
-    fn rename(&mut self, from: &Place, to: &Place, swaps: bool) -> Answer {
+    fn rename(&mut self, from: &Place, to: &Place, swaps: bool) -> Answer<Decision> {
         let both_ways = [(from, to), (to, from)];
         let mut moves = Vec::new();
         for &(from, to) in &both_ways[..if swaps { 2 } else { 1 }] {
             let leaves = self.referee.may_change(from, Becomes::Missing)?;
             if from.kind.is_none() {
-                return Ok(());
+                return Ok(Decision::Allow);
             }
             // What is mounted beneath it would move along, and no longer be where the plan has it.
             if from.kind == Some(FileType::Directory) && self.plan.has_area_beneath(&from.path) {
@@ -265,7 +283,12 @@ impl Watcher {
             }
             // Only a path that means the same outside can be listed from here.
             let is_real = leaves == Lands::OnHost || self.plan.is_private(&from.path);
-            let entries = if is_real { self.entries_of(from)? } else { Vec::new() };
+            let mut entries = if is_real { self.entries_of(from)? } else { Vec::new() };
+            let parts = self.reviewed_among(&from.path, &to.path, &entries);
+            if !parts.is_empty() && !swaps {
+                entries.retain(|entry| !parts.iter().any(|part| entry.starts_with(part)));
+                return self.move_reviewed(from, to, &parts, entries).map(|()| Decision::Done);
+            }
             let arrives = self.referee.may_move(from, to, &entries)?;
             if [leaves, arrives].contains(&Lands::OnHost) {
                 moves.push((from, to, entries));
@@ -277,7 +300,7 @@ impl Watcher {
             let kept = self.recording.journal().keep_move(&from.path, &to.path, &entries, replaced);
             self.note_move(from, to, &entries, kept)?;
         }
-        Ok(())
+        Ok(Decision::Allow)
     }
 
     fn entries_of(&mut self, folder: &Place) -> Answer<Vec<PathBuf>> {
@@ -293,7 +316,14 @@ impl Watcher {
             .map_err(|error| self.refuse_unkept(&folder.path, error.into()))
     }
 
+    /// What a run brings into a repository must not pass for the user's later.
+    fn note_refs(&mut self, path: &Path) -> Answer {
+        let noted = self.reviewing.judge.origins.note_change(path);
+        noted.map_err(|error| self.refuse_unkept(path, std::io::Error::other(error).into()))
+    }
+
     fn keep(&mut self, path: &Path, intent: Intent) -> Answer {
+        self.note_refs(path)?;
         if intent != Intent::Create {
             self.require_authorship([path.into()])?;
         }
@@ -312,6 +342,11 @@ impl Watcher {
         entries: &[PathBuf],
         kept: Result<bool, Refusal>,
     ) -> Answer {
+        let arrivals =
+            entries.iter().filter(|entry| entry.ends_with("HEAD")).map(|it| to.path.join(it));
+        for path in [from.path.clone(), to.path.clone()].into_iter().chain(arrivals) {
+            self.note_refs(&path)?;
+        }
         if kept.map_err(|refusal| self.refuse_unkept(&to.path, refusal))? {
             for entry in entries {
                 self.pending.add(&to.path.join(entry));
@@ -365,20 +400,37 @@ fn is_taken(place: &Place) -> bool {
 }
 
 impl Observer for Watcher {
-    fn decide(&mut self, thread: u32, action: Action) -> Option<Errno> {
+    fn decide(&mut self, Asker { thread, has_own_rules }: Asker, action: Action) -> Decision {
+        if !matches!(action, Action::Execute(_)) {
+            self.reviewing.note_call();
+        }
+        self.has_own_rules = has_own_rules;
         self.is_active = true;
         self.referee.thread = thread;
         self.referee.reholder.start_when_due();
         self.pending.note_call(thread);
-        self.act(action).err()
+        self.act(action).unwrap_or_else(Decision::Refuse)
+    }
+
+    fn show(&mut self) -> Answer {
+        self.show_made()
+    }
+
+    fn is_behind(&self) -> bool {
+        self.reviewing.is_behind()
     }
 
     fn patience(&self) -> Option<Duration> {
-        self.referee.reholder.patience().into_iter().chain(self.pending.patience()).min()
+        let all =
+            [self.referee.reholder.patience(), self.pending.patience(), self.reviewing.patience()];
+        all.into_iter().flatten().min()
     }
 
     fn idle(&mut self) {
         self.referee.reholder.start_when_due();
+        if self.reviewing.is_behind() {
+            self.reviewing.settle(self.recording.journal());
+        }
         self.pending.note_some(self.recording.journal());
     }
 }

@@ -157,7 +157,7 @@ impl Referee {
     }
 
     /// Opening, linking or moving a secret would each be a way to read it.
-    fn require_no_secret(&mut self, place: &Place) -> Result<(), Errno> {
+    pub(super) fn require_no_secret(&mut self, place: &Place) -> Result<(), Errno> {
         let Some(rule) = self.late_secret(place) else { return Ok(()) };
         self.denials.add("write", &place.path, Verdict::Denied(Denial::Held(rule)));
         Err(Errno::ACCESS)
@@ -212,7 +212,7 @@ impl Referee {
                 rustix::fs::lstat(&source).ok().map(|found| FileType::from_raw_mode(found.st_mode));
             self.may_arrive(&source, &to.path.join(entry), kind)?;
             if !self.is_plain(&source) {
-                self.require_no_secret(&Place { path: source, kind, by_descriptor: false })?;
+                self.require_no_secret(&Place::new(source, kind))?;
             }
         }
         for source in entries.iter().map(|entry| from.path.join(entry)) {
@@ -234,7 +234,7 @@ impl Referee {
     }
 
     /// The quick way to a yes, for an ordinary name in the same folder as the last.
-    fn is_plain(&mut self, path: &Path) -> bool {
+    pub(super) fn is_plain(&mut self, path: &Path) -> bool {
         let Some((folder, name)) = path.parent().zip(path.file_name()) else { return false };
         if self.last_folder.0.as_os_str() != folder.as_os_str() {
             let branches = &self.plan.branches;

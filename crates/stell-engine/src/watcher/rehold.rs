@@ -192,6 +192,7 @@ impl Listening<'_> {
                 }
                 Arrival::Match(path, _)
                     if self.own.lock().expect("no holder panics").contains(&path) => {}
+                Arrival::Match(path, rule) if !self.plan.needs_mount(&path, &rule) => {}
                 Arrival::Match(path, rule) => self.remounter.hold(&path, rule.hides),
             }
         }

@@ -107,6 +107,7 @@ fn run_passes(
     holds::warn_of_overruled_grants(inputs, &plan, &mut remarks);
     plan.branches = branches::protect(inputs, target.watch, &target.staging, &mut remarks)?;
     plan.fence = backend.fence(inputs, target, &plan, &mut remarks)?;
+    lower::broker::relieve_mounts(inputs, &mut plan);
     (plan.guarantees, plan.unenforced) =
         levels::assign(inputs, target, backend, &plan, &mut remarks);
     Ok(remarks.added_to(plan))

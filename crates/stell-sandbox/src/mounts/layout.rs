@@ -12,7 +12,7 @@ use stell_base::paths::{bytes, exists, from_bytes};
 use stell_plan::{Area, Bound, HARMLESS_DEVICES, Overlay, Plan, Shape, Syscalls};
 
 use super::ops::{
-    Base, FileSystem, HIDDEN_FILE, HIDDEN_FOLDER, Op, Place, READ_ONLY, Source, WRITABLE,
+    Base, COPIES, FileSystem, HIDDEN_FILE, HIDDEN_FOLDER, Op, Place, READ_ONLY, Source, WRITABLE,
 };
 use crate::c_paths::c_path;
 
@@ -121,8 +121,13 @@ struct Layout<'a> {
     made: BTreeSet<PathBuf>,
 }
 
-/// `own_pids` is whether there is a new PID namespace.
-pub(crate) fn layout(plan: &Plan, stdio: [BorrowedFd; 3], own_pids: bool) -> Vec<Op> {
+/// `own_pids` is whether there is a new PID namespace. `copies` are as in a [`Launch`](crate::Launch).
+pub(crate) fn layout(
+    plan: &Plan,
+    stdio: [BorrowedFd; 3],
+    own_pids: bool,
+    copies: &[(PathBuf, PathBuf)],
+) -> Vec<Op> {
     let mut layout = Layout { plan, ops: vec![Op::Isolate], made: BTreeSet::new() };
     let root = plan.areas.0.get(Path::new("/")).filter(|area| area.shows_host());
     layout.ops.push(Op::Root(match root {
@@ -141,6 +146,7 @@ pub(crate) fn layout(plan: &Plan, stdio: [BorrowedFd; 3], own_pids: bool) -> Vec
     }
     layout.pins();
     layout.holds();
+    layout.copies(copies);
     layout.proc(own_pids);
     layout.ops.push(Op::MakeReadOnly(inside("/dev")));
     if root.is_none() {
@@ -276,13 +282,27 @@ impl Layout<'_> {
         let [file, folder] =
             [HIDDEN_FILE, HIDDEN_FOLDER].map(|name| Place(Base::Scratch, name.into()));
         self.ops.extend([Op::File(file.clone(), 0), Op::Folder(folder.clone(), 0)]);
-        for (path, hold) in &self.plan.holds {
+        for (path, hold) in
+            self.plan.holds.iter().filter(|(path, hold)| self.plan.needs_mount(path, &hold.rule))
+        {
             let from = match hold.shape {
                 Shape::File if hold.rule.hides => file.clone(),
                 Shape::Folder if hold.rule.hides => folder.clone(),
                 _ => host(path),
             };
             self.ops.push(Op::Mount(Source::Bind(from, READ_ONLY), inside(path)));
+        }
+    }
+
+    fn copies(&mut self, copies: &[(PathBuf, PathBuf)]) {
+        if !self.plan.makes_copies() {
+            return;
+        }
+        let all = Source::Bind(host(self.plan.state.folder.join(Overlay::FOLDER)), Attr::empty());
+        let place = Place(Base::Scratch, COPIES.into());
+        self.ops.extend([Op::Folder(place.clone(), 0o700), Op::Mount(all, place)]);
+        for (source, path) in copies {
+            self.ops.push(Op::Mount(Source::Bind(host(source), WRITABLE), inside(path)));
         }
     }
 

@@ -14,6 +14,7 @@ use stell_base::paths::from_bytes;
 use stell_base::text::shown;
 
 use crate::c_paths::locate;
+use crate::remounter::Order;
 use crate::sys::{self, Result};
 
 pub(super) const WRITABLE: MountAttrFlags =
@@ -23,6 +24,9 @@ pub(super) const READ_ONLY: MountAttrFlags = WRITABLE.union(MountAttrFlags::MOUN
 /// looks empty.
 pub(super) const HIDDEN_FILE: &CStr = c"hidden-file";
 pub(super) const HIDDEN_FOLDER: &CStr = c"hidden-folder";
+
+/// Where the scratch space has the project's folder of staged changes, from which copies are shown.
+pub(super) const COPIES: &CStr = c"copies";
 
 /// A path that is relative to a [`Base`].
 #[derive(Debug, Clone)]
@@ -179,6 +183,31 @@ impl Tree {
             _ => locate(CWD, path)?,
         };
         attach(clone_tree(source, READ_ONLY)?, target.as_fd()).map(drop)
+    }
+
+    /// `paths` are the absolute one that `order` is about and then any source, each ended by a zero.
+    pub(crate) fn carry_out(&self, order: Order, paths: &[u8]) -> Result {
+        let text = |bytes| CStr::from_bytes_until_nul(bytes).or(Err(Errno::NAMETOOLONG));
+        let path = text(paths)?;
+        let unmount = |flags| rustix::mount::unmount(path, flags | UnmountFlags::NOFOLLOW);
+        // No link on the way may lead the order elsewhere.
+        drop(locate(CWD, path)?);
+        match order {
+            Order::Show => {
+                let copies = locate(self.base(Base::Scratch)?, COPIES)?;
+                let source = locate(copies, text(&paths[path.count_bytes() + 1..])?)?;
+                attach(clone_tree(source, WRITABLE)?, locate(CWD, path)?.as_fd()).map(drop)
+            }
+            Order::Withdraw => {
+                while unmount(UnmountFlags::DETACH).is_ok() {}
+                Ok(())
+            }
+            // This only marks a mount that is not in use, and any use takes the mark off again.
+            Order::Probe => match unmount(UnmountFlags::EXPIRE) {
+                Err(Errno::AGAIN) => locate(CWD, path).map(drop),
+                other => other,
+            },
+        }
     }
 
     fn base(&self, base: Base) -> Result<BorrowedFd<'_>> {

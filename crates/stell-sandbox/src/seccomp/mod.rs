@@ -52,6 +52,7 @@ impl Call {
 pub(crate) fn filter(plan: &Plan, shared_group: bool, own_pids: bool) -> Vec<sock_filter> {
     let offline = plan.network != Network::Open;
     let on_host = !plan.mounts();
+    let lacks_mounts = on_host || plan.fence.replaces_mounts;
     let is_dialled = !plan.gateway.on_host.is_empty();
     let has_broker = !plan.fence.brokered.is_empty();
     compile(NATIVE, |scope| match scope {
@@ -63,7 +64,7 @@ pub(crate) fn filter(plan: &Plan, shared_group: bool, own_pids: bool) -> Vec<soc
         Scope::Dialled => is_dialled,
         Scope::Brokered => has_broker,
         Scope::HostProcesses => !own_pids,
-        Scope::NoMounts => on_host,
+        Scope::NoMounts => lacks_mounts,
         Scope::OpenTruncation => {
             (on_host || has_broker) && plan.fence.writes && plan.fence.abi < ABI_TRUNCATE
         }
@@ -73,7 +74,7 @@ pub(crate) fn filter(plan: &Plan, shared_group: bool, own_pids: bool) -> Vec<soc
         }
         Scope::SharedGroup => shared_group && plan.fence.abi < ABI_SCOPES,
         Scope::Watched => plan.watch != Watch::Off,
-        Scope::WatchedMetadata => plan.watch != Watch::Off && on_host,
+        Scope::WatchedMetadata => plan.watch != Watch::Off && lacks_mounts,
         Scope::WatchedSockets => {
             plan.watch == Watch::Everything
                 || is_dialled

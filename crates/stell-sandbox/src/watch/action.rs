@@ -1,6 +1,7 @@
 //! What a watched call is about to do, and who decides on it.
 
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -16,6 +17,15 @@ pub struct Place {
     pub kind: Option<FileType>,
     /// Whether it was named by a descriptor that the caller already has.
     pub by_descriptor: bool,
+    /// The device and inode of what the broker would act on: the file, or for a name its folder.
+    pub anchor: Option<(u64, u64)>,
+}
+
+impl Place {
+    /// One that was named by its path.
+    pub fn new(path: PathBuf, kind: Option<FileType>) -> Self {
+        Self { path, kind, by_descriptor: false, anchor: None }
+    }
 }
 
 /// What a call is about to do.
@@ -27,8 +37,8 @@ pub enum Action {
     Make(Place, FileType),
     /// Make a file with no name in this folder.
     MakeNameless(Place),
-    /// Remove it.
-    Remove(Place),
+    /// Remove it, if whether it is a folder is as this says.
+    Remove(Place, bool),
     /// Move it.
     Rename {
         /// The old name.
@@ -61,10 +71,38 @@ pub enum Action {
     Unreadable(Errno),
 }
 
+/// Who makes a call.
+#[derive(Debug, Clone, Copy)]
+pub struct Asker {
+    /// The thread.
+    pub thread: u32,
+    /// Whether it has put itself under Landlock rules of its own. Only the broker can abide by those.
+    pub has_own_rules: bool,
+}
+
+/// What is to become of a call.
+#[derive(Debug)]
+pub enum Decision {
+    /// It goes ahead.
+    Allow,
+    /// It fails so.
+    Refuse(Errno),
+    /// The observer has done it.
+    Done,
+    /// A copy has been mounted on its path, which is to be looked up and judged anew.
+    Again,
+    /// What it makes is to be made in this folder instead, and then [`Observer::show`]n.
+    MakeIn(OwnedFd),
+}
+
 /// Decides on calls.
 pub trait Observer {
-    /// The error to refuse the call with, or `None` to let it go ahead.
-    fn decide(&mut self, thread: u32, action: Action) -> Option<Errno>;
+    /// Judges a call.
+    fn decide(&mut self, asker: Asker, action: Action) -> Decision;
+    /// Puts what has been made after a [`Decision::MakeIn`] in its place.
+    fn show(&mut self) -> Result<(), Errno>;
+    /// Whether [`Observer::idle`] is due before the next call is even read.
+    fn is_behind(&self) -> bool;
     /// How long no call may come before [`Observer::idle`] is called.
     fn patience(&self) -> Option<Duration>;
     /// Does a little work that can wait.

@@ -218,7 +218,7 @@ impl Errand<'_> {
         rustix::fs::unlinkat(folder, name, flags)
     }
 
-    fn make(&mut self, found: &Found, new: &New) -> Result {
+    pub(super) fn make(&mut self, found: &Found, new: &New) -> Result {
         let Entry { folder, name, .. } = self.free_entry(found)?;
         let creation = match new {
             New::Link { text } => return rustix::fs::symlinkat(text, folder, name),

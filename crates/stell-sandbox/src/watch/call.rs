@@ -101,12 +101,27 @@ impl New {
 }
 
 impl Call {
+    /// The files that it changes.
+    pub(super) fn files_mut(&mut self) -> Vec<&mut Found> {
+        match self {
+            Self::Open(Open { found, .. })
+            | Self::Truncate(found, _)
+            | Self::Remove(found, _)
+            | Self::Make(found, _)
+            | Self::Amend(found, _)
+            | Self::Bind(found, ..) => vec![found],
+            Self::Rename(from, to, _) | Self::Link(from, to) => vec![from, to],
+            _ => Vec::new(),
+        }
+    }
     /// `None` if it can change nothing that has a name.
     pub(super) fn action(&self) -> Option<Action> {
         Some(match self {
             Self::Open(open) => open.action()?,
             Self::Truncate(file, _) => Action::Write(file.to_judge()?),
-            Self::Remove(entry, _) => Action::Remove(entry.to_judge()?),
+            Self::Remove(entry, flags) => {
+                Action::Remove(entry.to_judge()?, flags.contains(AtFlags::REMOVEDIR))
+            }
             Self::Make(entry, new) => Action::Make(entry.to_judge()?, new.kind()),
             Self::Rename(from, to, flags) => {
                 let from = from.to_judge()?;

@@ -93,6 +93,10 @@ impl Found {
     pub(super) fn to_judge(&self) -> Option<Place> {
         match self {
             Self::Entry(Entry { is_doomed: true, .. }) => None,
+            Self::Entry(Entry { place, folder: anchor, .. }) | Self::File(place, anchor) => {
+                let anchor = rustix::fs::fstat(anchor).ok().map(|it| (it.st_dev, it.st_ino));
+                Some(Place { anchor, ..place.clone() })
+            }
             other => other.place().cloned(),
         }
     }

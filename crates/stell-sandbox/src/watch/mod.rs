@@ -19,6 +19,7 @@ mod found;
 mod inner;
 mod open;
 mod powers;
+mod private;
 mod view;
 mod walk;
 
@@ -29,7 +30,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use stell_plan::{Plan, Watch};
 
-pub use action::{Action, Observer, Place};
+pub use action::{Action, Asker, Decision, Observer, Place};
 
 use crate::seccomp::watched::WATCHED;
 use crate::sys::{self, Notification, Result};
@@ -123,8 +124,10 @@ impl Listener {
         observer: &mut impl Observer,
         powers: &Powers,
     ) {
-        let decide = |action| powers.during(|| observer.decide(notification.pid, action));
-        let result = match self.reply_to(&notification, decide) {
+        if observer.is_behind() {
+            powers.during(|| observer.idle());
+        }
+        let result = match self.reply_to(&notification, observer, powers) {
             Reply::Later => return self.blocked.push((Instant::now() + RETRY, notification)),
             Reply::Continue => None,
             Reply::Return(result) => Some(result),
@@ -135,30 +138,53 @@ impl Listener {
     fn reply_to(
         &mut self,
         notification: &Notification,
-        mut decide: impl FnMut(Action) -> Option<Errno>,
+        observer: &mut impl Observer,
+        powers: &Powers,
     ) -> Reply {
+        let thread = notification.pid;
+        let is_unbound =
+            |broker: &Broker| broker.inner.rulesets_of(thread).is_ok_and(|it| it.is_empty());
+        let asker = Asker { thread, has_own_rules: !self.broker.as_ref().is_none_or(is_unbound) };
+        let mut decide = |action| powers.during(|| observer.decide(asker, action));
+        let mut refusal =
+            |action| if let Decision::Refuse(errno) = decide(action) { Some(errno) } else { None };
         let refuse = |errno| Reply::Return(Err(errno));
         let decoded = self.decode(notification);
         let listener = self.fd.as_fd();
         if let Some(dialler) = &self.dialler
             && i64::from(notification.data.nr) == libc::SYS_connect
         {
-            return dialler.connect(listener, notification, decoded.ok(), decide);
+            return dialler.connect(listener, notification, decoded.ok(), refusal);
         }
-        let call = match decoded {
+        let mut call = match decoded {
             Ok(call) => call,
             Err(errno @ (Errno::PERM | Errno::IO | Errno::NOSYS | Errno::MFILE | Errno::NOMEM)) => {
-                return refuse(decide(Action::Unreadable(errno)).unwrap_or(errno));
+                return refuse(refusal(Action::Unreadable(errno)).unwrap_or(errno));
             }
             // It is the kernel's own answer for those arguments.
             Err(errno) => return refuse(errno),
         };
-        if let Some(errno) = call.action().and_then(decide) {
-            return refuse(errno);
+        let Self { broker: Some(broker), view, caller, .. } = self else {
+            return call.action().and_then(refusal).map_or(Reply::Continue, refuse);
+        };
+        let mut errand = Errand { broker, view, caller, listener, id: notification.id };
+        let mut decision = call.action().map_or(Decision::Allow, &mut decide);
+        if let Decision::Again = decision {
+            decision = match errand.find_again(&mut call) {
+                Ok(()) => call.action().map_or(Decision::Allow, decide),
+                Err(errno) => Decision::Refuse(errno),
+            };
         }
-        let Some(broker) = &mut self.broker else { return Reply::Continue };
-        let Self { view, caller, .. } = self;
-        Errand { broker, view, caller, listener, id: notification.id }.run(&call)
+        match decision {
+            Decision::Allow => errand.run(&call),
+            Decision::Refuse(errno) => refuse(errno),
+            Decision::Done => Reply::Return(Ok(0)),
+            Decision::Again => refuse(Errno::STALE),
+            Decision::MakeIn(folder) => {
+                let show = || powers.during(|| observer.show());
+                errand.make_privately(call, folder, show).unwrap_or_else(refuse)
+            }
+        }
     }
 
     fn decode(&mut self, notification: &Notification) -> Result<Call> {

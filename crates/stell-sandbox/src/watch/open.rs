@@ -13,7 +13,7 @@ use super::found::{Entry, Found, Nameless};
 use crate::sys::{self, Result};
 
 /// The broker's copy must not reach a program that the supervisor starts, nor become its terminal.
-const OWN: OFlags = OFlags::CLOEXEC.union(OFlags::NOCTTY);
+pub(super) const OWN: OFlags = OFlags::CLOEXEC.union(OFlags::NOCTTY);
 
 impl Errand<'_> {
     pub(super) fn open(&mut self, call: &Open) -> Result<Reply> {
@@ -96,7 +96,7 @@ impl Errand<'_> {
 
     /// Returns the caller's number for `file`. The call is answered only once the broker has closed
     /// its own copy: a program that is open for writing cannot be run.
-    fn hand_over(&mut self, file: &OwnedFd, call: &Open) -> Result<i32> {
+    pub(super) fn hand_over(&mut self, file: &OwnedFd, call: &Open) -> Result<i32> {
         let flags = call.flags & OFlags::CLOEXEC;
         sys::add_descriptor(self.listener, self.id, file.as_fd(), None, flags.bits())
     }

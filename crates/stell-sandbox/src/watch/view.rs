@@ -106,9 +106,7 @@ impl View {
         let former = bytes(&path).strip_suffix(DELETED).map(|path| from_bytes(path).to_owned());
         let is_path = path.is_absolute();
         if is_path && stat.links > 0 {
-            let named = |path, file| {
-                Found::File(Place { path, kind: Some(stat.kind), by_descriptor: false }, file)
-            };
+            let named = |path, file| Found::File(Place::new(path, Some(stat.kind)), file);
             if former.is_none() && self.has_mount(caller, stat.mount) {
                 return Ok(named(path, file));
             }

@@ -38,7 +38,7 @@ fn ends_in_slash(path: &Path) -> bool {
 
 fn unreachable(path: PathBuf, errno: Errno) -> Found {
     let kind = if errno == Errno::NOENT { None } else { Some(FileType::Unknown) };
-    Found::Unreachable(Place { path, kind, by_descriptor: false }, errno)
+    Found::Unreachable(Place::new(path, kind), errno)
 }
 
 /// The entry `name` of `folder`, which is at `path`.
@@ -55,7 +55,7 @@ fn entry(path: PathBuf, folder: OwnedFd, name: &OsStr, has_slash: bool) -> Resul
     if has_slash {
         name.push("/");
     }
-    let place = Place { path, kind, by_descriptor: false };
+    let place = Place::new(path, kind);
     Ok(Found::Entry(Entry { place, folder, name, is_doomed, is_plain: false }))
 }
 

@@ -178,7 +178,15 @@ impl Session {
         let (finished, output) = self.execute(self.prepare(job, bounds)?, job.input, job.output)?;
         let checks: Vec<Vec<String>> = bounds.checks.iter().map(|check| check.0.clone()).collect();
         let mut oversight = Oversight { session: self, bounds, left_out: Vec::new() };
-        match Transaction::open(&finished)?.conclude(&checks, &mut oversight)? {
+        let mut transaction = Transaction::open(&finished)?;
+        // A step lands whole or not at all, and the next would not see what waits.
+        let waiting = transaction.waiting()?;
+        if !waiting.is_empty() {
+            let reason = format!("its changes wait for review: {}", some_of(waiting));
+            transaction.reject(&reason)?;
+            return Err(with_whereabouts(Stop::Failed(reason), &finished));
+        }
+        match transaction.conclude(&checks, &mut oversight)? {
             Conclusion::Unchanged => Ok(Landed { output, changed: Vec::new() }),
             Conclusion::Applied(applied) => {
                 for finding in &applied.journal.ending.findings {

@@ -87,7 +87,14 @@ pub(super) fn why(
             let verdict =
                 if write { authorship.may_write(plan, &path) } else { plan.may_read(&path) };
             let flag = policy.flag_for(&verdict, &path, write);
-            (shown(&path), verdict, flag)
+            if write && plan.mounts() && plan.is_reviewed(&path) {
+                let reason = format!(
+                    "{verdict}; a change works inside, and unless it is harmless waits for your review"
+                );
+                (shown(&path), Verdict::Private(reason), None)
+            } else {
+                (shown(&path), verdict, flag)
+            }
         }
         Question::Connect
             if text.contains('/') && !text.contains("://") || is_live_socket(&path) =>

@@ -39,6 +39,7 @@ pub(super) fn run(run: Prepared, checks: &[String], quiet: bool) -> Result<u8, E
                 "{what} staged in run {id} (stell diff, stell apply, stell discard)"
             ));
         }
+        summary::print_waiting(id, &transaction.waiting()?);
         return Ok(code);
     }
 
@@ -50,6 +51,7 @@ pub(super) fn run(run: Prepared, checks: &[String], quiet: bool) -> Result<u8, E
             if !quiet {
                 print::note(stage::describe_applied(project, id, &applied));
             }
+            summary::print_waiting(id, &applied.journal.ending.waiting);
             Ok(code)
         }
         Conclusion::Objected(objections) => {
@@ -94,7 +96,7 @@ impl InForeground {
         let Ok(books) = finished.books.as_ref().inspect_err(|error| print::error(error)) else {
             return Ok(finished);
         };
-        summary::print(&books.journal.ending, self.quiet);
+        summary::print(&finished.run.target.run, &books.journal.ending, self.quiet);
         if let Some(error) = &books.unrecorded {
             print::error(&Error::Failed(error.clone()));
         }

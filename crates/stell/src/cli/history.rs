@@ -61,6 +61,7 @@ fn command(summary: &Summary) -> String {
 fn standing(project: &Project, run: &Summary) -> Option<Standing> {
     match Stage::standing_of(&project.store, &run.header.id) {
         Ok(None) => None,
+        Ok(standing @ Some(Standing::Unreviewed)) => standing,
         Ok(standing) if run.status != Status::Running => standing,
         // One record that cannot be read must not hide the list.
         _ => Some(Standing::Waiting),
@@ -118,6 +119,7 @@ pub(super) fn log(shared: &Shared) -> Result<u8> {
         for run in &runs {
             let files = match (standing(project, run), &run.ending) {
                 (Some(Standing::Waiting), _) => "staged".into(),
+                (Some(Standing::Unreviewed), _) => "to review".into(),
                 (Some(Standing::Rejected(_)), _) => "rejected".into(),
                 (None, Some(ending)) if run.header.is_watched() => {
                     count(ending.files_changed, "file")
@@ -158,8 +160,7 @@ pub(super) fn show(shared: &Shared, wanted: &str) -> Result<u8> {
 fn work_to_json(project: &Project, work: &Work, events: Vec<Value>) -> Value {
     let header = &work.summary().header;
     let ending = work.summary().ending.clone().unwrap_or_default();
-    let change =
-        |change: &Change| json!({"path": project.name(&change.path), "change": change.verb()});
+    let change = |change: &Change| json!({"path": project.name(&change.path), "change": change.verb(), "staged": change.is_staged()});
     let mut report = to_json(project, work.summary());
     report["root"] = shown(&header.root.0).into();
     report["guarantees"] = json!(header.guarantees);
@@ -169,6 +170,7 @@ fn work_to_json(project: &Project, work: &Work, events: Vec<Value>) -> Value {
     report["deleted_from"] = ending.deleted_from.into();
     report["denials"] = json!(ending.denials);
     report["private_home"] = ending.private_home.into();
+    report["waiting"] = ending.waiting.into();
     report["findings"] = ending.findings.into();
     report["events"] = events.into();
     report
@@ -191,6 +193,12 @@ fn describe(project: &Project, work: &Work, events: &[Value]) -> Table {
     }
     match work.stage.as_ref().map(Stage::standing) {
         Some(Standing::Waiting) => table.row("staged", "these changes wait for `stell apply`"),
+        Some(Standing::Unreviewed) => {
+            for what in &ending.waiting {
+                table.row("to review", what);
+            }
+            table.row("", format_args!("`stell apply {}` takes what is marked so", header.id));
+        }
         Some(Standing::Rejected(reason)) => {
             table.row(
                 "rejected",
@@ -208,7 +216,9 @@ fn describe(project: &Project, work: &Work, events: &[Value]) -> Table {
     }
     table.line("");
     for change in work.listed() {
-        table.row(change.verb(), project.name(&change.path));
+        let waits = change.is_staged() && header.kind == RunKind::Live;
+        let mark = if waits { " (to review)" } else { "" };
+        table.row(change.verb(), project.name(&change.path) + mark);
     }
     let notes = [
         git_summary(&work.changes),

@@ -25,6 +25,7 @@ pub(super) fn apply(
         ApplyOutcome::Objected(objections) => (None, &objections[..]),
     };
     if let Some(applied) = applied {
+        summary::print_waiting(&id, &applied.journal.ending.waiting);
         summary::print_findings(&applied.journal.ending);
     }
     if shared.json {

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+#[cfg(target_os = "linux")]
+use stell_base::RunId;
 use stell_base::text::{count, shown, some_of};
 #[cfg(target_os = "linux")]
 use stell_changes::Ending;
@@ -32,7 +34,7 @@ pub(super) fn print_timeout(plan: &Plan) {
 }
 
 #[cfg(target_os = "linux")]
-pub(super) fn print(ending: &Ending, quiet: bool) {
+pub(super) fn print(run: &RunId, ending: &Ending, quiet: bool) {
     if !quiet {
         if let Some(what) = changed(ending) {
             print::note(format_args!("{what} (stell diff, stell undo)"));
@@ -48,7 +50,22 @@ pub(super) fn print(ending: &Ending, quiet: bool) {
             print::note(format_args!("wrote to the private home, not to yours: {}", some_of(tops)));
         }
     }
+    print_waiting(run, &ending.waiting);
     print_findings(ending);
+}
+
+/// Even `--quiet` keeps these: the command's success would pass for the host's having the change.
+#[cfg(target_os = "linux")]
+pub(super) fn print_waiting(run: &RunId, waiting: &[String]) {
+    if waiting.is_empty() {
+        return;
+    }
+    for what in capped(waiting.into(), "other change") {
+        print::note(format_args!("waits for your review: {what}"));
+    }
+    print::note(format_args!(
+        "read it with `stell diff {run}`, then `stell apply {run}` or `stell discard {run}`"
+    ));
 }
 
 #[cfg(target_os = "linux")]

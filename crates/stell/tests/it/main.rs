@@ -29,6 +29,7 @@ mod reftable;
 mod rejected;
 mod restoring;
 mod retention;
+mod reviewed;
 #[cfg(target_arch = "x86_64")]
 mod sealed;
 mod seatbelt;

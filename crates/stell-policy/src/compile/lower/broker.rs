@@ -3,7 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use stell_plan::{ABI_ALONE, Area, Brokered, Changer, Plan, Syscalls, Target, Watch};
+use stell_plan::{ABI_ALONE, Area, Brokered, Changer, Hold, Plan, Syscalls, Target, Watch};
+
+use crate::compile::inputs::Inputs;
+
+/// A mount slows the start, but spares the broker every call that sets an owner or a time.
+const MOST_MOUNTED: usize = 64;
 
 /// Whether a run can have a broker. It needs the listener, and a Landlock layer to leave the
 /// command no other way.
@@ -47,4 +52,26 @@ pub(super) fn areas(target: &Target, plan: &Plan, direct: &[&Path]) -> Brokered 
         changers.insert(path.into(), Changer::Command);
     }
     Brokered::new(changers)
+}
+
+/// Decides which holds go without a mount, now that the broker's areas are known.
+pub(in crate::compile) fn relieve_mounts(inputs: &Inputs, plan: &mut Plan) {
+    let outer_git_dir = inputs.repo.iter().map(|repo| &repo.common_dir);
+    let outer_git_dir = outer_git_dir.filter(|folder| !folder.starts_with(&plan.root));
+    let roots = [&plan.root].into_iter().chain(outer_git_dir);
+    // A run's changes go to overlays or to copies, never to both.
+    let is_mediated = |root: &&PathBuf| {
+        if plan.overlays.is_empty() { plan.is_left_to_broker(root) } else { plan.stages(root) }
+    };
+    plan.reviewed = roots.filter(is_mediated).cloned().collect();
+
+    let is_protected = |(path, hold): &(&PathBuf, &Hold)| {
+        !hold.rule.hides && plan.is_left_to_broker(path) && !plan.is_reviewed(path)
+    };
+    plan.fence.replaces_mounts = plan.holds.len() > MOST_MOUNTED
+        && plan.holds.iter().filter(is_protected).count() > MOST_MOUNTED;
+    // The broker moves no folder on the way to a hold.
+    let mut pins = std::mem::take(&mut plan.pins);
+    pins.retain(|folder| !plan.is_left_to_broker(folder) && plan.rule_beneath(folder).is_some());
+    plan.pins = pins;
 }

@@ -1,0 +1,157 @@
+//! What copies do to the host's tree. Each change goes into the run's journal first.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rustix::fs::{FileType, Mode};
+use rustix::io::Errno;
+use stell_base::text::hex;
+
+use super::clone::{Sharing, clone_entry};
+use super::{Copies, is_folder};
+use crate::content::{Intent, Refusal};
+use crate::journal::Journal;
+use crate::state::Kind;
+use crate::tree::Tree;
+
+/// Has `change` make or replace or remove what is at `path`, so that it can be undone.
+fn on_record(
+    journal: &mut Journal,
+    path: &Path,
+    change: impl FnOnce(&mut Tree) -> io::Result<()>,
+) -> io::Result<()> {
+    let is_free = Tree::default().look(path)?.kind == Kind::Missing;
+    let kept = journal.keep(path, if is_free { Intent::Create } else { Intent::Remove });
+    let is_covered = kept.map_err(|refusal| match refusal {
+        Refusal::Full => Errno::DQUOT.into(),
+        Refusal::Failed(error) => error,
+    })?;
+    change(&mut Tree::default())?;
+    if is_covered {
+        journal.note_left(path, |_| false);
+    }
+    Ok(())
+}
+
+impl Copies {
+    /// Puts the entry at `source` on the host at `path`, in one step. A folder arrives empty.
+    pub fn write_out(journal: &mut Journal, source: &Path, path: &Path) -> io::Result<()> {
+        let draft =
+            path.with_file_name(format!(".stell-{}", hex(&stell_base::state::random::<8>()?)));
+        on_record(journal, path, |tree| {
+            let written = clone_entry(tree, source, &draft, Sharing::Copy)
+                .and_then(|()| tree.rename(&draft, path));
+            written.inspect_err(|_| drop(super::remove_tree(&draft)))
+        })
+    }
+
+    /// Removes the host's entry at `path` for good.
+    pub fn remove_from_host(journal: &mut Journal, path: &Path) -> io::Result<()> {
+        on_record(journal, path, |tree| {
+            let kind = tree.look(path)?.kind;
+            tree.remove(path, kind)
+        })
+    }
+
+    /// Moves the host's folder `from`, once the journal has that.
+    pub fn move_on_host(from: &Path, to: &Path) -> io::Result<()> {
+        Tree::timid().rename(from, to)
+    }
+
+    /// Gives the host's file at `path` a `content` that is harmless.
+    pub fn deliver(
+        &mut self,
+        journal: &mut Journal,
+        path: &Path,
+        content: &[u8],
+    ) -> io::Result<()> {
+        let source = self.spare_name()?;
+        let mut file = File::create_new(&source)?;
+        file.write_all(content)?;
+        if self.is_on_host(path) {
+            let real = path.symlink_metadata()?;
+
+            let _ = std::os::unix::fs::fchown(&file, Some(real.uid()), Some(real.gid()));
+            file.set_permissions(real.permissions())?;
+        }
+        self.land(journal, &source, path)?;
+        std::fs::remove_file(source)
+    }
+
+    /// [`Copies::write_out`] for what has been found harmless.
+    pub(super) fn land(
+        &mut self,
+        journal: &mut Journal,
+        source: &Path,
+        path: &Path,
+    ) -> io::Result<()> {
+        if !self.at_start.contains_key(path) {
+            let was_there = !self.stand_ins.contains_key(path);
+            let state = Tree::default().read_as(path, false)?;
+            self.at_start.insert(path.into(), if was_there { state } else { Default::default() });
+        }
+        Self::write_out(journal, source, path)?;
+        self.stand_ins.remove(path);
+        Ok(())
+    }
+
+    /// Removes the host's entry at `path`, and saves it until it is known whether that is harmless.
+    pub(super) fn take_from_host(&mut self, journal: &mut Journal, path: &Path) -> io::Result<()> {
+        let saved = self.spare_name()?;
+        clone_entry(&mut Tree::default(), path, &saved, Sharing::Copy)?;
+        Self::remove_from_host(journal, path)?;
+        self.removed.insert(path.into(), saved);
+        Ok(())
+    }
+
+    /// Makes sure that the host has something at `path` on which a copy can be mounted: what it had
+    /// before the command removed that, or else a stand-in.
+    pub(super) fn provide_mount_point(
+        &mut self,
+        journal: &mut Journal,
+        path: &Path,
+        for_a_folder: bool,
+    ) -> io::Result<()> {
+        if Tree::default().look(path)?.kind != Kind::Missing {
+            return Ok(());
+        }
+        if let Some(saved) = self.removed.get(path).filter(|it| is_folder(it) == for_a_folder) {
+            Self::write_out(journal, saved, path)?;
+            self.removed.remove(path);
+            return Ok(());
+        }
+        on_record(journal, path, |tree| {
+            tree.within(path, |folder, name| {
+                Ok(if for_a_folder {
+                    rustix::fs::mkdirat(folder, name, Mode::from(0o777))?
+                } else {
+                    rustix::fs::mknodat(folder, name, FileType::RegularFile, Mode::from(0o666), 0)?
+                })
+            })
+        })?;
+        self.stand_ins.insert(path.into(), Tree::default().look(path)?.inode.id);
+        Ok(())
+    }
+
+    /// What kind the stand-in at `path` is, unless there is none, or the user has made use of it.
+    pub(super) fn stand_in_at(&self, tree: &mut Tree, path: &Path) -> io::Result<Option<Kind>> {
+        let Some(id) = self.stand_ins.get(path) else { return Ok(None) };
+        let now = tree.look(path)?;
+        let is_empty = match now.kind {
+            Kind::File => now.size == 0,
+            Kind::Folder => tree.names_in(path)?.is_empty(),
+            _ => false,
+        };
+        Ok(if is_empty && now.inode.id == *id { Some(now.kind) } else { None })
+    }
+
+    pub(super) fn remove_stand_in(&mut self, journal: &mut Journal, path: &Path) -> io::Result<()> {
+        if self.stand_in_at(&mut Tree::default(), path)?.is_some() {
+            Self::remove_from_host(journal, path)?;
+        }
+        self.stand_ins.remove(path);
+        Ok(())
+    }
+}

@@ -1,0 +1,260 @@
+//! Gives the host those changes that are harmless, and leaves the others waiting.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FileType, Mode};
+
+use super::clone::remove_tree;
+use super::{Copies, SPARE, Seen, Sight, beneath, is_folder};
+use crate::journal::Journal;
+use crate::stage;
+use crate::state::{Kind, State};
+use crate::tree::Tree;
+
+/// Says which changes are harmless.
+pub trait Reviewer {
+    /// Whether the host may have a file with this `content` at `path`.
+    fn accepts(&mut self, path: &Path, content: &[u8], is_executable: bool) -> bool;
+    /// Whether the host may lose what it had at `path`. A regular file's content is given.
+    fn accepts_removal(&mut self, path: &Path, file: Option<(&[u8], bool)>) -> bool;
+}
+
+/// A change that waits.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Waits {
+    /// A new or changed file or folder.
+    Copy(PathBuf),
+    /// The removal of one.
+    Removal(PathBuf),
+}
+
+/// What is to become of one file of a copy.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    /// The host has it already, or the command has not changed it.
+    Needless,
+    Harmless,
+    Waits,
+}
+
+fn is_executable(state: &State) -> bool {
+    state.mode & 0o100 != 0
+}
+
+impl Copies {
+    /// Gives the host the copy at `top` and drops that, if all of it is harmless and nothing has it
+    /// open. Returns how it stood.
+    pub fn settle(
+        &mut self,
+        journal: &mut Journal,
+        top: &Path,
+        reviewer: &mut impl Reviewer,
+    ) -> io::Result<Sight> {
+        let sight = self.mend(journal, top)?;
+        let is_own = self.source_of(top) == self.own_source(top);
+        if sight != Sight::Idle || !is_own || self.removed.contains_key(top) {
+            return Ok(sight);
+        }
+        let mut files = 0;
+        let mut todo = vec![top.to_owned()];
+        // A folder that waits may be large, and is looked at again and again.
+        while let Some(path) = todo.pop() {
+            let source = self.source_of(&path);
+            if is_folder(&source) {
+                todo.extend(Tree::default().names_in(&source)?.iter().map(|name| path.join(name)));
+            } else if self.fate_of(&path, reviewer)? == Fate::Waits {
+                return Ok(sight);
+            } else {
+                files += 1;
+            }
+        }
+        // An empty folder is about to be filled.
+        if files > 0 && !self.take_harmless(journal, top, reviewer)? {
+            self.stand_ins.remove(top);
+            self.forget(journal, top)?;
+        }
+        Ok(sight)
+    }
+
+    fn fate_of(&self, path: &Path, reviewer: &mut impl Reviewer) -> io::Result<Fate> {
+        let tree = &mut Tree::default();
+        let source = self.source_of(path);
+        let copy = tree.read_as(&source, false)?;
+        let is_stand_in = self.stand_in_at(tree, path)?.is_some();
+        let real = if is_stand_in { State::default() } else { tree.read_as(path, false)? };
+        let covered = self.shown.get(path).map(|shown| shown.beneath.clone()).unwrap_or_default();
+        if copy.is_same(&real) || copy.is_same(&covered) {
+            return Ok(Fate::Needless);
+        }
+        // What the user has put there meanwhile is never replaced.
+        if real.kind != Kind::Missing && !real.is_same(&covered) {
+            return Ok(Fate::Waits);
+        }
+        let is_as_it_was =
+            |old: &State| old.has_same_content(&copy) && is_executable(old) == is_executable(&copy);
+        let is_harmless = [&covered].into_iter().chain(self.at_start.get(path)).any(is_as_it_was)
+            || (copy.kind == Kind::File
+                && Self::content_of(&source)
+                    .is_ok_and(|content| reviewer.accepts(path, &content, is_executable(&copy))));
+        Ok(if is_harmless { Fate::Harmless } else { Fate::Waits })
+    }
+
+    /// Gives the host what is harmless in the copy at `top`. Says whether anything waits. Once the
+    /// run is over, the rest leaves the copy.
+    fn take_harmless(
+        &mut self,
+        journal: &mut Journal,
+        top: &Path,
+        reviewer: &mut impl Reviewer,
+    ) -> io::Result<bool> {
+        let entries = self.list(top)?;
+        let mut anything_waits = false;
+        for (at, Seen { relative, source, kind }) in entries.iter().enumerate() {
+            let path = beneath(top, relative);
+            let has_entries =
+                entries.get(at + 1).is_some_and(|next| next.relative.starts_with(relative));
+            let mut fate = match kind {
+                FileType::Directory if has_entries => continue,
+                FileType::Directory if is_folder(&path) => Fate::Needless,
+                FileType::Directory if path.symlink_metadata().is_err() => Fate::Harmless,
+                _ => self.fate_of(&path, reviewer)?,
+            };
+            if fate == Fate::Harmless && !self.make_folders(journal, top, &path)? {
+                fate = Fate::Waits;
+            }
+            if fate == Fate::Harmless {
+                self.land(journal, source, &path)?;
+            }
+            anything_waits |= fate == Fate::Waits;
+            if fate != Fate::Waits && self.screen.is_none() {
+                remove_tree(source)?;
+            }
+        }
+        Ok(anything_waits)
+    }
+
+    /// Makes the host's folders from `top` to that of `path`. Returns false if a file is in the way.
+    fn make_folders(&mut self, journal: &mut Journal, top: &Path, path: &Path) -> io::Result<bool> {
+        let mut folders: Vec<&Path> =
+            path.ancestors().skip(1).take_while(|folder| folder.starts_with(top)).collect();
+        while let Some(folder) = folders.pop() {
+            match Tree::default().look(folder)?.kind {
+                Kind::Folder => {}
+                Kind::Missing => self.land(journal, &self.source_of(folder), folder)?,
+                _ => return Ok(false),
+            }
+        }
+        Ok(path.parent().is_some_and(is_folder))
+    }
+
+    /// Lets go of the sandbox, which has ended.
+    pub fn stop_showing(&mut self) {
+        self.screen = None;
+    }
+
+    /// Leaves the host with what is harmless and nothing else, and returns what waits. `judged` are
+    /// copies that are known to wait.
+    pub fn finish(
+        &mut self,
+        journal: &mut Journal,
+        reviewer: &mut impl Reviewer,
+        judged: &[PathBuf],
+    ) -> io::Result<Vec<Waits>> {
+        self.stop_showing();
+        if self.stand_ins.is_empty() && !self.has_stage {
+            return Ok(Vec::new());
+        }
+        for path in self.stand_ins.keys().cloned().collect::<Vec<_>>() {
+            self.remove_stand_in(journal, &path)?;
+        }
+        let restored = self.restore_removed(journal, reviewer)?;
+        let mut waiting = Vec::new();
+        for top in self.shown.keys().cloned().collect::<Vec<_>>() {
+            if self.source_of(&top) != self.own_source(&top) || self.is_as_earlier(&top)? {
+                self.forget(journal, &top)?;
+            } else if judged.contains(&top) || self.take_harmless(journal, &top, reviewer)? {
+                waiting.push(Waits::Copy(top));
+            }
+        }
+        self.remove_empty_folders()?;
+        for path in restored {
+            let is_within = |waits: &Waits| {
+                let (Waits::Copy(top) | Waits::Removal(top)) = waits;
+                path.starts_with(top)
+            };
+            if !waiting.iter().any(is_within) {
+                self.stage_removal(&path)?;
+                waiting.push(Waits::Removal(path));
+            }
+        }
+        if waiting.is_empty() {
+            stage::discard(&self.store, &self.run).map_err(io::Error::other)?;
+        } else {
+            remove_tree(&self.folder.join(SPARE))?;
+        }
+        Ok(waiting)
+    }
+
+    /// Puts back each removed file that the host may not lose, with its folders. Returns those, in
+    /// path order.
+    fn restore_removed(
+        &mut self,
+        journal: &mut Journal,
+        reviewer: &mut impl Reviewer,
+    ) -> io::Result<Vec<PathBuf>> {
+        let removed = std::mem::take(&mut self.removed);
+        let mut needed = Vec::new();
+        for (path, saved) in &removed {
+            let state = Tree::default().look(saved)?;
+            let is_the_runs = self.at_start.get(path).is_some_and(|it| it.kind == Kind::Missing);
+            let content = Self::content_of(saved).ok();
+            let file = content.as_deref().map(|content| (content, is_executable(&state)));
+            if state.kind != Kind::Folder && !is_the_runs && !reviewer.accepts_removal(path, file) {
+                needed.push(path);
+            }
+        }
+        let mut restored = Vec::new();
+        for (path, saved) in &removed {
+            let is_needed = needed.iter().any(|file| file.starts_with(path));
+            // The user may have put something there since.
+            if is_needed && path.symlink_metadata().is_err() {
+                self.restore_folder_of(journal, path)?;
+                Self::write_out(journal, saved, path)?;
+                restored.push(path.clone());
+            }
+        }
+        Ok(restored)
+    }
+
+    /// `.claude` is not held, though some of its files are.
+    fn restore_folder_of(&mut self, journal: &mut Journal, path: &Path) -> io::Result<()> {
+        let Some(folder) = path.parent().filter(|it| it.symlink_metadata().is_err()) else {
+            return Ok(());
+        };
+        self.restore_folder_of(journal, folder)?;
+        let empty = self.spare_name()?;
+        std::fs::create_dir(&empty)?;
+        Self::write_out(journal, &empty, folder)
+    }
+
+    fn stage_removal(&mut self, path: &Path) -> io::Result<()> {
+        let own = self.vacate(path)?;
+        Tree::default().within(&own, |folder, name| {
+            Ok(rustix::fs::mknodat(folder, name, FileType::CharacterDevice, Mode::empty(), 0)?)
+        })
+    }
+
+    fn remove_empty_folders(&self) -> io::Result<()> {
+        let tree = &mut Tree::default();
+        for upper in self.roots.iter().map(|root| self.own_source(root)) {
+            if !is_folder(&upper) {
+                continue;
+            }
+            for path in tree.descendants(&upper)?.iter().rev() {
+                let _ = tree.remove(path, Kind::Folder);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! Reviews git's config by key.
+
+use std::io;
+use std::path::Path;
+
+use stell_base::text::some_of;
+use stell_changes::{Copies, Journal, Sight};
+use stell_git::{KeyChange, Sorted, changed_keys, with_changes};
+
+use super::Reviewing;
+
+/// A config of which the command has a copy.
+#[derive(Debug, Clone)]
+pub(super) struct Copied {
+    /// The host's content that the copy was made from.
+    pub base: Vec<u8>,
+    /// The copy's content when it was last reviewed.
+    pub content: Vec<u8>,
+}
+
+impl Copied {
+    pub(super) fn changes(&self) -> Vec<KeyChange> {
+        changed_keys(&self.base, &self.content)
+    }
+}
+
+/// The names of the keys in `changes`.
+pub(crate) fn names(changes: &[KeyChange]) -> String {
+    some_of(changes.iter().map(ToString::to_string))
+}
+
+/// A missing config is an empty one.
+pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
+    match Copies::content_of(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        other => other,
+    }
+}
+
+impl Reviewing {
+    /// Notes what a copy of the config at `path` is about to be made from.
+    pub(crate) fn note_config(&mut self, path: &Path) -> io::Result<()> {
+        if !self.configs.contains_key(path) {
+            let copied = Copied { base: read(path)?, content: read(&self.copies.source_of(path))? };
+            self.configs.insert(path.into(), copied);
+        }
+        Ok(())
+    }
+
+    /// Makes `content` the command's config at `path`, and gives the host its harmless keys. Returns
+    /// the others. If there are any and no copy can be shown, nothing is changed.
+    pub(crate) fn set_config(
+        &mut self,
+        journal: &mut Journal,
+        path: &Path,
+        content: &[u8],
+    ) -> io::Result<Vec<KeyChange>> {
+        let real = read(path)?;
+        let base = self.configs.get(path).map_or(&real, |copied| &copied.base).clone();
+        let can_show = self.plan.mounts();
+        let is_made = |sorted: &Sorted| can_show || sorted.others.is_empty();
+        let sorted = self.judge.sort(path, &real, changed_keys(&base, content), is_made);
+        let sorted = sorted.map_err(io::Error::other)?;
+        if !is_made(&sorted) {
+            return Ok(sorted.others);
+        }
+        let for_host = with_changes(&real, &sorted.harmless);
+        if for_host != real || (sorted.others.is_empty() && !self.copies.is_on_host(path)) {
+            self.copies.deliver(journal, path, &for_host)?;
+        }
+        if sorted.others.is_empty() {
+            self.configs.remove(path);
+            self.copies.forget(journal, path)?;
+            return Ok(Vec::new());
+        }
+        let content =
+            if real == base { content.into() } else { with_changes(&for_host, &sorted.others) };
+        self.copies.show_config(journal, path, [&for_host, &content])?;
+        self.configs.insert(path.into(), Copied { base: for_host, content });
+        Ok(sorted.others)
+    }
+
+    /// Reviews the copy at `path` again, if it has been written in place or the host's has changed.
+    pub(super) fn settle_config(&mut self, journal: &mut Journal, path: &Path) -> io::Result<()> {
+        let sight = self.copies.mend(journal, path)?;
+        if self.copies.top_of(path).is_none() {
+            self.configs.remove(path);
+            return Ok(());
+        }
+        // Git may have read the copy, and be about to replace it.
+        if sight == Sight::InUse || (self.is_live && path.with_added_extension("lock").exists()) {
+            return Ok(());
+        }
+        let now = Copied { base: read(path)?, content: read(&self.copies.source_of(path))? };
+        let is_as_reviewed = self.configs.get(path).is_some_and(|copied| {
+            (&copied.base, &copied.content) == (&now.base, &now.content) && now.base != now.content
+        });
+        if !is_as_reviewed {
+            self.set_config(journal, path, &now.content)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,226 @@
+//! Lets a command change the files that the host obeys, and gives the host only what is harmless.
+//! The rest waits for `stell apply`.
+
+pub(crate) mod config;
+mod judge;
+mod origins;
+mod screen;
+pub(crate) mod staged;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use stell_base::text::shown;
+use stell_base::{Context, Result};
+use stell_changes::{Copies, Ending, Journal, Sight, Waits};
+use stell_git::{KeyChange, is_git_config};
+use stell_plan::{Plan, Watch};
+use stell_sandbox::Remounter;
+
+pub(crate) use judge::Judge;
+pub(crate) use origins::Origins;
+
+use crate::prepared::Prepared;
+use crate::terms::Terms;
+use config::Copied;
+use screen::{Mounted, Unmounted};
+
+/// How soon after a change the host gets it, and how often what waits is looked at again.
+const SOON: Duration = Duration::from_millis(50);
+const SELDOM: Duration = Duration::from_millis(500);
+/// With no mount, the command itself sees a change only once the host has it.
+const AT_ONCE: Duration = Duration::from_millis(1);
+
+pub(crate) struct Reviewing {
+    plan: Arc<Plan>,
+    pub copies: Copies,
+    pub judge: Judge,
+    configs: BTreeMap<PathBuf, Copied>,
+    /// The keys that waited in each config when the run began.
+    earlier_keys: BTreeMap<PathBuf, Vec<KeyChange>>,
+    /// With no mounts: the copies that have not been judged.
+    fresh: BTreeSet<PathBuf>,
+    /// When the copies are next to be settled.
+    due: Option<Instant>,
+    is_live: bool,
+    failure: Option<String>,
+}
+
+impl Reviewing {
+    /// Takes on what waits from earlier runs, which is to be mounted before the command starts.
+    pub(crate) fn begin(run: &Prepared, journal: &mut Journal) -> Result<Self> {
+        let Prepared { plan, project, target, .. } = run;
+        let origins = Origins::new(&project.folder, &target.run);
+        let mut reviewing = Self {
+            plan: plan.clone(),
+            copies: Copies::new(&project.store, &target.run, &plan.reviewed),
+            judge: Judge::new(plan.clone(), project.host.clone(), origins),
+            configs: BTreeMap::new(),
+            earlier_keys: BTreeMap::new(),
+            fresh: BTreeSet::new(),
+            due: None,
+            is_live: true,
+            failure: None,
+        };
+        if plan.makes_copies() && plan.mounts() {
+            reviewing.take_on_earlier(journal).step("show the changes that wait for review")?;
+        }
+        Ok(reviewing)
+    }
+
+    fn take_on_earlier(&mut self, journal: &mut Journal) -> io::Result<()> {
+        let plan = &self.plan;
+        let may_show = |path: &Path| {
+            let mut held = plan.holds.keys().filter(|held| held.starts_with(path));
+            plan.is_reviewed(path) && held.all(|held| plan.is_reviewed(held))
+        };
+        self.copies.take_on_earlier(journal, may_show)?;
+        for (_, path) in self.shown().into_iter().filter(|(_, path)| is_git_config(path)) {
+            self.note_config(&path)?;
+            self.earlier_keys.insert(path.clone(), self.configs[&path].changes());
+        }
+        Ok(())
+    }
+
+    /// Each copy, and its path in the sandbox.
+    pub(crate) fn shown(&self) -> Vec<(PathBuf, PathBuf)> {
+        self.copies.shown().map(|(path, source)| (source.into(), path.into())).collect()
+    }
+
+    /// Does the rest of what is needed before the command starts.
+    pub(crate) fn prepare(&mut self, run: &Prepared) -> Result<()> {
+        if self.plan.makes_copies() {
+            self.copies.set_terms(Terms::of(run));
+        }
+        note_unwatched(&mut self.judge.origins, &self.plan)
+    }
+
+    pub(crate) fn show_with(&mut self, remounter: Remounter) {
+        let mounts = self.plan.mounts();
+        self.copies.set_screen(if mounts {
+            Box::new(Mounted(remounter))
+        } else {
+            Box::new(Unmounted)
+        });
+        // Init answers nothing until the program has been executed, which then takes the watcher.
+        if self.plan.watch != Watch::Everything {
+            self.note_call();
+        }
+    }
+
+    /// Notes that the command is running, so that its copies are looked after.
+    pub(crate) fn note_call(&mut self) {
+        if self.due.is_none() && self.copies.shown().next().is_some() {
+            self.due = Some(Instant::now() + SELDOM);
+        }
+    }
+
+    /// Notes that the copy at `path` has been made or changed.
+    pub(crate) fn note_change(&mut self, path: &Path) {
+        if self.plan.mounts() {
+            self.due = Some(Instant::now() + SOON);
+        } else {
+            self.fresh.insert(path.into());
+        }
+    }
+
+    pub(crate) fn patience(&self) -> Option<Duration> {
+        if !self.fresh.is_empty() {
+            return Some(AT_ONCE);
+        }
+        Some(self.due?.saturating_duration_since(Instant::now()))
+    }
+
+    pub(crate) fn is_behind(&self) -> bool {
+        !self.fresh.is_empty() || self.due.is_some_and(|due| due <= Instant::now())
+    }
+
+    /// Gives the host what is harmless, and shows again what the host has uncovered.
+    pub(crate) fn settle(&mut self, journal: &mut Journal) {
+        self.due = None;
+        let mounts = self.plan.mounts();
+        let fresh = std::mem::take(&mut self.fresh);
+        for (_, path) in self.shown() {
+            let settled = if is_git_config(&path) {
+                self.settle_config(journal, &path).map(|()| Sight::Idle)
+            } else if mounts || fresh.contains(&path) {
+                self.copies.settle(journal, &path, &mut self.judge)
+            } else {
+                continue;
+            };
+            // What fails now is tried again, at the latest when the run ends.
+            if !mounts && settled.is_ok_and(|sight| sight == Sight::InUse) {
+                self.fresh.insert(path);
+            }
+        }
+        if mounts {
+            self.note_call();
+        }
+    }
+
+    /// Leaves the host with what is harmless, and adds to `ending` what waits.
+    pub(crate) fn finish(&mut self, journal: &mut Journal, ending: &mut Ending) {
+        self.is_live = false;
+        self.copies.stop_showing();
+        match self.sum_up(journal) {
+            Ok(waiting) => ending.waiting = waiting,
+            Err(error) => self.failure = Some(error.to_string()),
+        }
+        let is_watched = self.plan.watch != Watch::Off;
+        let concluded =
+            self.judge.origins.conclude(|path| !is_watched || journal.has_touched(path));
+        let failures = concluded.err().into_iter().chain(self.judge.failure.take());
+        for failure in failures.map(|error| error.to_string()).chain(self.failure.take()) {
+            ending
+                .findings
+                .push(format!("changes to settings could not all be reviewed: {failure}"));
+        }
+    }
+
+    fn sum_up(&mut self, journal: &mut Journal) -> io::Result<Vec<String>> {
+        let mut judged = Vec::new();
+        for (_, path) in self.shown().into_iter().filter(|(_, path)| is_git_config(path)) {
+            self.settle_config(journal, &path)?;
+            let keys = self.configs.get(&path).map(Copied::changes);
+            if keys.is_some() && keys.as_ref() == self.earlier_keys.get(&path) {
+                self.copies.forget(journal, &path)?;
+            }
+            judged.push(path);
+        }
+        let waiting = self.copies.finish(journal, &mut self.judge, &judged)?;
+        let keys = |(Waits::Copy(path) | Waits::Removal(path)): &Waits| {
+            self.configs.get(path).map(Copied::changes).unwrap_or_default()
+        };
+        Ok(waiting.iter().map(|waits| describe(&self.plan, waits, &keys(waits))).collect())
+    }
+}
+
+/// What `waits`, in a few words. `keys` are those that do, if it is git's config.
+fn describe(plan: &Plan, waits: &Waits, keys: &[KeyChange]) -> String {
+    let (Waits::Copy(path) | Waits::Removal(path)) = waits;
+    let name = shown(path.strip_prefix(&plan.root).unwrap_or(path));
+    let reason = plan.rule_on(path).map_or("the host obeys it", |rule| rule.danger());
+    match waits {
+        Waits::Removal(_) => format!("the removal of {name}"),
+        Waits::Copy(_) if keys.is_empty() => format!("{name} ({reason})"),
+        Waits::Copy(_) => {
+            format!("{} in {name} (git on the host would obey it)", config::names(keys))
+        }
+    }
+}
+
+/// A run with no watcher can change refs unseen, so they are noted before it starts.
+pub(crate) fn note_unwatched(origins: &mut Origins, plan: &Plan) -> Result<()> {
+    if plan.watch != Watch::Off {
+        return Ok(());
+    }
+    for repo in &plan.seen.repos {
+        if plan.areas.writes(&repo.common_dir) && !plan.stages(&repo.common_dir) {
+            origins.note_repo(&repo.common_dir)?;
+        }
+    }
+    Ok(())
+}

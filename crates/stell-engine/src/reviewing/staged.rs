@@ -1,0 +1,91 @@
+//! Reviews the changes of a staged run, for an apply that has not been given that run's id.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use stell_base::os::MetadataExt;
+use stell_base::{Context, Result};
+use stell_changes::{Change, Copies, Kind, Reviewer, Stage, State, Waits};
+use stell_git::{changed_keys, is_git_config, with_changes};
+use stell_plan::Plan;
+
+use super::{Judge, Origins, config, describe};
+use crate::project::Project;
+
+/// The changes that such an apply leaves.
+#[derive(Debug, Default)]
+pub(crate) struct Withheld {
+    /// With the folders that come or go for their sake.
+    pub paths: BTreeSet<PathBuf>,
+    /// Each in a few words.
+    pub waiting: Vec<String>,
+    /// The configs whose changes are all harmless, each with the content that the host is to get.
+    pub configs: Vec<(PathBuf, Vec<u8>)>,
+}
+
+/// Whether `change` is to a file that the host obeys, and is one that the user may let through.
+pub(crate) fn is_up_for_review(plan: &Plan, Change { path, after, .. }: &Change) -> bool {
+    plan.is_reviewable(path) || (after.kind == Kind::Missing && plan.is_inner_policy_file(path))
+}
+
+/// Finds what waits in `stage`. `is_applied` is whether the rest is about to be applied.
+pub(crate) fn sift(
+    project: &Project,
+    plan: &Arc<Plan>,
+    stage: &Stage,
+    is_applied: bool,
+) -> Result<Withheld> {
+    let origins = Origins::new(&project.folder, &stage.header.id);
+    let mut judge = Judge::new(plan.clone(), project.host.clone(), origins);
+    let mut withheld = Withheld::default();
+    let reviewed: Vec<&Change> = stage
+        .changes
+        .iter()
+        .filter(|it| !it.is_of_folder() && is_up_for_review(plan, it))
+        .collect();
+    if reviewed.is_empty() {
+        return Ok(withheld);
+    }
+    for Change { path, after, .. } in &stage.changes {
+        let source = Some(stage.source(path)).filter(|_| after.kind != Kind::Missing);
+        judge.staged.insert(path.clone(), source);
+    }
+    let is_executable = |state: &State| state.mode & 0o100 != 0;
+    for Change { path, before, after, .. } in reviewed {
+        let source = stage.source(path);
+        // Under a second name it could be changed unreviewed.
+        let has_one_name = source.symlink_metadata().is_ok_and(|found| found.nlink() == 1);
+        let content = Copies::content_of(&source).ok().filter(|_| has_one_name);
+        let mut keys = Vec::new();
+        let is_harmless = match content {
+            _ if after.kind == Kind::Missing => {
+                let old = Copies::content_of(path).ok();
+                judge.accepts_removal(path, old.as_deref().map(|old| (old, is_executable(before))))
+            }
+            Some(content) if is_git_config(path) => {
+                let real = config::read(path).on("read", path)?;
+                let changes = changed_keys(&real, &content);
+                let sorted =
+                    judge.sort(path, &real, changes, |it| is_applied && it.others.is_empty())?;
+                if sorted.others.is_empty() {
+                    withheld.configs.push((path.clone(), with_changes(&real, &sorted.harmless)));
+                }
+                keys = sorted.others;
+                keys.is_empty()
+            }
+            Some(content) => judge.accepts(path, &content, is_executable(after)),
+            None => false,
+        };
+        if is_harmless {
+            continue;
+        }
+        let waits = if after.kind == Kind::Missing { Waits::Removal } else { Waits::Copy };
+        withheld.waiting.push(describe(plan, &waits(path.clone()), &keys));
+        let comes_or_goes = |it: &&std::path::Path| {
+            *it == path || stage.change(it).is_some_and(|it| it.before.kind != it.after.kind)
+        };
+        withheld.paths.extend(path.ancestors().take_while(comes_or_goes).map(Into::into));
+    }
+    Ok(withheld)
+}
