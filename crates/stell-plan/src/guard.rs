@@ -46,11 +46,7 @@ impl Plan {
 
     /// The patterns that could match an entry of `folder`.
     fn alive_in(&self, folder: &Path) -> Alive {
-        let matcher = &self.patterns.matcher;
-        let Ok(relative) = folder.strip_prefix(&self.root) else { return Alive::default() };
-        relative
-            .iter()
-            .fold(matcher.start().clone(), |alive, name| matcher.enter(&alive, name, false))
+        self.patterns.alive_in(&self.root, folder)
     }
 
     /// Whether the project, or any other area, lies at or beneath `folder`.
@@ -153,6 +149,9 @@ impl Plan {
             return None;
         }
         let path = folder.join(name);
+        if !self.areas.shows(&path) {
+            return None;
+        }
         match self.rule_for_arrival(folder, &path, kind) {
             // Nothing in a hidden folder can be reached.
             Some(_) if self.hold_on(folder, true).is_some() => None,

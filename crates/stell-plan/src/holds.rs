@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use stell_base::text::shown;
 
-use crate::pattern::Matcher;
+use crate::pattern::{Alive, Matcher};
 use crate::{Level, Origin};
 
 /// A path that cannot be changed, nor read if its rule hides it.
@@ -101,7 +101,7 @@ impl fmt::Display for Rule {
     }
 }
 
-/// The patterns that apply in the project, each with its rule.
+/// The patterns that apply, each with its rule.
 #[derive(Debug, Clone, Default)]
 pub struct Patterns {
     /// The patterns.
@@ -111,12 +111,22 @@ pub struct Patterns {
 }
 
 impl Patterns {
-    /// Each rule that matches `path` or a folder above it, with the path that it matched.
+    /// Each rule that matches `path` or a folder above it, with the path that it matched. A
+    /// match of the project's `root`, or of a folder above it, does not count.
     pub fn covering(&self, root: &Path, path: &Path) -> Vec<(&Arc<Rule>, PathBuf)> {
-        let Ok(relative) = path.strip_prefix(root) else { return Vec::new() };
-        let matched = |(at, depth)| {
-            (&self.rules[at], root.iter().chain(relative.iter().take(depth)).collect())
-        };
-        self.matcher.covering(relative).into_iter().map(matched).collect()
+        let top = if path.starts_with(root) { root } else { Path::new("/") };
+        let mut covering = Vec::new();
+        for (at, depth) in self.matcher.covering(path.strip_prefix(root).unwrap_or(path)) {
+            let matched: PathBuf = path.iter().take(top.iter().count() + depth).collect();
+            if !root.starts_with(&matched) {
+                covering.push((&self.rules[at], matched));
+            }
+        }
+        covering
+    }
+
+    /// The patterns that could match an entry of `folder`.
+    pub fn alive_in(&self, root: &Path, folder: &Path) -> Alive {
+        self.matcher.alive_in(folder.strip_prefix(root).unwrap_or(folder))
     }
 }

@@ -32,7 +32,7 @@ pub struct Plan {
     pub holds: BTreeMap<PathBuf, Hold>,
     /// Paths that would be held if they existed.
     pub reserved: BTreeMap<PathBuf, Arc<Rule>>,
-    /// The patterns that the holds in the project came from.
+    /// The patterns that the holds came from.
     pub patterns: Patterns,
     /// Folders on the way to a hold, which may not be renamed or removed.
     pub pins: BTreeSet<PathBuf>,

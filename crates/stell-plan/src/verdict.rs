@@ -107,6 +107,8 @@ impl Plan {
             // A command may make a file with a secret's name. It is hidden from later runs.
             RuleKind::SecretName => false,
             RuleKind::HostRun => !self.is_skipped(matched),
+            // The sandbox's own file is not the host's of the same name.
+            RuleKind::Pattern => path.starts_with(&self.root) || self.areas.shows(path),
             _ => true,
         };
         self.patterns.covering(&self.root, path).into_iter().find(applies).map(|(rule, _)| rule)

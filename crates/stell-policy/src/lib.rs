@@ -19,6 +19,7 @@ mod furnish;
 mod grant;
 mod layer;
 mod manifest;
+mod patterns;
 mod policy;
 mod prepare;
 mod preset;

@@ -365,7 +365,7 @@ impl Manifest {
             )
         };
         let patterns = |rules: &[(Pattern, Origin)]| {
-            sorted(rules.iter().map(|(pattern, _)| pattern.as_str().to_owned()).collect())
+            sorted(rules.iter().map(|(pattern, _)| pattern.in_manifest().to_owned()).collect())
         };
         let hosts = |rules: &[(HostRule, Origin)]| {
             sorted(rules.iter().map(|(rule, _)| rule.to_string()).collect())

@@ -7,8 +7,8 @@ use stell_base::RUN_ID_VARIABLE;
 use stell_base::text::shell_word;
 use stell_plan::{Denial, RuleKind, Verdict};
 
-use crate::Policy;
 use crate::preset::CATALOG;
+use crate::{Policy, patterns};
 
 impl Policy {
     /// Whether the host's variable `name` reaches the command.
@@ -79,7 +79,8 @@ impl Policy {
         if is_too_wide || is_secret || is_own || is_nothing_to_read {
             return None;
         }
-        Some(existing)
+        let deny = patterns::rule_against(&self.manifest, host, &self.root, path, write);
+        if deny.is_some() { None } else { Some(existing) }
     }
 }
 

@@ -4,12 +4,11 @@ use std::path::Path;
 
 use stell_base::Host;
 use stell_base::text::shown;
-use stell_plan::Origin;
-use stell_plan::pattern::{Matcher, Pattern};
+use stell_plan::Rule;
 
-use crate::Manifest;
 use crate::error::LoadError;
 use crate::preset::CATALOG;
+use crate::{Manifest, patterns};
 
 /// A deny always wins, so a `widen` that overlaps one promises what it could not give.
 pub(crate) fn check(manifest: &Manifest, host: &Host, root: &Path) -> Result<(), LoadError> {
@@ -22,13 +21,10 @@ pub(crate) fn check(manifest: &Manifest, host: &Host, root: &Path) -> Result<(),
             return Err(LoadError::WidenOverlaps { key: "hosts", offered: rule.to_string(), deny });
         }
     }
-    // A protected path can still be read.
-    for (key, paths, protect) in
-        [("read", &widen.read, &[][..]), ("write", &widen.write, &manifest.protect)]
-    {
+    for (key, paths, write) in [("read", &widen.read, false), ("write", &widen.write, true)] {
         for path in paths {
             let real = host.resolve(path).real;
-            if let Some(deny) = deny_on(&real, manifest.hide.iter().chain(protect), host, root) {
+            if let Some(deny) = deny_on(&real, write, manifest, host, root) {
                 return Err(LoadError::WidenOverlaps { key, offered: shown(&real), deny });
             }
         }
@@ -36,18 +32,23 @@ pub(crate) fn check(manifest: &Manifest, host: &Host, root: &Path) -> Result<(),
     Ok(())
 }
 
-/// The deny that covers `real` or lies beneath it, in words.
-fn deny_on<'a>(
+/// The deny that covers `real`, or in the project lies beneath it, in words.
+fn deny_on(
     real: &Path,
-    patterns: impl Iterator<Item = &'a (Pattern, Origin)>,
+    write: bool,
+    manifest: &Manifest,
     host: &Host,
     root: &Path,
 ) -> Option<String> {
+    let in_words = |rule: &Rule| format!("`{}` from {}", shown(&rule.pattern), rule.origin);
+    if let Some(rule) = patterns::rule_against(manifest, host, root, real, write) {
+        return Some(in_words(&rule));
+    }
     if let Ok(relative) = real.strip_prefix(root) {
-        for (pattern, origin) in patterns {
-            let lies_beneath = Path::new(pattern.as_str()).starts_with(relative);
-            if lies_beneath || !Matcher::new([pattern]).covering(relative).is_empty() {
-                return Some(format!("`{}` from {origin}", shown(pattern.as_str())));
+        for (pattern, rule) in patterns::of_user(manifest) {
+            // A protected path can still be read.
+            if (rule.hides || write) && Path::new(pattern.in_manifest()).starts_with(relative) {
+                return Some(in_words(&rule));
             }
         }
     }

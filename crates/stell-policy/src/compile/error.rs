@@ -1,11 +1,12 @@
 //! The reasons for which a policy cannot be enforced.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use stell_base::text::{shell_word, shown};
 use stell_base::{Cause, Error};
 use stell_plan::net::HostRule;
-use stell_plan::{ABI_ALONE, Backend, Origin};
+use stell_plan::{ABI_ALONE, Backend, Origin, Rule};
 
 use crate::manifest::Access;
 
@@ -33,6 +34,10 @@ pub(crate) enum CompileError {
     UnfitAgentFolder { path: PathBuf, unfit: Unfit },
     #[error("cannot list the project {}", shown(.0))]
     UnlistableRoot(PathBuf),
+    #[error("cannot hold {}, which {rule}: the whole project is in it", shown(path))]
+    ProjectHeld { path: PathBuf, rule: Arc<Rule> },
+    #[error("cannot hold {}, which {rule}: the agent works on a copy of it", shown(path))]
+    CarriedHeld { path: PathBuf, rule: Arc<Rule> },
 
     #[error("cannot hold the project's changes back: the policy lets the command write anywhere")]
     StageUncontained,
@@ -89,12 +94,17 @@ impl Cause for CompileError {
                 Unfit::BehindLink { real, .. } => {
                     &format!("if you mean {}, name that", shell_word(real))
                 }
+                Unfit::Glob => "name each path, or their folder; in a shell, leave the quotes off",
                 Unfit::NoSocket => "name the socket itself",
                 Unfit::Device => "a device can only be granted for writing",
                 _ => "name a narrower path",
             },
             Self::UnfitAgentFolder { .. } => "move them, or run with --agent none",
             Self::UnlistableRoot(_) => "make it readable: chmod u+rx",
+            Self::ProjectHeld { .. } => {
+                "name narrower paths; without its leading `/` a pattern keeps to the project, and `**` is all of that"
+            }
+            Self::CarriedHeld { .. } => "narrow the pattern, or run with --agent none",
             Self::StageUncontained => "use the standard or the writes preset",
             Self::StageWithoutOverlays => "allow user namespaces, and use the mount backend",
             Self::StageOverState(_) => "set XDG_STATE_HOME to a folder outside it",
@@ -140,6 +150,8 @@ pub(crate) enum Unfit {
     BehindLink { link: PathBuf, real: PathBuf },
     #[error("reached through a link that a command can change")]
     BehindAgentLink,
+    #[error("a glob, and a grant takes plain paths")]
+    Glob,
     #[error("not a socket")]
     NoSocket,
     #[error("a device")]

@@ -55,8 +55,8 @@ pub fn compile_file_rules(policy: &Policy) -> Result<Plan> {
 pub(crate) fn file_rules(policy: &Policy, baseline: Baseline) -> Result<Plan> {
     let inputs = Inputs::gather(policy, None);
     let mut remarks = Remarks::about(policy);
-    let tree = tree::lay_out(&inputs, &Mount, &mut remarks)?;
-    let held = holds::place(&inputs, &Mount, &tree, &[], baseline, &mut remarks)?;
+    let mut tree = tree::lay_out(&inputs, &Mount, &mut remarks)?;
+    let held = holds::place(&inputs, &Mount, &mut tree, &[], baseline, &mut remarks)?;
     let mut plan = with_files(inputs.empty_plan(Backend::Mount, Watch::Changes), tree, held);
     plan.branches = branches::protect(&inputs, plan.watch, &Staging::Live, &mut remarks)?;
     Ok(remarks.added_to(plan))
@@ -86,7 +86,7 @@ fn run_passes(
     }
 
     // What is taken away again.
-    let held = holds::place(inputs, backend, &tree, &bounds.files(), baseline, &mut remarks)?;
+    let held = holds::place(inputs, backend, &mut tree, &bounds.files(), baseline, &mut remarks)?;
     let mut plan = Plan {
         network: net.mode,
         gateway: net.gateway,

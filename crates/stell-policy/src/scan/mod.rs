@@ -4,6 +4,7 @@ pub(crate) mod links;
 pub(crate) mod sockets;
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -49,6 +50,35 @@ pub(crate) fn scan(root: &Path, patterns: &Patterns, baseline: &Baseline) -> Vec
         (Found::Folder(_), Found::Folder(_)) => Ordering::Equal,
         _ => a.cmp(b),
     });
+    found
+}
+
+/// Walks from `starts`, which are outside the project. `**` goes only into folders that it `enters`.
+pub(crate) fn scan_outside(
+    root: &Path,
+    patterns: &Patterns,
+    baseline: &Baseline,
+    starts: &BTreeSet<PathBuf>,
+    enters: &(dyn Fn(&Path) -> bool + Sync),
+) -> Vec<Found> {
+    let scan = Scan { root, patterns, baseline };
+    let mut first: Todo<Alive> =
+        starts.iter().map(|folder| (folder.clone(), patterns.alive_in(root, folder))).collect();
+    first.retain(|(_, alive)| !alive.is_empty());
+    let mut found = walk(first, |folder, alive, todo, found| {
+        let mut inner = Vec::new();
+        scan.visit(folder, alive, &mut inner, found);
+        for (next, alive) in inner {
+            // A pattern that came through a link is not among those that start there.
+            let has_own_walk = (next == root || starts.contains(&next))
+                && patterns.alive_in(root, &next).includes(&alive);
+            let is_bounded = !patterns.matcher.has_any_depth(&alive) && !next.starts_with("/proc");
+            if !has_own_walk && (is_bounded || enters(&next)) {
+                todo.push((next, alive));
+            }
+        }
+    });
+    found.sort_unstable();
     found
 }
 

@@ -127,13 +127,13 @@ impl Command {
         self
     }
 
-    /// Makes what `pattern` matches in the project read-only.
+    /// Makes what `pattern` matches read-only: in the project, or from `/` or `~/`.
     pub fn protect(&mut self, pattern: impl Into<String>) -> &mut Self {
         self.flags.protect.push(pattern.into());
         self
     }
 
-    /// Makes what `pattern` matches in the project unreadable.
+    /// Makes what `pattern` matches unreadable: in the project, or from `/` or `~/`.
     pub fn hide(&mut self, pattern: impl Into<String>) -> &mut Self {
         self.flags.hide.push(pattern.into());
         self

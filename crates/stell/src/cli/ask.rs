@@ -8,7 +8,7 @@ use serde_json::json;
 use stell_base::text::{shell_word, shown};
 use stell_engine::{Authorship, Error, Prepared};
 use stell_plan::net::{Endpoint, Refusal};
-use stell_plan::{Denial, Plan, Verdict};
+use stell_plan::{Denial, Plan, RuleKind, Verdict};
 use stell_policy::is_live_socket;
 
 use super::args::{PolicyArgs, Question};
@@ -31,7 +31,7 @@ pub(super) fn check(shared: &Shared, paths: &[PathBuf], args: &PolicyArgs) -> Re
         let named = link.unwrap_or(&place.real);
         let rule = plan.rule_on(&place.real).or_else(|| plan.rule_on(named));
         match (rule, authorship.may_write(plan, &place.real)) {
-            (Some(rule), _) if named.starts_with(&plan.root) => {
+            (Some(rule), _) if named.starts_with(&plan.root) || rule.kind == RuleKind::Pattern => {
                 ("locked", in_project(named), Some(rule.to_string()))
             }
             _ if !place.real.starts_with(&plan.root) => ("outside", shown(asked), None),

@@ -21,6 +21,7 @@ mod incidents;
 mod internet;
 mod library;
 mod lifetime;
+mod outside_patterns;
 mod policy;
 mod properties;
 mod prove;

@@ -55,7 +55,7 @@ fn files_as_people_save_them_give_the_same_plan() {
         utf16("\u{feff}", u16::to_le_bytes),
         utf16("\u{feff}", u16::to_be_bytes),
         utf16("", u16::to_le_bytes),
-        "---\n{'version': \"1\", limits: {wall: 1800}, env: , filesystem: {protect: ['./café', \" /src/**\"], hide: }} # note".into(),
+        "---\n{'version': \"1\", limits: {wall: 1800}, env: , filesystem: {protect: ['./café', \" src/**\"], hide: }} # note".into(),
     ] {
         assert_eq!(plan(variant), expected);
     }

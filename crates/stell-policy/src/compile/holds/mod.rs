@@ -2,6 +2,7 @@
 
 mod built_in;
 mod holder;
+mod outside;
 mod project;
 mod secrets;
 mod spread;
@@ -38,7 +39,7 @@ pub(super) struct Held {
 pub(super) fn place(
     inputs: &Inputs,
     backend: &dyn Lowering,
-    tree: &Tree,
+    tree: &mut Tree,
     limit_files: &[&Path],
     mut baseline: Baseline,
     remarks: &mut Remarks,
@@ -49,6 +50,8 @@ pub(super) fn place(
     if hides_secret_names && let Some(warning) = baseline.damage_warning() {
         remarks.warn(warning);
     }
+    let patterns = project::patterns(inputs, hides_secret_names);
+    outside::withhold_copies(inputs, &patterns, tree)?;
     let areas = &tree.areas;
     let mut holder = Holder {
         inputs,
@@ -59,10 +62,10 @@ pub(super) fn place(
         reserved: BTreeMap::new(),
     };
 
-    // The project.
-    let patterns = project::patterns(inputs, hides_secret_names);
+    // What the patterns match.
     let scanned_at = project::file_time();
-    let sighted = project::hold_matches(&mut holder, &patterns, &mut baseline)?;
+    let mut sighted = project::hold_matches(&mut holder, &patterns, &mut baseline)?;
+    let named_outside = outside::hold_matches(&mut holder, &patterns, &baseline, &mut sighted)?;
     let mut repos = sighted.repos;
     let secrets = secrets::hide(&mut holder, sighted.secrets, &patterns, &repos, &mut baseline);
 
@@ -84,7 +87,7 @@ pub(super) fn place(
         built_in::hide_sockets(&mut holder, &tree.sockets, sighted.sockets);
     }
 
-    spread::to_other_names(&mut holder);
+    spread::to_other_names(&mut holder, named_outside);
     let holds = holder::without_covered(holder.holds);
     Ok(Held {
         pins: pins(backend, areas, &holds),

@@ -1,13 +1,13 @@
 //! Turns what the patterns match in the project into holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use stell_base::os::MetadataExt;
 use stell_base::text::shown;
 use stell_git::Repo;
-use stell_plan::pattern::{Matcher, Pattern};
+use stell_plan::pattern::Pattern;
 use stell_plan::{Origin, Patterns, Rule, RuleKind};
 
 use super::holder::Holder;
@@ -16,7 +16,7 @@ use crate::compile::error::CompileError;
 use crate::compile::inputs::Inputs;
 use crate::preset::CATALOG;
 use crate::scan::{Found, scan};
-use crate::{AGENT_LOCK, STELL_YAML};
+use crate::{AGENT_LOCK, STELL_YAML, patterns};
 
 /// What the walk of the project met, besides what has been held.
 #[derive(Default)]
@@ -29,23 +29,14 @@ pub(super) struct Sighted {
     pub folders: Vec<PathBuf>,
     /// The build folders that the built-in patterns did not enter.
     pub skipped: Vec<PathBuf>,
+    /// The patterns that have matched, by index.
+    pub matched: BTreeSet<usize>,
 }
 
 /// The user's patterns, and then the built-in ones.
 pub(super) fn patterns(inputs: &Inputs, hides_secret_names: bool) -> Patterns {
     let manifest = inputs.manifest;
-    let mut all: Vec<(Pattern, Rule)> = Vec::new();
-    for (list, hides) in [(&manifest.hide, true), (&manifest.protect, false)] {
-        for (pattern, origin) in list {
-            let rule = Rule {
-                kind: RuleKind::Pattern,
-                pattern: pattern.as_str().into(),
-                origin: *origin,
-                hides,
-            };
-            all.push((pattern.clone(), rule));
-        }
-    }
+    let mut all = patterns::of_user(manifest);
     for name in [STELL_YAML, AGENT_LOCK] {
         all.push(built_in("", name, RuleKind::PolicyFile));
     }
@@ -62,8 +53,7 @@ pub(super) fn patterns(inputs: &Inputs, hides_secret_names: bool) -> Patterns {
             all.push(built_in("**/", name, RuleKind::SecretName));
         }
     }
-    let matcher = Matcher::new(all.iter().map(|(pattern, _)| pattern));
-    Patterns { matcher, rules: all.into_iter().map(|(_, rule)| Arc::new(rule)).collect() }
+    patterns::assemble(all, inputs.host, inputs.root)
 }
 
 /// The user is shown `name` without its `prefix`.
@@ -82,14 +72,13 @@ pub(super) fn hold_matches(
     let Inputs { host, root, repo, .. } = holder.inputs;
     let rules = &patterns.rules;
     let mut sighted = Sighted { repos: repo.iter().cloned().collect(), ..Sighted::default() };
-    let mut has_matched = vec![false; rules.len()];
     for found in scan(root, patterns, baseline) {
         match found {
             Found::Match(path, at) if rules[at].kind == RuleKind::SecretName => {
                 sighted.secrets.insert(path, rules[at].clone());
             }
             Found::Match(path, at) => {
-                has_matched[at] = true;
+                sighted.matched.insert(at);
                 holder.hold_with_links(&path, &rules[at]);
             }
             Found::Via(link, at) => holder.hold_links(&host.resolve(link), &rules[at]),
@@ -111,17 +100,12 @@ pub(super) fn hold_matches(
             }
         }
     }
-    for (rule, has_matched) in rules.iter().zip(has_matched) {
-        if rule.kind == RuleKind::Pattern && !has_matched {
-            holder.remarks.warn(format!("`{}` matches nothing", shown(&rule.pattern)));
-        }
-    }
     Ok(sighted)
 }
 
 /// A command can take away the right to list a folder in one run and give it back in the
 /// next. What the scan cannot see is therefore hidden whole.
-fn hide_opaque(holder: &mut Holder, folder: &Path, rule: &Rule) {
+pub(super) fn hide_opaque(holder: &mut Holder, folder: &Path, rule: &Rule) {
     if !holder.backend.is_exact() && !rule.kind.is_users() {
         return;
     }

@@ -35,10 +35,11 @@ enum Alias {
     Hard { path: PathBuf, file: Identity, total: u64 },
 }
 
-pub(super) fn to_other_names(holder: &mut Holder) {
+/// `named` are further paths with a rule, which have no hold if they are out of view.
+pub(super) fn to_other_names(holder: &mut Holder, named: Vec<(PathBuf, Arc<Rule>)>) {
     let linked = look_inside_holds(holder);
     hold_hard_links(holder, linked);
-    hold_second_mounts(holder);
+    hold_second_mounts(holder, named);
 }
 
 /// Holds the targets of the links in protected folders, as with `hooks/pre-commit -> ../../lint`,
@@ -147,7 +148,7 @@ fn hold_hard_links(holder: &mut Holder, mut linked: BTreeMap<Identity, Linked>) 
     }
 }
 
-fn hold_second_mounts(holder: &mut Holder) {
+fn hold_second_mounts(holder: &mut Holder, named: Vec<(PathBuf, Arc<Rule>)>) {
     let Ok(mounts) = Mounts::read() else {
         // Other systems have no such table.
         if cfg!(target_os = "linux") {
@@ -160,6 +161,7 @@ fn hold_second_mounts(holder: &mut Holder) {
     let host = holder.inputs.host;
     let mut held: Vec<_> =
         holder.holds.iter().map(|(path, hold)| (path.clone(), hold.rule.clone())).collect();
+    held.extend(named);
     // Out of view, these two have no hold, yet a second mount of either may be in view.
     held.push((host.state.real.clone(), Rule::built_in(RuleKind::Own, true)));
     held.push((host.config.real.clone(), Rule::built_in(RuleKind::Own, false)));

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use stell_base::os::FileTypeExt;
-use stell_base::paths::Resolved;
+use stell_base::paths::{Resolved, exists};
 use stell_base::text::shown;
 use stell_plan::Area;
 
@@ -63,7 +63,9 @@ fn area_for(
     if let Some(link) = draft.planted_link(place) {
         return Err(Unfit::BehindLink { link: link.to_owned(), real: place.real.clone() });
     }
-    let Some(found) = &place.metadata else { return Ok(None) };
+    let Some(found) = &place.metadata else {
+        return if is_glob(path) { Err(Unfit::Glob) } else { Ok(None) };
+    };
     let is_device = place.real.starts_with("/dev") && !place.real.starts_with("/dev/shm");
     match access {
         Access::Socket if !found.file_type().is_socket() => Err(Unfit::NoSocket),
@@ -72,4 +74,11 @@ fn area_for(
         Access::Write if is_device => Ok(Some(Area::Device)),
         Access::Write => Ok(Some(Area::Write)),
     }
+}
+
+/// Whether a name in `path` has a wildcard, and no file has that very name.
+fn is_glob(path: &Path) -> bool {
+    let missing = path.ancestors().take_while(|above| !exists(above));
+    let mut names = missing.filter_map(Path::file_name);
+    names.any(|name| name.to_string_lossy().contains(['*', '?', '[', '{']))
 }

@@ -38,10 +38,10 @@ pub(crate) struct PolicyArgs {
     /// Allow reading and writing PATH
     #[arg(long, value_name = "PATH")]
     write: Vec<PathBuf>,
-    /// Make what GLOB matches in the project read-only
+    /// Make what GLOB matches read-only: in the project, or from / or ~/
     #[arg(long, value_name = "GLOB")]
     protect: Vec<String>,
-    /// Make what GLOB matches in the project unreadable
+    /// Make what GLOB matches unreadable: in the project, or from / or ~/
     #[arg(long, value_name = "GLOB")]
     hide: Vec<String>,
     /// Allow connecting to the host's Unix socket at PATH

@@ -1,16 +1,16 @@
-//! Project-relative globs, matched one path component at a time.
-//!
-//! A walk carries the set of pattern positions that are still alive in each folder. That lets
-//! all patterns share one walk, skips folders that nothing can match in, and builds no regular
-//! expression unless a name uses `?` or `[`.
+//! The globs of `protect` and `hide`. No regular expression is built unless a name uses `?` or `[`.
 
-use std::ffi::OsStr;
-use std::path::Path;
+mod matcher;
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use globset::{GlobBuilder, GlobMatcher};
 use stell_base::text::shown;
 use stell_base::{Error, Result};
+
+pub use matcher::{Alive, Matcher};
 
 const MAX_ALTERNATIVES: usize = 256;
 
@@ -18,7 +18,7 @@ const MAX_ALTERNATIVES: usize = 256;
 #[derive(Debug, Clone)]
 pub enum Name {
     /// The name itself.
-    Literal(String),
+    Literal(OsString),
     /// A prefix, `*`, and a suffix.
     Ends(String, String),
     /// Anything more involved.
@@ -45,9 +45,7 @@ impl Name {
         let bytes = name.as_encoded_bytes();
         match self {
             // This runs for every name in the project, and most differ in the first byte.
-            Self::Literal(text) => {
-                bytes.first() == text.as_bytes().first() && bytes == text.as_bytes()
-            }
+            Self::Literal(text) => bytes.first() == text.as_encoded_bytes().first() && name == text,
             Self::Ends(prefix, suffix) => {
                 bytes.len() >= prefix.len() + suffix.len()
                     && prefix.bytes().zip(bytes).all(|(a, b)| a == *b)
@@ -69,13 +67,62 @@ enum Part {
 #[derive(Debug, Clone)]
 pub struct Pattern {
     text: String,
-    alternatives: Vec<Vec<Part>>,
+    alternatives: Vec<(Start, Vec<Part>)>,
+}
+
+/// Where the first name of an alternative is looked for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Start {
+    Project,
+    /// `/`: in the project's root, and in that of the file system.
+    BothRoots,
+    /// `~`.
+    Home,
+}
+
+/// An alternative of a pattern, read as an absolute path.
+#[derive(Debug, Clone)]
+pub struct Absolute {
+    /// The names before the first wildcard. They may start with `~`.
+    pub base: PathBuf,
+    rest: Vec<Part>,
+}
+
+impl Absolute {
+    /// Whether it names its base and nothing else.
+    pub fn is_literal(&self) -> bool {
+        self.rest.is_empty()
+    }
 }
 
 impl Pattern {
     /// The pattern in its normal form.
     pub fn as_str(&self) -> &str {
         &self.text
+    }
+
+    /// The pattern as a manifest has it, without a leading `/`.
+    pub fn in_manifest(&self) -> &str {
+        self.text.trim_start_matches('/')
+    }
+
+    /// The alternatives that start with `/` or `~`.
+    pub fn absolute(&self) -> Vec<Absolute> {
+        let mut all = Vec::new();
+        for (start, parts) in &self.alternatives {
+            let mut base = PathBuf::from(match start {
+                Start::Project => continue,
+                Start::BothRoots => "/",
+                Start::Home => "~",
+            });
+            let mut rest = &parts[..];
+            while let [Part::Name(Name::Literal(name)), later @ ..] = rest {
+                base.push(name);
+                rest = later;
+            }
+            all.push(Absolute { base, rest: rest.to_vec() });
+        }
+        all
     }
 }
 
@@ -86,14 +133,20 @@ impl FromStr for Pattern {
         let bad = |cause: &str, hint: &str| {
             Error::new(format!("bad pattern `{}`: {cause}", shown(written))).with_hint(hint)
         };
-        const RELATIVE: &str = "patterns are relative to the project root, such as src/auth/**";
+        const RELATIVE: &str = "a pattern is relative to the project root, such as src/auth/**, or starts with / or ~/";
         let slashed = written.trim().replace('\\', "/");
-        let text = components(&slashed).collect::<Vec<_>>().join("/");
+        let mut text = components(&slashed).collect::<Vec<_>>().join("/");
         if text.starts_with('!') {
             return Err(bad("it cannot be negated", "list what the rule should cover"));
         }
-        if text.starts_with('~') || text.contains(':') {
-            return Err(bad("it names a place outside the project", RELATIVE));
+        if text.starts_with('~') && slashed.split('/').next() != Some("~") {
+            return Err(bad("`~` can only stand for your own home, at the start", RELATIVE));
+        }
+        if text.contains(':') {
+            return Err(bad("it has a `:`, as a drive or a URL does", RELATIVE));
+        }
+        if slashed.starts_with('/') {
+            text.insert(0, '/');
         }
         if text.len() > 4096 {
             return Err(bad("it is longer than any path", RELATIVE));
@@ -116,11 +169,19 @@ impl FromStr for Pattern {
                 ["**"] => names = vec!["*"],
                 _ => {}
             }
+            let start = if choice.starts_with('/') {
+                Start::BothRoots
+            } else if names[0] == "~" {
+                names.remove(0);
+                Start::Home
+            } else {
+                Start::Project
+            };
             let part = |name| match name {
                 "**" => Ok(Part::Folders),
                 _ => Name::new(name).map(Part::Name).map_err(bad_glob),
             };
-            alternatives.push(names.into_iter().map(part).collect::<Result<_>>()?);
+            alternatives.push((start, names.into_iter().map(part).collect::<Result<_>>()?));
         }
         Ok(Self { text, alternatives })
     }
@@ -180,117 +241,10 @@ fn first_group(text: &str) -> Result<Option<Vec<usize>>, String> {
     if depth > 0 { Err("a `{` has no `}`".into()) } else { Ok(None) }
 }
 
-/// Many patterns, matched together. A pattern is known by its index.
-#[derive(Debug, Clone, Default)]
-pub struct Matcher {
-    nodes: Vec<Node>,
-    start: Alive,
-}
-
-/// One component of one alternative of a pattern. The next component is the next node.
-#[derive(Debug, Clone)]
-struct Node {
-    part: Part,
-    pattern: usize,
-    /// Whether the alternative ends here.
-    last: bool,
-}
-
-/// The positions in a [`Matcher`] that the next name is compared with.
-#[derive(Debug, Clone, Default)]
-pub struct Alive(Vec<usize>);
-
-impl Alive {
-    /// Whether nothing can match from here on.
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-}
-
-impl Matcher {
-    /// Numbers `patterns` from 0, in order.
-    pub fn new<'a>(patterns: impl IntoIterator<Item = &'a Pattern>) -> Self {
-        let mut matcher = Self::default();
-        let mut starts = Vec::new();
-        for (index, pattern) in patterns.into_iter().enumerate() {
-            for parts in &pattern.alternatives {
-                starts.push(matcher.nodes.len());
-                matcher.nodes.extend(parts.iter().enumerate().map(|(at, part)| Node {
-                    part: part.clone(),
-                    pattern: index,
-                    last: at + 1 == parts.len(),
-                }));
-            }
-        }
-        matcher.start = matcher.close(starts.into_iter());
-        matcher
-    }
-
-    /// What is alive in the project root.
-    pub fn start(&self) -> &Alive {
-        &self.start
-    }
-
-    /// The patterns that end at the entry `name`.
-    pub fn matched<'a>(
-        &'a self,
-        alive: &'a Alive,
-        name: &'a OsStr,
-    ) -> impl Iterator<Item = usize> + 'a {
-        let nodes = alive.0.iter().map(|&at| &self.nodes[at]);
-        nodes
-            .filter(move |node| node.last && matches!(&node.part, Part::Name(n) if n.matches(name)))
-            .map(|node| node.pattern)
-    }
-
-    /// What is alive inside the folder `name`. `**` enters neither a link nor `.git`.
-    pub fn enter(&self, alive: &Alive, name: &OsStr, is_link: bool) -> Alive {
-        self.close(alive.0.iter().filter_map(|&at| match &self.nodes[at] {
-            Node { part: Part::Folders, .. } => (!is_link && name != ".git").then_some(at),
-            Node { part: Part::Name(glob), last, .. } => {
-                (!last && glob.matches(name)).then_some(at + 1)
-            }
-        }))
-    }
-
-    /// The patterns that could still match beneath a folder.
-    pub fn patterns<'a>(&'a self, alive: &'a Alive) -> impl Iterator<Item = usize> + 'a {
-        alive.0.iter().map(|&at| self.nodes[at].pattern)
-    }
-
-    /// Gives up on the patterns that `is_wanted` turns down.
-    pub fn retain(&self, alive: &mut Alive, is_wanted: impl Fn(usize) -> bool) {
-        alive.0.retain(|&at| is_wanted(self.nodes[at].pattern));
-    }
-
-    /// Each pattern that matches `relative` or a folder above it, with the number of components
-    /// that it matched.
-    pub fn covering(&self, relative: &Path) -> Vec<(usize, usize)> {
-        let mut alive = self.start.clone();
-        let mut found = Vec::new();
-        for (depth, name) in relative.iter().enumerate() {
-            found.extend(self.matched(&alive, name).map(|pattern| (pattern, depth + 1)));
-            alive = self.enter(&alive, name, false);
-        }
-        found
-    }
-
-    /// `**` also matches no folder at all, so the position after it is alive as well.
-    fn close(&self, positions: impl Iterator<Item = usize>) -> Alive {
-        let mut alive = Vec::new();
-        for mut at in positions {
-            // Positions arrive in order, so one that is not past the last is already there.
-            while alive.last().is_none_or(|last| *last < at) {
-                alive.push(at);
-                at += usize::from(matches!(self.nodes[at].part, Part::Folders));
-            }
-        }
-        Alive(alive)
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
     use proptest::prelude::*;
 
@@ -321,12 +275,46 @@ mod tests {
     }
 
     #[test]
-    fn patterns_that_leave_the_project_or_do_not_parse_are_rejected() {
+    fn patterns_that_climb_or_do_not_parse_are_rejected() {
         let bomb = "{a,b}".repeat(30);
-        for bad in
-            ["", " ", "/", "!a", "~/a", "a/../b", "{..,a}/b", "C:\\a", "[a", "{a", "a}", &bomb]
-        {
+        for bad in [
+            "", " ", "/", "!a", "~pat/a", "./~/a", "~/../a", "a/../b", "{..,a}/b", "C:\\a", "[a",
+            "{a", "a}", &bomb,
+        ] {
             assert!(bad.parse::<Pattern>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_leading_slash_names_two_places_and_home_names_one() {
+        let root = Path::new("/home/me/app");
+        for (pattern, path, expected) in [
+            ("/srv/a", "/srv/a/b", true),
+            ("/srv/a", "/home/me/app/srv/a", true),
+            ("srv/a", "/srv/a", false),
+            ("./srv/a", "/srv/a", false),
+            ("/home/me/app/*.sql", "/home/me/app/a.sql", true),
+            ("/home/*/**/key", "/home/me/app/a/key", true),
+            ("~/vault/*.txt", "/home/me/vault/a.txt", true),
+            ("~/vault", "/home/me/app/vault", false),
+            ("~/app/a", "/home/me/app/a", true),
+            ("{~/a,/b,c}", "/home/me/a", true),
+            ("{~/a,/b,c}", "/b", true),
+            ("{~/a,/b,c}", "/c", false),
+        ] {
+            let parsed: Pattern = pattern.parse().unwrap();
+            let mut matcher = Matcher::new([&parsed]);
+            for mut absolute in parsed.absolute() {
+                if let Ok(rest) = absolute.base.strip_prefix("~") {
+                    absolute.base = Path::new("/home/me").join(rest);
+                }
+                matcher.add_absolute(0, &absolute, root);
+            }
+            let found = match Path::new(path).strip_prefix(root) {
+                Ok(relative) => matcher.covering(relative),
+                Err(_) => matcher.covering(path.as_ref()),
+            };
+            assert_eq!(!found.is_empty(), expected, "{pattern} on {path}");
         }
     }
 

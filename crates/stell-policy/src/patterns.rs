@@ -1,0 +1,52 @@
+//! Puts patterns together for one project on one host, where `~` and links have a meaning.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use stell_base::Host;
+use stell_plan::pattern::{Matcher, Pattern};
+use stell_plan::{Patterns, Rule, RuleKind};
+
+use crate::Manifest;
+
+/// The patterns of `hide`, and then those of `protect`.
+pub(crate) fn of_user(manifest: &Manifest) -> Vec<(Pattern, Rule)> {
+    let mut all = Vec::new();
+    for (list, hides) in [(&manifest.hide, true), (&manifest.protect, false)] {
+        for (pattern, origin) in list {
+            let rule = Rule {
+                kind: RuleKind::Pattern,
+                pattern: pattern.as_str().into(),
+                origin: *origin,
+                hides,
+            };
+            all.push((pattern.clone(), rule));
+        }
+    }
+    all
+}
+
+/// Numbers `all` in order, for the project at `root`.
+pub(crate) fn assemble(all: Vec<(Pattern, Rule)>, host: &Host, root: &Path) -> Patterns {
+    let mut matcher = Matcher::new(all.iter().map(|(pattern, _)| pattern));
+    for (at, (pattern, _)) in all.iter().enumerate() {
+        for mut absolute in pattern.absolute() {
+            absolute.base = host.resolve(&absolute.base).real;
+            matcher.add_absolute(at, &absolute, root);
+        }
+    }
+    Patterns { matcher, rules: all.into_iter().map(|(_, rule)| Arc::new(rule)).collect() }
+}
+
+/// The user's rule that forbids reading the link-free `path`, or if `write` is set changing it.
+pub(crate) fn rule_against(
+    manifest: &Manifest,
+    host: &Host,
+    root: &Path,
+    path: &Path,
+    write: bool,
+) -> Option<Arc<Rule>> {
+    let patterns = assemble(of_user(manifest), host, root);
+    let mut rules = patterns.covering(root, path).into_iter().map(|(rule, _)| rule);
+    rules.find(|rule| rule.hides || write).cloned()
+}
