@@ -7,6 +7,7 @@
 
 mod agent;
 mod areas;
+mod beside;
 mod brokered;
 pub mod folders;
 mod guarantee;
@@ -23,6 +24,7 @@ mod verdict;
 
 pub use agent::{AgentFiles, Carried};
 pub use areas::{Area, Areas, HARMLESS_DEVICES};
+pub use beside::Beside;
 pub use brokered::{Brokered, Changer};
 pub use guarantee::{Guarantee, Guarantees, Level};
 pub use guard::{Arrival, PlainFolder};

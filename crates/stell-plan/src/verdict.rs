@@ -9,7 +9,9 @@ use stell_base::paths::Resolved;
 use stell_base::text::shown;
 
 use crate::net::{Endpoint, Pass, Refusal};
-use crate::{Area, HARMLESS_DEVICES, Hold, Level, Network, Plan, Rule, RuleKind, Sockets, Watch};
+use crate::{
+    Area, Beside, HARMLESS_DEVICES, Hold, Level, Network, Plan, Rule, RuleKind, Sockets, Watch,
+};
 
 /// What a plan says to one action.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -33,6 +35,8 @@ pub enum Denial {
     Branch(String),
     /// The path is outside every area that allows it.
     Outside,
+    /// The path is beside the project, where the sandbox has only a stand-in for the host's folder.
+    Beside,
     /// The network policy refuses it, for this reason.
     Host(String),
     /// It is another author's work, as this says.
@@ -78,7 +82,7 @@ impl fmt::Display for Verdict {
             Self::Denied(Denial::Branch(name)) => {
                 write!(f, "{} is a protected branch", shown(name))
             }
-            Self::Denied(Denial::Outside) => {
+            Self::Denied(Denial::Outside | Denial::Beside) => {
                 f.write_str("outside the project and the declared paths")
             }
             Self::Denied(Denial::Other(reason)) => f.write_str(reason),
@@ -225,6 +229,12 @@ impl Plan {
             }
             Area::Generated(_) if !write => {
                 Verdict::Private("stell provides a copy without credentials".into())
+            }
+            _ if write
+                && self.watch != Watch::Off
+                && self.beside(path) == Some(Beside::Refused) =>
+            {
+                Verdict::Denied(Denial::Beside)
             }
             Area::Home(_) if self.mounts() => {
                 Verdict::Private("home is private; the host's is out of view".into())

@@ -53,7 +53,7 @@ impl Policy {
                 "--force-overwrite {}",
                 shell_word(path.strip_prefix(&self.host.cwd).unwrap_or(path))
             )),
-            Verdict::Denied(Denial::Outside) | Verdict::Private(_) => {
+            Verdict::Denied(Denial::Outside | Denial::Beside) | Verdict::Private(_) => {
                 let flag = if write { "write" } else { "read" };
                 self.grant_for(path, write).map(|grant| format!("--{flag} {}", shell_word(grant)))
             }

@@ -8,6 +8,7 @@ mod referee;
 mod rehold;
 mod review;
 mod ruling;
+mod strays;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -97,6 +98,7 @@ impl Watcher {
                 .extend(review::appeared(&self.plan, |path| self.referee.is_in_new_repo(path)));
         }
         ending.findings.extend(review::moved_branches(&self.plan, &self.tips));
+        ending.findings.extend(self.referee.strays.finding(&self.plan));
 
         let (denials, suggestions) = self.referee.denials.explain(policy);
         ending.denials.extend(denials);

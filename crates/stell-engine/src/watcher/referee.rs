@@ -16,6 +16,7 @@ use stell_sandbox::Place;
 use super::denials::Denials;
 use super::rehold::Reholder;
 use super::ruling::{Facts, Ruling, rule};
+use super::strays::Strays;
 
 const MOST_PRIVATE_PATHS: usize = 1000;
 
@@ -33,6 +34,7 @@ pub(super) struct Referee {
     pub denials: Denials,
     /// What the run wrote in its private home, relative to it.
     pub private_home: BTreeSet<PathBuf>,
+    pub strays: Strays,
     pub reholder: Reholder,
     /// The thread whose call is being decided.
     pub thread: u32,
@@ -49,6 +51,7 @@ impl Referee {
             plan,
             denials: Denials::default(),
             private_home: BTreeSet::new(),
+            strays: Strays::default(),
             thread: 0,
             last_folder: (PathBuf::new(), None),
             new_repos: Vec::new(),
@@ -305,6 +308,7 @@ impl Referee {
     }
 
     fn note_private(&mut self, path: &Path) {
+        self.strays.note(&self.plan, path);
         let Some((inside, kept)) = self.plan.areas.home() else { return };
         let home = if self.plan.mounts() { inside } else { kept };
         // A toolchain's cache lies in home too, but what is written there is thrown away.

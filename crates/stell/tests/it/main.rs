@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 mod agents;
+mod beside;
 #[path = "../../src/prove/cases.rs"]
 mod cases;
 mod containment;
