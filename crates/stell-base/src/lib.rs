@@ -2,6 +2,7 @@
 //! about policy. This crate is internal to `stell`, and its interface may change in any release.
 #![forbid(unsafe_code)]
 
+pub mod case;
 mod error;
 mod host;
 mod keywords;

@@ -18,6 +18,16 @@ pub struct Mount {
     pub options: String,
 }
 
+impl Mount {
+    /// Whether another machine or program may change its files, of which inotify hears nothing.
+    pub fn has_other_side(&self) -> bool {
+        const KINDS: &str = "9p afs beegfs ceph cifs coda drvfs fuse gfs2 gpfs lustre nfs nfs4 \
+                             ocfs2 prl_fs pvfs2 smb3 vboxsf virtiofs vmhgfs";
+        let family = self.kind.split('.').next();
+        KINDS.split(' ').any(|kind| Some(kind) == family)
+    }
+}
+
 /// The mounts of this process.
 #[derive(Debug, Default)]
 pub struct Mounts(pub Vec<Mount>);
@@ -71,7 +81,7 @@ impl Mounts {
     }
 
     /// The mount that `path` is on.
-    fn holding(&self, path: &Path) -> Option<&Mount> {
+    pub fn holding(&self, path: &Path) -> Option<&Mount> {
         let above = self.0.iter().filter(|mount| path.starts_with(&mount.point));
         above.max_by_key(|mount| mount.point.as_os_str().len())
     }

@@ -12,7 +12,7 @@ use stell_git::{Branches, Repo};
 use crate::net::Gateway;
 use crate::{
     AgentFiles, Areas, Backend, Brokered, Guarantee, Guarantees, Hold, Network, Patterns, Rule,
-    Syscalls, Watch,
+    Spellings, Syscalls, Watch,
 };
 
 /// What a backend executes, and what `--dry-run`, `check` and `why` explain.
@@ -125,6 +125,10 @@ pub struct Seen {
     pub skipped: Vec<PathBuf>,
     /// Files with a secret's name that are readable.
     pub spared: BTreeSet<PathBuf>,
+    /// Where case is ignored, and how the plan spells its paths there.
+    pub spellings: Spellings,
+    /// The watched folders that can change unheard by inotify.
+    pub unheard: Vec<PathBuf>,
 }
 
 /// What a run reads from and leaves in the state folder.

@@ -136,7 +136,9 @@ impl Plan {
 
     /// Whether `path` can be read.
     pub fn may_read(&self, path: &Path) -> Verdict {
-        match self.hold_on(path, true) {
+        // A mount covers one spelling.
+        let respelled = self.seen.spellings.respell(path);
+        match self.hold_on(if self.mounts() { path } else { &respelled }, true) {
             Some(hold) if !self.is_private(path) => {
                 Verdict::Denied(Denial::Held(hold.rule.clone()))
             }
@@ -147,6 +149,8 @@ impl Plan {
     /// Whether `path` can be written, or created if it is missing. `exists` says whether there is
     /// anything at a path, and is asked only if Landlock has frozen a folder.
     pub fn may_write(&self, path: &Path, exists: impl Fn(&Path) -> bool) -> Verdict {
+        let respelled = self.seen.spellings.respell(path);
+        let path = if self.watch == Watch::Off { path } else { &respelled };
         let verdict = self.by_area(path, true);
         if !verdict.allowed() {
             // No grant would make an agent's setting writable, so that is the better reason to give.

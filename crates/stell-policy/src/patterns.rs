@@ -27,8 +27,16 @@ pub(crate) fn of_user(manifest: &Manifest) -> Vec<(Pattern, Rule)> {
 }
 
 /// Numbers `all` in order, for the project at `root`.
-pub(crate) fn assemble(all: Vec<(Pattern, Rule)>, host: &Host, root: &Path) -> Patterns {
+pub(crate) fn assemble(
+    all: Vec<(Pattern, Rule)>,
+    host: &Host,
+    root: &Path,
+    ignores_case: bool,
+) -> Patterns {
     let mut matcher = Matcher::new(all.iter().map(|(pattern, _)| pattern));
+    if ignores_case {
+        matcher.ignore_case();
+    }
     for (at, (pattern, _)) in all.iter().enumerate() {
         for mut absolute in pattern.absolute() {
             absolute.base = host.resolve(&absolute.base).real;
@@ -46,7 +54,7 @@ pub(crate) fn rule_against(
     path: &Path,
     write: bool,
 ) -> Option<Arc<Rule>> {
-    let patterns = assemble(of_user(manifest), host, root);
+    let patterns = assemble(of_user(manifest), host, root, false);
     let mut rules = patterns.covering(root, path).into_iter().map(|(rule, _)| rule);
     rules.find(|rule| rule.hides || write).cloned()
 }

@@ -37,8 +37,11 @@ pub(crate) enum Message {
     Noted,
     /// From the command, with the descriptor on which its calls are notified.
     Listener,
-    /// To init, followed by a path: mount on it again, and if the flag is set hide it.
+    /// To init, followed by a path: mount on it again, and if the flag is set hide it. It comes with
+    /// a channel for the answer.
     Hold(bool),
+    /// From init: how that went.
+    Held(sys::Result),
     /// From the command, with the socket of the plan's door at this index.
     Door(usize),
     /// To init: make a TCP socket, for IPv6 if the flag is set. From init: here it is.
@@ -63,6 +66,8 @@ impl Message {
             Self::Hold(hides) => [10, 0, hides.into()],
             Self::Door(at) => [11, 0, at as i32],
             Self::Socket(six) => [12, 0, six.into()],
+            Self::Held(Ok(())) => [13, 0, 0],
+            Self::Held(Err(errno)) => [14, errno.raw_os_error(), 0],
         }
     }
 
@@ -84,6 +89,8 @@ impl Message {
             10 => Self::Hold(second != 0),
             11 => Self::Door(second as usize),
             12 => Self::Socket(second != 0),
+            13 => Self::Held(Ok(())),
+            14 => Self::Held(Err(errno())),
             _ => return None,
         })
     }
@@ -165,6 +172,12 @@ impl Channel {
     /// Tells the other end that this one is gone, even if a forked copy of it lives on.
     pub(crate) fn hang_up(&self) {
         let _ = rustix::net::shutdown(&self.0, rustix::net::Shutdown::Write);
+    }
+}
+
+impl From<OwnedFd> for Channel {
+    fn from(end: OwnedFd) -> Self {
+        Self(end)
     }
 }
 

@@ -191,10 +191,14 @@ fn watch(
             continue;
         }
         let mut path = [0; 4096];
-        match channel.receive_with(&mut path).map(|(message, _)| message) {
+        let (message, asker) = channel.receive_with(&mut path).unzip();
+        match message {
             Some(Message::Hold(hides)) => {
-                // It fails if the host has removed the file again. The watcher refuses writes either way.
-                let _ = CStr::from_bytes_until_nul(&path).map(|path| script.tree.hold(path, hides));
+                let path = CStr::from_bytes_until_nul(&path).map_err(|_| Errno::NAMETOOLONG);
+                let held = path.and_then(|path| script.tree.hold(path, hides));
+                if let Some(asker) = asker.flatten() {
+                    Channel::from(asker).send(Message::Held(held));
+                }
             }
             Some(Message::Send(signal, job)) => send(script, command, signal, job),
             Some(Message::Resume(with_terminal)) => {

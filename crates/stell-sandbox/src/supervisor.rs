@@ -1,13 +1,16 @@
 //! The supervisor's hold on a running sandbox.
 
+use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
 use rustix::process::Signal;
 use stell_base::leftovers::TempFolder;
+use stell_base::paths::bytes;
 
 use crate::cgroup::Cgroups;
 use crate::channel::{Channel, Message};
@@ -117,8 +120,23 @@ pub struct Remounter(pub(crate) Arc<Channel>);
 
 impl Remounter {
     /// Makes `path` read-only, or hides it, unless something is mounted on it already.
-    pub fn hold(&self, path: &Path, hides: bool) {
-        // It fails only once the run is over.
-        let _ = self.0.send_with(Message::Hold(hides), stell_base::paths::bytes(path), &[]);
+    pub fn hold(&self, path: &Path, hides: bool) -> Result<(), Errno> {
+        let (own, inits) = Channel::pair()?;
+        match self.0.send_with(Message::Hold(hides), bytes(path), &[inits.as_fd()]) {
+            // The run is over.
+            Err(Errno::PIPE | Errno::CONNRESET) => return Ok(()),
+            other => other?,
+        }
+        drop(inits);
+        match own.receive() {
+            Some(Message::Held(result)) => result,
+            // Init has ended, and the command before it.
+            _ => Ok(()),
+        }
+    }
+
+    /// Kills the whole tree.
+    pub fn end_run(&self) {
+        self.0.hang_up();
     }
 }

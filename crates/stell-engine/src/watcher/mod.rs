@@ -6,7 +6,9 @@ mod quiet;
 mod reaching;
 mod referee;
 mod rehold;
+mod respelling;
 mod review;
+mod rounds;
 mod ruling;
 mod strays;
 
@@ -22,7 +24,7 @@ use stell_base::text::shown;
 use stell_changes::{Ending, Intent, Refusal};
 use stell_git::Becomes;
 use stell_net::Traffic;
-use stell_plan::{Plan, Watch};
+use stell_plan::{Plan, Spellings, Watch};
 use stell_policy::Policy;
 use stell_sandbox::{Action, Observer, Place, Remounter};
 
@@ -45,6 +47,7 @@ pub(crate) struct Watcher {
     reaching: Reaching,
     authorship: Authorship,
     pending: Pending,
+    spellings: Spellings,
     /// What the protected branches pointed at when the run began.
     tips: Vec<Option<String>>,
     /// Whether the run may have changed anything.
@@ -62,6 +65,7 @@ impl Watcher {
         Self {
             referee: Referee::new(plan.clone()),
             reaching: Reaching { plan: plan.clone(), traffic, own_sockets: HashSet::new() },
+            spellings: plan.seen.spellings.clone(),
             is_active: plan.watch == Watch::Off,
             plan,
             recording,
@@ -367,11 +371,12 @@ fn is_taken(place: &Place) -> bool {
 }
 
 impl Observer for Watcher {
-    fn decide(&mut self, thread: u32, action: Action) -> Option<Errno> {
+    fn decide(&mut self, thread: u32, mut action: Action) -> Option<Errno> {
         self.is_active = true;
         self.referee.thread = thread;
         self.referee.reholder.start_when_due();
         self.pending.note_call(thread);
+        respelling::respell(&mut self.spellings, &mut action);
         self.act(action).err()
     }
 

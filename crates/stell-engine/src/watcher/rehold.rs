@@ -2,24 +2,30 @@
 //!
 //! When the host renames a file over a held one, the kernel takes the mount off it, and a secret
 //! that the host creates never had one. A thread hears of both through inotify, and has init mount
-//! them. Writes are refused by the watcher meanwhile; reads are not.
+//! them. Writes are refused by the watcher meanwhile; reads are not. Folders of which inotify hears
+//! nothing are listed again in turn. A secret that cannot be hidden ends the run.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::io::{PipeReader, PipeWriter};
 use std::mem::MaybeUninit;
+use std::ops::ControlFlow;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
+use stell_base::errno_text;
 use stell_base::paths::{exists, from_bytes};
+use stell_base::text::shown;
 use stell_plan::{Arrival, Plan};
 use stell_sandbox::Remounter;
+
+use super::rounds::Rounds;
 
 /// Most commands are over by then, and pay nothing.
 const DELAY: Duration = Duration::from_millis(10);
@@ -29,13 +35,20 @@ const BREATH: Duration = Duration::from_millis(5);
 /// The paths with a held name that the run itself has made.
 type Own = Arc<Mutex<HashSet<PathBuf>>>;
 
+/// How the thread fell short.
+enum Failure {
+    Deaf(std::io::Error),
+    /// This path could not be hidden, so the run was ended.
+    Exposed(PathBuf, Errno),
+}
+
 pub(super) struct Reholder {
     plan: Arc<Plan>,
     own: Own,
     due: Option<(Instant, Remounter)>,
     /// Closing the pipe ends the thread.
-    running: Option<(PipeWriter, JoinHandle<std::io::Result<()>>)>,
-    failure: Option<std::io::Error>,
+    running: Option<(PipeWriter, JoinHandle<Option<Failure>>)>,
+    failure: Option<Failure>,
 }
 
 impl Reholder {
@@ -72,14 +85,15 @@ impl Reholder {
         let own = self.own.clone();
         let started = std::io::pipe().and_then(|(stop, stopper)| {
             let listen = move || {
-                let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+                let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK);
                 Listening {
                     plan: &plan,
                     own,
                     remounter,
-                    inotify,
+                    failure: inotify.as_ref().err().map(|errno| Failure::Deaf((*errno).into())),
+                    inotify: inotify.ok(),
                     folders: HashMap::new(),
-                    failure: None,
+                    rounds: Rounds::of(&plan.seen.unheard),
                 }
                 .until(&stop)
             };
@@ -87,7 +101,7 @@ impl Reholder {
         });
         match started {
             Ok(running) => self.running = Some(running),
-            Err(error) => self.failure = Some(error),
+            Err(error) => self.failure = Some(Failure::Deaf(error)),
         }
     }
 
@@ -95,12 +109,18 @@ impl Reholder {
     pub(super) fn stop(&mut self) -> Option<String> {
         if let Some((stopper, thread)) = self.running.take() {
             drop(stopper);
-            self.failure = thread.join().expect("the thread does not panic").err();
+            self.failure = thread.join().expect("the thread does not panic");
         }
-        let error = self.failure.take()?;
-        Some(format!(
-            "files that the host replaced or made during the run may not have been hidden: inotify: {error}"
-        ))
+        Some(match self.failure.take()? {
+            Failure::Deaf(error) => format!(
+                "files that the host replaced or made during the run may have been hidden late, or not at all: inotify: {error}"
+            ),
+            Failure::Exposed(path, errno) => format!(
+                "the run was stopped, as {} appeared and could not be hidden: {}; the command may have read it",
+                shown(path),
+                errno_text(&errno.into())
+            ),
+        })
     }
 }
 
@@ -115,13 +135,15 @@ struct Listening<'a> {
     plan: &'a Plan,
     own: Own,
     remounter: Remounter,
-    inotify: OwnedFd,
+    /// `None` if the user has no instance left.
+    inotify: Option<OwnedFd>,
     folders: HashMap<i32, PathBuf>,
-    failure: Option<Errno>,
+    rounds: Rounds,
+    failure: Option<Failure>,
 }
 
 impl Listening<'_> {
-    fn until(mut self, stop: &PipeReader) -> std::io::Result<()> {
+    fn until(mut self, stop: &PipeReader) -> Option<Failure> {
         let known = self.plan.folders_to_watch();
         for folder in &known {
             self.watch(folder.as_ref());
@@ -135,16 +157,17 @@ impl Listening<'_> {
                     self.look(&folder, None, &|inner| known.contains(inner.as_os_str()));
                 }
             }
-            let mut ready =
-                [PollFd::new(stop, PollFlags::IN), PollFd::new(&self.inotify, PollFlags::IN)];
-            let _ = rustix::event::poll(&mut ready, None);
-            if !ready[0].revents().is_empty() {
-                stell_sandbox::close_in_background(self.inotify);
-                return self.failure.map_or(Ok(()), |errno| Err(errno.into()));
+            self.go_round();
+            if self.wait(stop).is_break() {
+                if let Some(inotify) = self.inotify {
+                    stell_sandbox::close_in_background(inotify);
+                }
+                return self.failure;
             }
+            let Some(inotify) = &self.inotify else { continue };
             let mut buffer = [MaybeUninit::uninit(); 32 << 10];
             let mut arrivals = Vec::new();
-            let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
+            let mut events = inotify::Reader::new(inotify, &mut buffer);
             while let Ok(event) = events.next() {
                 missed_some |= event.events().contains(ReadFlags::QUEUE_OVERFLOW);
                 if let Some(name) = event.file_name() {
@@ -169,14 +192,47 @@ impl Listening<'_> {
         }
     }
 
+    /// Waits for an event, for the next round, or for the end.
+    fn wait(&self, stop: &PipeReader) -> ControlFlow<()> {
+        let mut ready = vec![PollFd::new(stop, PollFlags::IN)];
+        ready.extend(self.inotify.iter().map(|inotify| PollFd::new(inotify, PollFlags::IN)));
+        let patience = self.rounds.patience().and_then(|time| Timespec::try_from(time).ok());
+        let _ = rustix::event::poll(&mut ready, patience.as_ref());
+        if ready[0].revents().is_empty() {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
+    }
+
+    fn go_round(&mut self) {
+        let Some(end) = self.rounds.begin_spell() else { return };
+        while let Some(folder) = self.rounds.next_folder() {
+            if !exists(&folder) {
+                self.rounds.remove(&folder);
+            }
+            self.look(&folder, None, &|_| false);
+            if Instant::now() >= end {
+                break;
+            }
+        }
+    }
+
     fn watch(&mut self, folder: &Path) {
+        if folder.parent().is_some_and(|above| self.rounds.has(above)) {
+            self.rounds.add(folder);
+        }
+        let Some(inotify) = &self.inotify else { return self.rounds.add(folder) };
         let flags = WatchFlags::CREATE
             | WatchFlags::MOVED_TO
             | WatchFlags::ONLYDIR
             | WatchFlags::DONT_FOLLOW;
-        match inotify::add_watch(&self.inotify, folder, flags) {
+        match inotify::add_watch(inotify, folder, flags) {
             Ok(id) => drop(self.folders.insert(id, folder.into())),
-            Err(errno @ (Errno::NOSPC | Errno::NOMEM)) => self.failure = Some(errno),
+            Err(errno @ (Errno::NOSPC | Errno::NOMEM)) => {
+                self.failure.get_or_insert(Failure::Deaf(errno.into()));
+                self.rounds.add(folder);
+            }
             Err(_) => {}
         }
     }
@@ -186,13 +242,29 @@ impl Listening<'_> {
         while let Some(arrival) = todo.pop() {
             match arrival {
                 Arrival::Folder(inner) if is_watched(&inner) => {}
+                // It has a turn of its own, unless an event has just announced it.
+                Arrival::Folder(inner) if only.is_none() && self.rounds.has(&inner) => {}
                 Arrival::Folder(inner) => {
                     self.watch(&inner);
                     todo.extend(stell_policy::look_again(self.plan, &inner, None));
                 }
                 Arrival::Match(path, _)
                     if self.own.lock().expect("no holder panics").contains(&path) => {}
-                Arrival::Match(path, rule) => self.remounter.hold(&path, rule.hides),
+                Arrival::Match(path, rule) => self.hold(path, rule.hides),
+            }
+        }
+    }
+
+    fn hold(&mut self, path: PathBuf, hides: bool) {
+        match self.remounter.hold(&path, hides) {
+            // The host has moved or removed it again, or the command cannot get there either.
+            Ok(())
+            | Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::STALE | Errno::ACCESS) => {}
+            // The watcher refuses writes, with a mount or without.
+            Err(_) if !hides => {}
+            Err(errno) => {
+                self.remounter.end_run();
+                self.failure = Some(Failure::Exposed(path, errno));
             }
         }
     }

@@ -16,6 +16,7 @@ pub struct Matcher {
     start: Alive,
     /// What is alive in the root of the file system.
     top: Alive,
+    ignores_case: bool,
 }
 
 /// One component of one alternative of a pattern. The next component is the next node.
@@ -68,10 +69,23 @@ impl Matcher {
             parts.push(Part::Name(Name::Ends(String::new(), String::new())));
         }
         let first = self.add_nodes(pattern, &parts);
+        if self.ignores_case {
+            self.ignore_case();
+        }
         let at_top = self.close([first].into_iter());
         self.top.0.extend(&at_top.0);
         let at_root = self.descend(at_top, root);
         self.start.0.extend(at_root.0);
+    }
+
+    /// Has every pattern match names in any case, those that are added later too.
+    pub fn ignore_case(&mut self) {
+        self.ignores_case = true;
+        for node in &mut self.nodes {
+            if let Part::Name(name) = &mut node.part {
+                *name = name.in_any_case();
+            }
+        }
     }
 
     /// Returns the position of the first.

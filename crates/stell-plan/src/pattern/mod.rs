@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use globset::{GlobBuilder, GlobMatcher};
+use stell_base::case::folded;
 use stell_base::text::shown;
 use stell_base::{Error, Result};
 
@@ -23,6 +24,8 @@ pub enum Name {
     Ends(String, String),
     /// Anything more involved.
     Glob(Box<GlobMatcher>),
+    /// The first, or the second on the folded name.
+    AnyCase(Box<[Name; 2]>),
 }
 
 impl Name {
@@ -52,7 +55,22 @@ impl Name {
                     && suffix.bytes().rev().zip(bytes.iter().rev()).all(|(a, b)| a == *b)
             }
             Self::Glob(glob) => glob.is_match(name),
+            Self::AnyCase(forms) => forms[0].matches(name) || forms[1].matches(&folded(name)),
         }
+    }
+
+    fn in_any_case(&self) -> Self {
+        let fold = |text: &str| folded(text.as_ref()).to_string_lossy().into_owned();
+        let form = match self {
+            Self::Literal(text) => Self::Literal(folded(text)),
+            Self::Ends(prefix, suffix) => Self::Ends(fold(prefix), fold(suffix)),
+            // Folding can turn a range around, as in `[Z-a]`.
+            Self::Glob(glob) => {
+                Self::new(&fold(glob.glob().glob())).unwrap_or_else(|_| self.clone())
+            }
+            Self::AnyCase(_) => return self.clone(),
+        };
+        Self::AnyCase(Box::new([self.clone(), form]))
     }
 }
 
@@ -315,6 +333,17 @@ mod tests {
                 Err(_) => matcher.covering(path.as_ref()),
             };
             assert_eq!(!found.is_empty(), expected, "{pattern} on {path}");
+        }
+    }
+
+    #[test]
+    fn case_can_be_ignored() {
+        for (pattern, path) in [("**/.env", "A/.ENV"), ("Src/*.Key", "sRC/a.kEY"), ("[A-C]?", "bx")]
+        {
+            assert!(!covers(pattern, path));
+            let mut matcher = Matcher::new([&pattern.parse().unwrap()]);
+            matcher.ignore_case();
+            assert!(!matcher.covering(path.as_ref()).is_empty(), "{pattern} on {path}");
         }
     }
 

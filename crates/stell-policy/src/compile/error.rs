@@ -38,6 +38,11 @@ pub(crate) enum CompileError {
     ProjectHeld { path: PathBuf, rule: Arc<Rule> },
     #[error("cannot hold {}, which {rule}: the agent works on a copy of it", shown(path))]
     CarriedHeld { path: PathBuf, rule: Arc<Rule> },
+    #[error(
+        "cannot hide {}, which {rule}: its file system ignores case, and a mount covers one spelling",
+        shown(path)
+    )]
+    HiddenInAnyCase { path: PathBuf, rule: Arc<Rule> },
 
     #[error("cannot hold the project's changes back: the policy lets the command write anywhere")]
     StageUncontained,
@@ -105,6 +110,9 @@ impl Cause for CompileError {
                 "name narrower paths; without its leading `/` a pattern keeps to the project, and `**` is all of that"
             }
             Self::CarriedHeld { .. } => "narrow the pattern, or run with --agent none",
+            Self::HiddenInAnyCase { .. } => {
+                "use --backend landlock, or move it out of what the command can read"
+            }
             Self::StageUncontained => "use the standard or the writes preset",
             Self::StageWithoutOverlays => "allow user namespaces, and use the mount backend",
             Self::StageOverState(_) => "set XDG_STATE_HOME to a folder outside it",

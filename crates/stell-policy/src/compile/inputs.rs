@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use stell_base::Host;
+use stell_base::mounts::Mounts;
 use stell_base::paths::{Resolved, lexical};
 use stell_base::text::sha256;
 use stell_git::{Repo, UserConfig};
@@ -10,6 +11,7 @@ use stell_plan::{Backend, GeneratedFile, Plan, StateFiles, Watch};
 
 use super::error::Unfit;
 use crate::preset::CATALOG;
+use crate::scan::caseless;
 use crate::{Manifest, Policy};
 
 /// A policy, and the facts about its project that several passes need.
@@ -25,12 +27,19 @@ pub(super) struct Inputs<'a> {
     pub user_git: UserConfig,
     /// The project's folder in stell's state.
     pub state_folder: PathBuf,
+    /// The mount table, on a system that has one.
+    pub mounts: Option<Mounts>,
+    /// Of the folders that the patterns are matched in, those beneath which case is ignored.
+    pub caseless: Vec<PathBuf>,
 }
 
 impl<'a> Inputs<'a> {
     pub(super) fn gather(policy: &'a Policy, program: Option<&'a Path>) -> Self {
         let repo = Repo::around(&policy.root);
+        let mounts = Mounts::read().ok();
         Self {
+            caseless: caseless::for_patterns(policy, mounts.as_ref()),
+            mounts,
             policy,
             manifest: &policy.manifest,
             host: &policy.host,

@@ -15,6 +15,7 @@ pub(super) fn assign(
     target: &Target,
     backend: &dyn Lowering,
     plan: &Plan,
+    ceilings: &[(Guarantee, Level)],
     remarks: &mut Remarks,
 ) -> (Guarantees, Vec<Guarantee>) {
     let manifest = inputs.manifest;
@@ -42,6 +43,10 @@ pub(super) fn assign(
     if !manifest.contains_writes() && manifest.preset != Preset::Lock {
         remarks.warn("config.yaml turns containment off: files and sockets outside this project are as on the host");
     }
+    let guarantees = Guarantees::new(guarantees.iter().map(|(which, level)| {
+        let own = ceilings.iter().filter(|(lowered, _)| *lowered == which);
+        (which, own.fold(level, |level, (_, ceiling)| level.min(*ceiling)))
+    }));
     let weaker = guarantees.iter().filter(|(which, level)| *level < best.level(*which));
     let unenforced = weaker.map(|(which, _)| which).collect();
     (guarantees, unenforced)

@@ -8,6 +8,7 @@ mod credentials;
 mod env;
 mod error;
 mod excludes;
+mod file_systems;
 mod holds;
 mod inputs;
 mod levels;
@@ -59,6 +60,7 @@ pub(crate) fn file_rules(policy: &Policy, baseline: Baseline) -> Result<Plan> {
     let held = holds::place(&inputs, &Mount, &mut tree, &[], baseline, &mut remarks)?;
     let mut plan = with_files(inputs.empty_plan(Backend::Mount, Watch::Changes), tree, held);
     plan.branches = branches::protect(&inputs, plan.watch, &Staging::Live, &mut remarks)?;
+    plan.seen.spellings = file_systems::spellings(&inputs, &plan);
     Ok(remarks.added_to(plan))
 }
 
@@ -107,8 +109,11 @@ fn run_passes(
     holds::warn_of_overruled_grants(inputs, &plan, &mut remarks);
     plan.branches = branches::protect(inputs, target.watch, &target.staging, &mut remarks)?;
     plan.fence = backend.fence(inputs, target, &plan, &mut remarks)?;
+    plan.seen.spellings = file_systems::spellings(inputs, &plan);
+    plan.seen.unheard = file_systems::unheard(inputs, &plan);
+    let ceilings = file_systems::ceilings(inputs, &plan, &mut remarks)?;
     (plan.guarantees, plan.unenforced) =
-        levels::assign(inputs, target, backend, &plan, &mut remarks);
+        levels::assign(inputs, target, backend, &plan, &ceilings, &mut remarks);
     Ok(remarks.added_to(plan))
 }
 

@@ -1,5 +1,6 @@
 //! Looks at the host as it is now: what the patterns match, and the other ways to reach it.
 
+pub(crate) mod caseless;
 pub(crate) mod links;
 pub(crate) mod sockets;
 

@@ -14,6 +14,7 @@ mod denials;
 mod docs;
 mod egress;
 mod evidence;
+mod file_systems;
 mod full_disk;
 mod git_undo;
 mod history;

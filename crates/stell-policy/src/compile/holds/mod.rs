@@ -102,6 +102,7 @@ pub(super) fn place(
             folders: sighted.folders,
             skipped: sighted.skipped,
             spared: secrets.spared,
+            ..Seen::default()
         },
         provisional: secrets.provisional,
         baseline: if hides_secret_names { baseline.into_update() } else { None },

@@ -53,7 +53,7 @@ pub(super) fn patterns(inputs: &Inputs, hides_secret_names: bool) -> Patterns {
             all.push(built_in("**/", name, RuleKind::SecretName));
         }
     }
-    patterns::assemble(all, inputs.host, inputs.root)
+    patterns::assemble(all, inputs.host, inputs.root, !inputs.caseless.is_empty())
 }
 
 /// The user is shown `name` without its `prefix`.

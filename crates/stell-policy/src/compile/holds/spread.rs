@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use stell_base::mounts::Mounts;
 use stell_base::os::{FileType, MetadataExt};
 use stell_base::paths::{Identity, identity};
 use stell_base::text::{count, shown};
@@ -149,7 +148,7 @@ fn hold_hard_links(holder: &mut Holder, mut linked: BTreeMap<Identity, Linked>) 
 }
 
 fn hold_second_mounts(holder: &mut Holder, named: Vec<(PathBuf, Arc<Rule>)>) {
-    let Ok(mounts) = Mounts::read() else {
+    let Some(mounts) = &holder.inputs.mounts else {
         // Other systems have no such table.
         if cfg!(target_os = "linux") {
             holder
