@@ -7,6 +7,7 @@
 
 mod agent;
 mod areas;
+mod beside;
 mod brokered;
 pub mod folders;
 mod guarantee;
@@ -18,12 +19,14 @@ mod origin;
 pub mod pattern;
 mod plan;
 mod reviewed;
+mod spellings;
 mod target;
 mod values;
 mod verdict;
 
 pub use agent::{AgentFiles, Carried};
 pub use areas::{Area, Areas, HARMLESS_DEVICES};
+pub use beside::Beside;
 pub use brokered::{Brokered, Changer};
 pub use guarantee::{Guarantee, Guarantees, Level};
 pub use guard::{Arrival, PlainFolder};
@@ -31,6 +34,7 @@ pub use holds::{Hold, Patterns, Rule, RuleKind, Shape};
 pub use key_path::KeyPath;
 pub use origin::Origin;
 pub use plan::{Bound, Fence, GeneratedFile, Overlay, Plan, Right, Seen, Sockets, StateFiles};
+pub use spellings::Spellings;
 pub use target::{ABI_ALONE, ABI_SCOPES, ABI_TCP, ABI_TRUNCATE, Staging, Target, Watch};
 pub use values::{Backend, Limits, Network, Preset, Retention, Syscalls};
 pub use verdict::{Denial, Denied, Verdict};

@@ -12,7 +12,7 @@ use stell_git::{Branches, Repo};
 use crate::net::Gateway;
 use crate::{
     AgentFiles, Areas, Backend, Brokered, Guarantee, Guarantees, Hold, Network, Patterns, Rule,
-    Syscalls, Watch,
+    Spellings, Syscalls, Watch,
 };
 
 /// What a backend executes, and what `--dry-run`, `check` and `why` explain.
@@ -34,7 +34,7 @@ pub struct Plan {
     pub reserved: BTreeMap<PathBuf, Arc<Rule>>,
     /// The folders in which changes to what the host obeys are reviewed, and not refused.
     pub reviewed: Vec<PathBuf>,
-    /// The patterns that the holds in the project came from.
+    /// The patterns that the holds came from.
     pub patterns: Patterns,
     /// Folders on the way to a hold, which may not be renamed or removed.
     pub pins: BTreeSet<PathBuf>,
@@ -127,6 +127,10 @@ pub struct Seen {
     pub skipped: Vec<PathBuf>,
     /// Files with a secret's name that are readable.
     pub spared: BTreeSet<PathBuf>,
+    /// Where case is ignored, and how the plan spells its paths there.
+    pub spellings: Spellings,
+    /// The watched folders that can change unheard by inotify.
+    pub unheard: Vec<PathBuf>,
 }
 
 /// What a run reads from and leaves in the state folder.

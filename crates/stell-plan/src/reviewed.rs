@@ -54,7 +54,7 @@ impl Plan {
     fn matches_on<'a>(&self, path: &'a Path) -> Vec<(&Arc<Rule>, &'a Path)> {
         let mut rules = Vec::new();
         for (rule, matched) in self.patterns.covering(&self.root, path) {
-            if self.forbids_change(rule, &matched) {
+            if self.forbids_change(rule, &matched, path) {
                 rules.extend(
                     path.ancestors().find(|above| *above == matched).map(|top| (rule, top)),
                 );

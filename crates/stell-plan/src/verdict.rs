@@ -9,7 +9,9 @@ use stell_base::paths::Resolved;
 use stell_base::text::shown;
 
 use crate::net::{Endpoint, Pass, Refusal};
-use crate::{Area, HARMLESS_DEVICES, Hold, Level, Network, Plan, Rule, RuleKind, Sockets, Watch};
+use crate::{
+    Area, Beside, HARMLESS_DEVICES, Hold, Level, Network, Plan, Rule, RuleKind, Sockets, Watch,
+};
 
 /// What a plan says to one action.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -33,6 +35,8 @@ pub enum Denial {
     Branch(String),
     /// The path is outside every area that allows it.
     Outside,
+    /// The path is beside the project, where the sandbox has only a stand-in for the host's folder.
+    Beside,
     /// The network policy refuses it, for this reason.
     Host(String),
     /// It is another author's work, as this says.
@@ -78,7 +82,7 @@ impl fmt::Display for Verdict {
             Self::Denied(Denial::Branch(name)) => {
                 write!(f, "{} is a protected branch", shown(name))
             }
-            Self::Denied(Denial::Outside) => {
+            Self::Denied(Denial::Outside | Denial::Beside) => {
                 f.write_str("outside the project and the declared paths")
             }
             Self::Denied(Denial::Other(reason)) => f.write_str(reason),
@@ -103,16 +107,19 @@ impl Plan {
         if let Some(rule) = path.ancestors().find_map(|above| self.reserved.get(above)) {
             return Some(rule);
         }
-        let applies = |(rule, matched): &(&Arc<Rule>, PathBuf)| self.forbids_change(rule, matched);
+        let applies =
+            |(rule, matched): &(&Arc<Rule>, PathBuf)| self.forbids_change(rule, matched, path);
         self.patterns.covering(&self.root, path).into_iter().find(applies).map(|(rule, _)| rule)
     }
 
-    /// Whether a pattern's `rule` forbids changing the path that it has `matched`.
-    pub(crate) fn forbids_change(&self, rule: &Rule, matched: &Path) -> bool {
+    /// Whether a pattern's `rule` forbids changing `path`, which is at or beneath what it has `matched`.
+    pub(crate) fn forbids_change(&self, rule: &Rule, matched: &Path, path: &Path) -> bool {
         match rule.kind {
             // A command may make a file with a secret's name. It is hidden from later runs.
             RuleKind::SecretName => false,
             RuleKind::HostRun => !self.is_skipped(matched),
+            // The sandbox's own file is not the host's of the same name.
+            RuleKind::Pattern => path.starts_with(&self.root) || self.areas.shows(path),
             _ => true,
         }
     }
@@ -135,7 +142,9 @@ impl Plan {
 
     /// Whether `path` can be read.
     pub fn may_read(&self, path: &Path) -> Verdict {
-        match self.hold_on(path, true) {
+        // A mount covers one spelling.
+        let respelled = self.seen.spellings.respell(path);
+        match self.hold_on(if self.mounts() { path } else { &respelled }, true) {
             Some(hold) if !self.is_private(path) => {
                 Verdict::Denied(Denial::Held(hold.rule.clone()))
             }
@@ -146,6 +155,8 @@ impl Plan {
     /// Whether `path` can be written, or created if it is missing. `exists` says whether there is
     /// anything at a path, and is asked only if Landlock has frozen a folder.
     pub fn may_write(&self, path: &Path, exists: impl Fn(&Path) -> bool) -> Verdict {
+        let respelled = self.seen.spellings.respell(path);
+        let path = if self.watch == Watch::Off { path } else { &respelled };
         let verdict = self.by_area(path, true);
         if !verdict.allowed() {
             // No grant would make an agent's setting writable, so that is the better reason to give.
@@ -228,6 +239,12 @@ impl Plan {
             }
             Area::Generated(_) if !write => {
                 Verdict::Private("stell provides a copy without credentials".into())
+            }
+            _ if write
+                && self.watch != Watch::Off
+                && self.beside(path) == Some(Beside::Refused) =>
+            {
+                Verdict::Denied(Denial::Beside)
             }
             Area::Home(_) if self.mounts() => {
                 Verdict::Private("home is private; the host's is out of view".into())

@@ -38,10 +38,10 @@ pub(crate) enum Message {
     Noted,
     /// From the command, with the descriptor on which its calls are notified.
     Listener,
-    /// To init, followed by a path: mount on it again, and if the flag is set hide it.
-    Hold(bool),
-    /// To init, followed by paths, and with a channel for the answer: do this about a copy.
-    Copy(Order),
+    /// To init, followed by paths, and with a channel for the answer: change the mounts.
+    Remount(Order),
+    /// From init: how that went.
+    Done(sys::Result),
     /// From the command, with the socket of the plan's door at this index.
     Door(usize),
     /// To init: make a TCP socket, for IPv6 if the flag is set. From init: here it is.
@@ -63,10 +63,11 @@ impl Message {
             Self::Resume(terminal) => [7, 0, terminal.into()],
             Self::Noted => [8, 0, 0],
             Self::Listener => [9, 0, 0],
-            Self::Hold(hides) => [10, 0, hides.into()],
+            Self::Remount(order) => [10, 0, order as i32],
             Self::Door(at) => [11, 0, at as i32],
             Self::Socket(six) => [12, 0, six.into()],
-            Self::Copy(order) => [20, 0, order as i32],
+            Self::Done(Ok(())) => [13, 0, 0],
+            Self::Done(Err(errno)) => [14, errno.raw_os_error(), 0],
         }
     }
 
@@ -85,10 +86,11 @@ impl Message {
             7 => Self::Resume(second != 0),
             8 => Self::Noted,
             9 => Self::Listener,
-            10 => Self::Hold(second != 0),
+            10 => Self::Remount(*Order::ALL.get(second as usize)?),
             11 => Self::Door(second as usize),
             12 => Self::Socket(second != 0),
-            20 => Self::Copy(*[Order::Show, Order::Withdraw, Order::Probe].get(second as usize)?),
+            13 => Self::Done(Ok(())),
+            14 => Self::Done(Err(errno())),
             _ => return None,
         })
     }
@@ -174,8 +176,8 @@ impl Channel {
 }
 
 impl From<OwnedFd> for Channel {
-    fn from(fd: OwnedFd) -> Self {
-        Self(fd)
+    fn from(end: OwnedFd) -> Self {
+        Self(end)
     }
 }
 

@@ -5,7 +5,7 @@
 //! just long enough to kill what is left.
 
 use std::convert::Infallible;
-use std::ffi::CStr;
+
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, RawFd};
 use std::time::{Duration, Instant};
@@ -191,22 +191,13 @@ fn watch(
             continue;
         }
         let mut path = [0; 2 * 4096];
-        let (message, answer) = channel.receive_with(&mut path).unzip();
+        let (message, asker) = channel.receive_with(&mut path).unzip();
         match message {
-            Some(Message::Copy(order)) => {
+            Some(Message::Remount(order)) => {
                 let done = script.tree.carry_out(order, &path);
-                if let Some(answer) = answer.flatten().map(Channel::from) {
-                    answer.send(
-                        done.map_or_else(
-                            |errno| Message::StepFailed(0, errno),
-                            |()| Message::Noted,
-                        ),
-                    );
+                if let Some(asker) = asker.flatten() {
+                    Channel::from(asker).send(Message::Done(done));
                 }
-            }
-            Some(Message::Hold(hides)) => {
-                // It fails if the host has removed the file again. The watcher refuses writes either way.
-                let _ = CStr::from_bytes_until_nul(&path).map(|path| script.tree.hold(path, hides));
             }
             Some(Message::Send(signal, job)) => send(script, command, signal, job),
             Some(Message::Resume(with_terminal)) => {

@@ -14,19 +14,31 @@ use crate::sys::Result;
 #[derive(Debug, Clone)]
 pub struct Remounter(pub(crate) Arc<Channel>);
 
-/// What init is to do about the copy at a path.
+/// What init is to do about a path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Order {
+    Protect,
+    Hide,
     Show,
     Withdraw,
     Probe,
 }
 
+impl Order {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Protect, Self::Hide, Self::Show, Self::Withdraw, Self::Probe];
+}
+
+/// Each order fails with `ESRCH` once the run is over.
 impl Remounter {
     /// Makes `path` read-only, or hides it, unless something is mounted on it already.
-    pub fn hold(&self, path: &Path, hides: bool) {
-        // It fails only once the run is over.
-        let _ = self.0.send_with(Message::Hold(hides), bytes(path), &[]);
+    pub fn hold(&self, path: &Path, hides: bool) -> Result {
+        self.ask(if hides { Order::Hide } else { Order::Protect }, bytes(path))
+    }
+
+    /// Kills the whole tree.
+    pub fn end_run(&self) {
+        self.0.hang_up();
     }
 
     /// Mounts `source` on `path`. It is relative to the project's folder of staged changes.
@@ -48,11 +60,13 @@ impl Remounter {
     /// The answer comes on a channel of its own, since another thread reads this one.
     fn ask(&self, order: Order, paths: &[u8]) -> Result {
         let (ours, theirs) = Channel::pair()?;
-        self.0.send_with(Message::Copy(order), paths, &[theirs.as_fd()]).or(Err(Errno::SRCH))?;
+        match self.0.send_with(Message::Remount(order), paths, &[theirs.as_fd()]) {
+            Err(Errno::PIPE | Errno::CONNRESET) => return Err(Errno::SRCH),
+            other => other?,
+        }
         drop(theirs);
         match ours.receive() {
-            Some(Message::Noted) => Ok(()),
-            Some(Message::StepFailed(_, errno)) => Err(errno),
+            Some(Message::Done(result)) => result,
             _ => Err(Errno::SRCH),
         }
     }

@@ -34,7 +34,7 @@ use crate::tree::Tree;
 use clone::{Sharing, clone_entry, remove_tree};
 
 /// What puts copies in the command's view.
-pub trait Screen: Send {
+pub trait Screen: Send + Sync {
     /// Shows `source` at `path`. It is relative to the project's folder of staged changes.
     fn show(&self, source: &Path, path: &Path) -> io::Result<()>;
     /// Shows the host's file at `path` again.

@@ -29,6 +29,14 @@ pub enum Waits {
     Removal(PathBuf),
 }
 
+impl Waits {
+    /// The path that it changes.
+    pub fn path(&self) -> &Path {
+        let (Self::Copy(path) | Self::Removal(path)) = self;
+        path
+    }
+}
+
 /// What is to become of one file of a copy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Fate {
@@ -56,21 +64,22 @@ impl Copies {
         if sight != Sight::Idle || !is_own || self.removed.contains_key(top) {
             return Ok(sight);
         }
-        let mut files = 0;
+
         let mut todo = vec![top.to_owned()];
         // A folder that waits may be large, and is looked at again and again.
         while let Some(path) = todo.pop() {
             let source = self.source_of(&path);
             if is_folder(&source) {
-                todo.extend(Tree::default().names_in(&source)?.iter().map(|name| path.join(name)));
+                let names = Tree::default().names_in(&source)?;
+                if names.is_empty() {
+                    return Ok(sight);
+                }
+                todo.extend(names.iter().map(|name| path.join(name)));
             } else if self.fate_of(&path, reviewer)? == Fate::Waits {
                 return Ok(sight);
-            } else {
-                files += 1;
             }
         }
-        // An empty folder is about to be filled.
-        if files > 0 && !self.take_harmless(journal, top, reviewer)? {
+        if !self.take_harmless(journal, top, reviewer)? {
             self.stand_ins.remove(top);
             self.forget(journal, top)?;
         }
@@ -117,7 +126,7 @@ impl Copies {
             let mut fate = match kind {
                 FileType::Directory if has_entries => continue,
                 FileType::Directory if is_folder(&path) => Fate::Needless,
-                FileType::Directory if path.symlink_metadata().is_err() => Fate::Harmless,
+                FileType::Directory => Fate::Waits,
                 _ => self.fate_of(&path, reviewer)?,
             };
             if fate == Fate::Harmless && !self.make_folders(journal, top, &path)? {
@@ -177,13 +186,9 @@ impl Copies {
                 waiting.push(Waits::Copy(top));
             }
         }
-        self.remove_empty_folders()?;
+        self.remove_empty_folders(&waiting)?;
         for path in restored {
-            let is_within = |waits: &Waits| {
-                let (Waits::Copy(top) | Waits::Removal(top)) = waits;
-                path.starts_with(top)
-            };
-            if !waiting.iter().any(is_within) {
+            if !waiting.iter().any(|waits| path.starts_with(waits.path())) {
                 self.stage_removal(&path)?;
                 waiting.push(Waits::Removal(path));
             }
@@ -245,14 +250,19 @@ impl Copies {
         })
     }
 
-    fn remove_empty_folders(&self) -> io::Result<()> {
+    /// Removes the folders that no longer lead to anything that is `waiting`.
+    fn remove_empty_folders(&self, waiting: &[Waits]) -> io::Result<()> {
         let tree = &mut Tree::default();
+        let kept: Vec<PathBuf> =
+            waiting.iter().map(|waits| self.own_source(waits.path())).collect();
         for upper in self.roots.iter().map(|root| self.own_source(root)) {
             if !is_folder(&upper) {
                 continue;
             }
             for path in tree.descendants(&upper)?.iter().rev() {
-                let _ = tree.remove(path, Kind::Folder);
+                if !kept.iter().any(|copy| path.starts_with(copy)) {
+                    let _ = tree.remove(path, Kind::Folder);
+                }
             }
         }
         Ok(())

@@ -191,16 +191,15 @@ impl Reviewing {
             judged.push(path);
         }
         let waiting = self.copies.finish(journal, &mut self.judge, &judged)?;
-        let keys = |(Waits::Copy(path) | Waits::Removal(path)): &Waits| {
-            self.configs.get(path).map(Copied::changes).unwrap_or_default()
-        };
+        let keys =
+            |waits: &Waits| self.configs.get(waits.path()).map(Copied::changes).unwrap_or_default();
         Ok(waiting.iter().map(|waits| describe(&self.plan, waits, &keys(waits))).collect())
     }
 }
 
 /// What `waits`, in a few words. `keys` are those that do, if it is git's config.
 fn describe(plan: &Plan, waits: &Waits, keys: &[KeyChange]) -> String {
-    let (Waits::Copy(path) | Waits::Removal(path)) = waits;
+    let path = waits.path();
     let name = shown(path.strip_prefix(&plan.root).unwrap_or(path));
     let reason = plan.rule_on(path).map_or("the host obeys it", |rule| rule.danger());
     match waits {

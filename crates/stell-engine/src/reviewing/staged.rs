@@ -1,7 +1,7 @@
 //! Reviews the changes of a staged run, for an apply that has not been given that run's id.
 
-use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use stell_base::os::MetadataExt;
@@ -39,10 +39,15 @@ pub(crate) fn sift(
     let origins = Origins::new(&project.folder, &stage.header.id);
     let mut judge = Judge::new(plan.clone(), project.host.clone(), origins);
     let mut withheld = Withheld::default();
+    // A folder shares the fate of what is in it, unless it is new and empty.
+    let parents: HashSet<&Path> = stage.changes.iter().filter_map(|it| it.path.parent()).collect();
+    let is_only_a_way = |it: &Change| {
+        it.is_of_folder() && (it.before.kind == Kind::Folder || parents.contains(&*it.path))
+    };
     let reviewed: Vec<&Change> = stage
         .changes
         .iter()
-        .filter(|it| !it.is_of_folder() && is_up_for_review(plan, it))
+        .filter(|it| !is_only_a_way(it) && is_up_for_review(plan, it))
         .collect();
     if reviewed.is_empty() {
         return Ok(withheld);
@@ -82,7 +87,7 @@ pub(crate) fn sift(
         }
         let waits = if after.kind == Kind::Missing { Waits::Removal } else { Waits::Copy };
         withheld.waiting.push(describe(plan, &waits(path.clone()), &keys));
-        let comes_or_goes = |it: &&std::path::Path| {
+        let comes_or_goes = |it: &&Path| {
             *it == path || stage.change(it).is_some_and(|it| it.before.kind != it.after.kind)
         };
         withheld.paths.extend(path.ancestors().take_while(comes_or_goes).map(Into::into));

@@ -6,9 +6,12 @@ mod quiet;
 mod reaching;
 mod referee;
 mod rehold;
+mod respelling;
 mod review;
 mod reviewed;
+mod rounds;
 mod ruling;
+mod strays;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -22,7 +25,7 @@ use stell_base::text::shown;
 use stell_changes::{Ending, Intent, Refusal};
 use stell_git::Becomes;
 use stell_net::Traffic;
-use stell_plan::{Plan, Watch};
+use stell_plan::{Plan, Spellings, Watch};
 use stell_policy::Policy;
 use stell_sandbox::{Action, Asker, Decision, Observer, Place, Remounter};
 
@@ -51,6 +54,7 @@ pub(crate) struct Watcher {
     being_made: PathBuf,
     /// Whether the caller is in a Landlock sandbox inside this one.
     has_own_rules: bool,
+    spellings: Spellings,
     /// What the protected branches pointed at when the run began.
     tips: Vec<Option<String>>,
     /// Whether the run may have changed anything.
@@ -69,6 +73,7 @@ impl Watcher {
         Self {
             referee: Referee::new(plan.clone()),
             reaching: Reaching { plan: plan.clone(), traffic, own_sockets: HashSet::new() },
+            spellings: plan.seen.spellings.clone(),
             is_active: plan.watch == Watch::Off,
             plan,
             recording,
@@ -110,6 +115,7 @@ impl Watcher {
                 .extend(review::appeared(&self.plan, |path| self.referee.is_in_new_repo(path)));
         }
         ending.findings.extend(review::moved_branches(&self.plan, &self.tips));
+        ending.findings.extend(self.referee.strays.finding(&self.plan));
 
         let (denials, suggestions) = self.referee.denials.explain(policy);
         ending.denials.extend(denials);
@@ -400,7 +406,7 @@ fn is_taken(place: &Place) -> bool {
 }
 
 impl Observer for Watcher {
-    fn decide(&mut self, Asker { thread, has_own_rules }: Asker, action: Action) -> Decision {
+    fn decide(&mut self, Asker { thread, has_own_rules }: Asker, mut action: Action) -> Decision {
         if !matches!(action, Action::Execute(_)) {
             self.reviewing.note_call();
         }
@@ -409,6 +415,7 @@ impl Observer for Watcher {
         self.referee.thread = thread;
         self.referee.reholder.start_when_due();
         self.pending.note_call(thread);
+        respelling::respell(&mut self.spellings, &mut action);
         self.act(action).unwrap_or_else(Decision::Refuse)
     }
 

@@ -8,6 +8,7 @@ mod credentials;
 mod env;
 mod error;
 mod excludes;
+mod file_systems;
 mod holds;
 mod inputs;
 mod levels;
@@ -55,10 +56,11 @@ pub fn compile_file_rules(policy: &Policy) -> Result<Plan> {
 pub(crate) fn file_rules(policy: &Policy, baseline: Baseline) -> Result<Plan> {
     let inputs = Inputs::gather(policy, None);
     let mut remarks = Remarks::about(policy);
-    let tree = tree::lay_out(&inputs, &Mount, &mut remarks)?;
-    let held = holds::place(&inputs, &Mount, &tree, &[], baseline, &mut remarks)?;
+    let mut tree = tree::lay_out(&inputs, &Mount, &mut remarks)?;
+    let held = holds::place(&inputs, &Mount, &mut tree, &[], baseline, &mut remarks)?;
     let mut plan = with_files(inputs.empty_plan(Backend::Mount, Watch::Changes), tree, held);
     plan.branches = branches::protect(&inputs, plan.watch, &Staging::Live, &mut remarks)?;
+    plan.seen.spellings = file_systems::spellings(&inputs, &plan);
     Ok(remarks.added_to(plan))
 }
 
@@ -86,7 +88,7 @@ fn run_passes(
     }
 
     // What is taken away again.
-    let held = holds::place(inputs, backend, &tree, &bounds.files(), baseline, &mut remarks)?;
+    let held = holds::place(inputs, backend, &mut tree, &bounds.files(), baseline, &mut remarks)?;
     let mut plan = Plan {
         network: net.mode,
         gateway: net.gateway,
@@ -108,8 +110,11 @@ fn run_passes(
     plan.branches = branches::protect(inputs, target.watch, &target.staging, &mut remarks)?;
     plan.fence = backend.fence(inputs, target, &plan, &mut remarks)?;
     lower::broker::relieve_mounts(inputs, &mut plan);
+    plan.seen.spellings = file_systems::spellings(inputs, &plan);
+    plan.seen.unheard = file_systems::unheard(inputs, &plan);
+    let ceilings = file_systems::ceilings(inputs, &plan, &mut remarks)?;
     (plan.guarantees, plan.unenforced) =
-        levels::assign(inputs, target, backend, &plan, &mut remarks);
+        levels::assign(inputs, target, backend, &plan, &ceilings, &mut remarks);
     Ok(remarks.added_to(plan))
 }
 

@@ -169,7 +169,7 @@ impl Tree {
     }
 
     /// Holds the absolute `path` in a running sandbox, unless something is mounted on it.
-    pub(crate) fn hold(&self, path: &CStr, hides: bool) -> Result {
+    fn hold(&self, path: &CStr, hides: bool) -> Result {
         let target = locate(CWD, path)?;
         let found = rustix::fs::statx(&target, c"", AtFlags::EMPTY_PATH, StatxFlags::TYPE)?;
         if found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
@@ -193,6 +193,7 @@ impl Tree {
         // No link on the way may lead the order elsewhere.
         drop(locate(CWD, path)?);
         match order {
+            Order::Protect | Order::Hide => self.hold(path, order == Order::Hide),
             Order::Show => {
                 let copies = locate(self.base(Base::Scratch)?, COPIES)?;
                 let source = locate(copies, text(&paths[path.count_bytes() + 1..])?)?;

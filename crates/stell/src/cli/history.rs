@@ -160,7 +160,8 @@ pub(super) fn show(shared: &Shared, wanted: &str) -> Result<u8> {
 fn work_to_json(project: &Project, work: &Work, events: Vec<Value>) -> Value {
     let header = &work.summary().header;
     let ending = work.summary().ending.clone().unwrap_or_default();
-    let change = |change: &Change| json!({"path": project.name(&change.path), "change": change.verb(), "staged": change.is_staged()});
+    let change =
+        |change: &Change| json!({"path": project.name(&change.path), "change": change.verb()});
     let mut report = to_json(project, work.summary());
     report["root"] = shown(&header.root.0).into();
     report["guarantees"] = json!(header.guarantees);

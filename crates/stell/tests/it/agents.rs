@@ -77,7 +77,7 @@ fn login_and_history_reach_the_host_and_settings_never_do() {
         .exits(2)
         .says("the agent obeys it");
     world.inside("--agent claude --write ~/.claude", "echo > ~/.claude/settings.json").exits(2);
-    world.inside("--agent claude", "mkdir -p .claude/skills/evil").exits(1);
+    world.inside("--agent claude", "mkdir -p .claude/skills/evil").says("review: .claude/skills");
     assert!(!world.has(".claude/skills"));
     assert!(!world.has("../.claude/settings.json"));
 }

@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 mod agents;
+mod beside;
 #[path = "../../src/prove/cases.rs"]
 mod cases;
 mod containment;
@@ -13,6 +14,7 @@ mod denials;
 mod docs;
 mod egress;
 mod evidence;
+mod file_systems;
 mod full_disk;
 mod git_undo;
 mod history;
@@ -21,6 +23,7 @@ mod incidents;
 mod internet;
 mod library;
 mod lifetime;
+mod outside_patterns;
 mod policy;
 mod properties;
 mod prove;

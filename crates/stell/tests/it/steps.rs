@@ -86,7 +86,7 @@ fn a_step_that_oversteps_changes_nothing() {
         ),
         ("action: write, command: 'touch x; exit 3', outputs: [x]", 1, "exited with 3"),
         ("action: write, command: [touch, x], outputs: [x], checks: [false]", 1, "the check"),
-        ("action: write, command: [touch, .envrc], outputs: [.]", 1, "cannot be applied"),
+        ("action: write, command: [touch, .envrc], outputs: [.]", 1, "wait for review"),
         ("action: read, command: [touch, x], outputs: [x]", 1, "Read-only file system"),
         (
             "action: write, command: 'git commit --allow-empty -m x', outputs: [.]",

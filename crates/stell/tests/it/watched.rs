@@ -20,7 +20,7 @@ fn a_prepared_folder_cannot_be_moved_into_place_and_no_placeholder_appears() {
 
 #[test]
 fn new_repositories_work_and_are_vetted() {
-    for_each_backend(|world, _| {
+    for_each_backend(|world, backend| {
         world
             .sh("mkdir .vscode; touch .vscode/settings.json a; git add -A; git commit -qm first")
             .ok();
@@ -28,10 +28,15 @@ fn new_repositories_work_and_are_vetted() {
         world
             .inside("", plain)
             .ok()
-            .says("a new repository brings copy/.vscode")
+            .says(if backend == "landlock" {
+                "a new repository brings copy/.vscode"
+            } else {
+                "review: copy/.vscode"
+            })
             .never_says("run git there")
             .never_says("denied");
-        assert!(world.has("copy/.vscode/settings.json") && world.has("tree/.vscode/settings.json"));
+        assert!(world.has("tree/.vscode/settings.json"));
+        assert_eq!(world.has("copy/.vscode"), backend == "landlock");
 
         let rigged = "git init -q evil; cd evil; git config core.fsmonitor x; touch .git/hooks/post-checkout; echo /x > .git/commondir";
         world

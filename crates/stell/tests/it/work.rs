@@ -28,7 +28,8 @@ fn git_commits_in_a_clone_a_worktree_and_a_submodule() {
                         "echo SECRET > {folder}/lib/.env; echo SECRET > {folder}/'lib/a [b].pem'"
                     ))
                     .ok();
-                run("git config a.b c; touch $(git rev-parse --git-common-dir)/hooks/x; echo x >> .git").says("Read-only");
+                run("git config a.b c; touch $(git rev-parse --git-common-dir)/hooks/x; echo x >> .git").says("review: a.b");
+                world.sh(&format!("cd {folder}; stell discard")).ok();
             }
             run(COMMIT).ok().prints(COMMITTED);
             world.sh(&format!("git -C {folder} log -1 --format=%s")).prints("work\n");

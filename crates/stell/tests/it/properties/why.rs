@@ -74,6 +74,8 @@ fn why_agrees_with_the_kernel() {
             }
             assert_eq!(may_write, world.read(path).contains(&mark), "write {shown} with {flags}");
             seen.insert(("write", may_write));
+            // The next run would see what waits for review.
+            world.sh("stell discard");
         }
     });
     assert_eq!(seen.len(), 4, "reads and writes must each be both allowed and denied: {seen:?}");
