@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::ffi::{CStr, CString, c_char, c_int};
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rustix::io::Errno;
@@ -74,6 +74,19 @@ pub(crate) fn keep_only([input, output, error]: &[Option<OwnedFd>; 3], keep: &[R
         first = first.max(kept + 1);
     }
     close_range(first, RawFd::MAX, 0)
+}
+
+/// Calls `act` while the descriptor `number` is a copy of `fd`, and then puts back what it was.
+/// Only for the child of [`fork`], and `act` must not use what had that number.
+pub(crate) fn with_number(fd: BorrowedFd, number: RawFd, act: impl FnOnce() -> Result) -> Result {
+    // SAFETY: these take integers. No other thread can use the descriptor while it is replaced.
+    let former = unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 0) };
+    // SAFETY: as above.
+    check(unsafe { libc::dup2(fd.as_raw_fd(), number) })?;
+    let done = act();
+    // SAFETY: as above. If the number was free, this fails and the copy stays.
+    unsafe { libc::dup2(former, number) };
+    done
 }
 
 /// Makes every descriptor but 0, 1 and 2 close when the process is replaced.

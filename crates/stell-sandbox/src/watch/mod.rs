@@ -19,6 +19,7 @@ mod found;
 mod inner;
 mod open;
 mod powers;
+mod spelling;
 mod view;
 mod walk;
 

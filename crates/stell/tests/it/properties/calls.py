@@ -202,7 +202,10 @@ def do_bind():
     with socket.socket(socket.AF_UNIX) as it:
         text = path()
         it.bind(text)
-        return os.path.samefile(it.getsockname(), text)
+        # A path that enters the project from one of these is reported with its links resolved.
+        if text.startswith((TOP, "/proc/self/root", "/proc/self/task")):
+            return os.path.samefile(it.getsockname(), text)
+        return it.getsockname() == text
 
 
 def show_tree(folder):
