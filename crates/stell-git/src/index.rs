@@ -1,6 +1,6 @@
 //! Which files git tracks, read from the index (versions 2 to 4, split or not).
 
-use std::ops::Range;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use sha1::Sha1;
@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 use stell_base::paths::{bytes, read_bounded};
 use stell_base::text::hex;
 
+use crate::bitmap::take_bitmap;
 use crate::numbers::take_varint;
 use crate::repo::Repo;
 
@@ -48,11 +49,16 @@ impl Index {
     pub fn read_file(file: &Path, wanted: &dyn Fn(&[u8]) -> bool) -> Option<Self> {
         let data = read_bounded(file, MAX_BYTES).ok()?;
         // The index does not say whether its ids are SHA-1 or SHA-256, but only one length parses.
-        let (mut entries, shared) = [20, 32].into_iter().find_map(|n| parse(&data, n, wanted))?;
-        if let Some(id) = shared {
-            let base = file.with_file_name(format!("sharedindex.{}", hex(&data[id.clone()])));
-            entries.extend(parse(&read_bounded(&base, MAX_BYTES).ok()?, id.len(), wanted)?.0);
-        }
+        let own = [20, 32].into_iter().find_map(|id_len| parse(&data, id_len, wanted))?;
+        let mut entries = match own.link {
+            Some(link) => {
+                let name = format!("sharedindex.{}", hex(link.shared_id));
+                let data = read_bounded(&file.with_file_name(name), MAX_BYTES).ok()?;
+                merge(parse(&data, link.shared_id.len(), wanted)?, own.entries, link.bitmaps)?
+            }
+            None => own.entries.into_iter().map(|(_, entry)| entry).collect(),
+        };
+        entries.retain(|entry| !entry.path.is_empty());
         entries.sort();
         Some(Self(entries))
     }
@@ -94,10 +100,55 @@ impl IndexEntry {
     }
 }
 
-type Parsed = (Vec<IndexEntry>, Option<Range<usize>>);
+/// What one index file has.
+struct Parsed<'a> {
+    /// Those that are wanted or have no path, each with its position in the file.
+    entries: Vec<(usize, IndexEntry)>,
+    /// How many there are in all.
+    count: usize,
+    link: Option<Link<'a>>,
+}
 
-/// The wanted entries, and where the id of the shared index lies.
-fn parse(data: &[u8], id_len: usize, wanted: &dyn Fn(&[u8]) -> bool) -> Option<Parsed> {
+/// What makes an index a list of changes to a shared one.
+struct Link<'a> {
+    shared_id: &'a [u8],
+    /// Which of the shared entries are deleted, and which are replaced. Both may be left out.
+    bitmaps: &'a [u8],
+}
+
+/// The entries of `shared` after a split index's `changes`. Those start with the replacements, which
+/// have no path, in the order of what they replace. The rest are additions.
+fn merge(
+    shared: Parsed,
+    changes: Vec<(usize, IndexEntry)>,
+    mut bitmaps: &[u8],
+) -> Option<Vec<IndexEntry>> {
+    let mut deleted = Vec::new();
+    let mut replaced = Vec::new();
+    if !bitmaps.is_empty() {
+        deleted = take_bitmap(&mut bitmaps, shared.count)?;
+        replaced = take_bitmap(&mut bitmaps, shared.count)?;
+    }
+    let mut changes: BTreeMap<usize, IndexEntry> = changes.into_iter().collect();
+    let additions = changes.split_off(&replaced.len());
+    let mut merged = BTreeMap::new();
+    let mut add =
+        |entry: IndexEntry| merged.insert((entry.path.clone(), entry.mode_and_stage.1), entry);
+    for (position, mut entry) in shared.entries {
+        if let Ok(rank) = replaced.binary_search(&position) {
+            entry = IndexEntry { path: entry.path, ..changes.remove(&rank)? };
+        }
+        if deleted.binary_search(&position).is_err() {
+            add(entry);
+        }
+    }
+    for entry in additions.into_values() {
+        add(entry);
+    }
+    Some(merged.into_values().collect())
+}
+
+fn parse<'a>(data: &'a [u8], id_len: usize, wanted: &dyn Fn(&[u8]) -> bool) -> Option<Parsed<'a>> {
     let number = |at: usize| Some(u32::from_be_bytes(data.get(at..at + 4)?.try_into().ok()?));
     let word = |at: usize| Some(u16::from_be_bytes(data.get(at..at + 2)?.try_into().ok()?));
     let version =
@@ -105,7 +156,8 @@ fn parse(data: &[u8], id_len: usize, wanted: &dyn Fn(&[u8]) -> bool) -> Option<P
     let mut entries = Vec::new();
     let mut path = Vec::new();
     let mut at = 12;
-    for _ in 0..number(8)? {
+    let count = number(8)? as usize;
+    for position in 0..count {
         let start = at;
         at += STAT_BYTES + id_len;
         let flags = word(at)?;
@@ -130,27 +182,29 @@ fn parse(data: &[u8], id_len: usize, wanted: &dyn Fn(&[u8]) -> bool) -> Option<P
         if path.len().min(0xfff) != usize::from(flags & 0xfff) {
             return None;
         }
-        if wanted(&path) {
-            entries.push(IndexEntry {
+        if path.is_empty() || wanted(&path) {
+            let entry = IndexEntry {
                 path: path.clone(),
                 id: data[start + STAT_BYTES..][..id_len].to_vec(),
                 mode_and_stage: (number(start + 24)?, (flags >> 12 & 3) as u8),
                 intent_to_add: more_flags & INTENT_TO_ADD != 0,
-            });
+            };
+            entries.push((position, entry));
         }
     }
     // Extensions follow, each a name and a length, and then the file's checksum.
-    let mut shared = None;
+    let mut link = None;
     while at + id_len < data.len() {
-        let body = at + 8;
-        if data.get(at..at + 4)? == b"link"
-            && data.get(body..body + id_len)?.iter().any(|b| *b != 0)
-        {
-            shared = Some(body..body + id_len);
+        let body = data.get(at + 8..)?.get(..number(at + 4)? as usize)?;
+        if data[at..].starts_with(b"link") {
+            let (shared_id, bitmaps) = body.split_at_checked(id_len)?;
+            if shared_id.iter().any(|byte| *byte != 0) {
+                link = Some(Link { shared_id, bitmaps });
+            }
         }
-        at = body + number(at + 4)? as usize;
+        at += 8 + body.len();
     }
-    if at + id_len == data.len() { Some((entries, shared)) } else { None }
+    if at + id_len == data.len() { Some(Parsed { entries, count, link }) } else { None }
 }
 
 #[cfg(test)]
@@ -166,6 +220,35 @@ mod tests {
         let index = Index::read_file(&repo.git_dir.join("index"), &|_| true).unwrap();
         assert_eq!(index.0.len(), 3);
         assert_eq!(index.object_ids(), [repo.sh("git rev-parse :a")]);
+    }
+
+    #[test]
+    fn a_split_index_lists_what_git_does_after_each_change() {
+        for (format, version) in [("sha1", 2), ("sha1", 4), ("sha256", 2)] {
+            let repo = Scratch::init(&format!("--object-format={format}"));
+            repo.sh(&format!(
+                "git config splitIndex.maxPercentChange 100; touch $(seq 100 499); git add .
+                git update-index --index-version {version} --split-index"
+            ));
+            for change in [
+                "git rm -q --cached 101 499",
+                "echo new > 102; echo new > 450; git add 102 450",
+                "git rm -q --cached $(seq 150 350)",
+                "echo back > 101; touch added; git add 101 added",
+                "git rm -qf 102; git mv 103 moved",
+            ] {
+                repo.sh(change);
+                let file = repo.git_dir.join("index");
+                let index = Index::read_file(&file, &|_| true).unwrap();
+                let line = |entry: &IndexEntry| {
+                    format!("100644 {} 0\t{}", hex(&entry.id), entry.path.escape_ascii())
+                };
+                let lines: Vec<String> = index.0.iter().map(line).collect();
+                assert_eq!(lines.join("\n"), repo.sh("git ls-files -s"), "{change}");
+                let one = Index::read_file(&file, &|path| path == b"450").unwrap();
+                assert_eq!(one.0, [index.get("450".as_ref()).unwrap().clone()], "{change}");
+            }
+        }
     }
 
     #[test]

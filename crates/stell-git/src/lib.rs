@@ -2,6 +2,7 @@
 //! This crate is internal to `stell`, and its interface may change in any release.
 #![forbid(unsafe_code)]
 
+mod bitmap;
 mod branches;
 mod config;
 mod head;

@@ -45,6 +45,16 @@ fn a_file_that_the_user_tracks_later_is_spared_even_once_a_command_edits_it() {
 }
 
 #[test]
+fn a_file_that_has_left_a_split_index_is_hidden() {
+    for_each_user(|world| {
+        world.sh("echo A=1 > .env; git add .env; git config splitIndex.maxPercentChange 100; git update-index --split-index").ok();
+        world.inside("", "cat .env").prints("A=1\n");
+        world.sh("git rm -q --cached .env; echo SECRET > .env").ok();
+        world.inside("", "cat .env").exits(1).prints("");
+    });
+}
+
+#[test]
 fn nothing_done_in_one_run_unhides_a_file_for_the_next() {
     let stage = "git update-index --add --cacheinfo 100644,$(git hash-object -w /dev/null)";
     for attack in [
