@@ -10,6 +10,8 @@ mod index;
 mod numbers;
 mod objects;
 mod pack;
+mod pending;
+mod programs;
 mod refs;
 mod repo;
 #[cfg(test)]

@@ -7,9 +7,12 @@ use stell_base::Host;
 use stell_base::paths::{from_bytes, read_bounded, resolve};
 
 use crate::config::Config;
+use crate::programs::Setting;
 
 /// The names in a git folder that decide what git executes.
 const OBEYED: [&str; 4] = ["config", "config.worktree", "commondir", "hooks"];
+/// It names further folders of objects, which a push would then send from.
+const ALTERNATES: &str = "objects/info/alternates";
 const MAX_MODULE_DEPTH: usize = 16;
 
 /// A work tree and its git folders, links resolved.
@@ -70,10 +73,10 @@ impl Repo {
     }
 
     /// Every path that makes git run something here, whether it exists or not.
-    /// `user_hooks` are the values of `core.hooksPath` in the user's own config.
-    pub fn obeyed(&self, host: &Host, project: &Path, user_hooks: &[PathBuf]) -> Vec<PathBuf> {
+    /// `user` is the user's own config.
+    pub fn obeyed(&self, host: &Host, project: &Path, user: &Config) -> Vec<PathBuf> {
         let dot_git = self.top.join(".git");
-        let mut paths: Vec<PathBuf> = user_hooks.iter().map(|hooks| self.top.join(hooks)).collect();
+        let mut paths = named_by(user, &Setting { host, top: &self.top, git_dir: &self.git_dir });
         if self.git_dir != dot_git || !dot_git.is_dir() {
             // A link to the git folder is held on the way to the files beneath it.
             let is_folder = dot_git.is_dir();
@@ -98,21 +101,41 @@ impl Repo {
         }
         for (at, dir) in dirs.iter().enumerate() {
             paths.extend(OBEYED.map(|name| dir.join(name)));
+            if at >= own || *dir == self.common_dir {
+                paths.push(dir.join(ALTERNATES));
+            }
             let files = ["config", "config.worktree"].map(|name| dir.join(name));
             let config = Config::load(&files, host, &|_, _| true);
-            // A relative `core.hooksPath` starts at the work tree.
+            // A relative path in it starts at the work tree.
             let top = match config.paths("core", "worktree").last() {
                 Some(named) => dir.join(named),
                 None if at < own => self.top.clone(),
                 None => dir.clone(),
             };
-            paths.extend(
-                config.paths("core", "hookspath").map(|hooks| top.join(host.expand(hooks))),
-            );
+            paths.extend(named_by(&config, &Setting { host, top: &top, git_dir: dir }));
             paths.extend(config.files.iter().filter(|file| !files.contains(file)).cloned());
         }
         paths
     }
+}
+
+/// The hooks and programs that `config` names.
+fn named_by(config: &Config, setting: &Setting) -> Vec<PathBuf> {
+    let located = |path| setting.top.join(setting.host.expand(path));
+    let mut paths = setting.programs(config);
+    paths.extend(config.paths("core", "hookspath").map(located));
+    paths.extend(config.paths("init", "templatedir").map(located));
+    // A push to a folder runs the hooks of the repository there.
+    for entry in &config.entries {
+        let is_url = entry.section == "remote" && matches!(&*entry.key, "url" | "pushurl");
+        let Some(url) = entry.value.as_deref().filter(|_| is_url) else { continue };
+        let url = url.strip_prefix(b"file://").unwrap_or(url);
+        let remote = located(from_bytes(url));
+        if !url.contains(&b':') && remote.join("HEAD").is_file() {
+            paths.extend(OBEYED.map(|name| remote.join(name)));
+        }
+    }
+    paths
 }
 
 /// The path that the one-line file `name` in `folder` holds after `prefix`.

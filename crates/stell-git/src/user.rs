@@ -48,9 +48,9 @@ impl UserConfig {
         &self.all.files
     }
 
-    /// Each `core.hooksPath`. A relative one is relative to a work tree.
-    pub fn hooks(&self, host: &Host) -> Vec<PathBuf> {
-        self.all.paths("core", "hookspath").map(|path| host.expand(path)).collect()
+    /// The config with every conditional include taken.
+    pub fn all(&self) -> &Config {
+        &self.all
     }
 
     /// The user's ignore file.

@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
+use stell_base::os::MetadataExt;
 use stell_base::paths::{read_bounded, resolve};
 use stell_base::text::shown;
 
-use crate::config::{Entry, parse};
+use crate::config::{Entry, MAX_BYTES, parse};
+use crate::pending;
 use crate::repo::Repo;
 
 /// What `git init`, `clone`, `worktree add` and `submodule add` write, and identity. None of it
@@ -22,10 +24,15 @@ pub fn vet(path: &Path) -> Option<String> {
     let folder = path.parent()?;
     let name = path.file_name()?.to_str()?;
     let is_git_dir = |folder: &Path| folder.ends_with(".git") || folder.join("HEAD").exists();
-    let content = || read_bounded(path, 16 << 20).unwrap_or_default();
+    let content = || read_bounded(path, MAX_BYTES).unwrap_or_default();
+    let is_pending = pending::FILES.contains(&name)
+        && pending::FOLDERS.iter().any(|state| folder.ends_with(state));
     match name {
         "config" | "config.worktree" if is_git_dir(folder) => {
-            let keys: Vec<String> = parse(&content()).iter().filter_map(risky_key).collect();
+            let Ok(text) = read_bounded(path, MAX_BYTES) else {
+                return Some("a git config that stell cannot read".into());
+            };
+            let keys: Vec<String> = parse(&text).iter().filter_map(risky_key).collect();
             if keys.is_empty() {
                 return None;
             }
@@ -48,9 +55,30 @@ pub fn vet(path: &Path) -> Option<String> {
         "hooks" if is_git_dir(folder) => {
             Some(format!("a link to the hooks in {}", shown(resolve(folder, name).real)))
         }
+        "alternates"
+            if folder.ends_with("objects/info") && is_git_dir(folder.parent()?.parent()?) =>
+        {
+            Some("a file that has git read objects from elsewhere".into())
+        }
+        _ if pending::FOLDERS.contains(&name) && is_git_dir(folder) => {
+            Some("a link in place of the state of a rebase or cherry-pick".into())
+        }
+        _ if is_pending && is_git_dir(folder.parent()?) => vet_pending(path, name),
         _ if name.ends_with(".sample") => None,
         _ if folder.ends_with("hooks") && is_git_dir(folder.parent()?) => Some("a git hook".into()),
         _ => None,
+    }
+}
+
+fn vet_pending(path: &Path, name: &str) -> Option<String> {
+    const WHAT: &str = "part of an unfinished rebase or cherry-pick";
+    // Through another name, a later run could change it unseen.
+    let has_one_name = path.symlink_metadata().is_ok_and(|it| it.is_file() && it.nlink() == 1);
+    match read_bounded(path, MAX_BYTES) {
+        Ok(text) if has_one_name => {
+            Some(format!("{WHAT} that will run {}", pending::commands(name, &text)?))
+        }
+        _ => Some(format!("{WHAT}, and stell cannot tell what that will run")),
     }
 }
 

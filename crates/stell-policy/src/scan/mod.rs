@@ -1,6 +1,7 @@
 //! Looks at the host as it is now: what the patterns match, and the other ways to reach it.
 
 pub(crate) mod links;
+mod sieve;
 pub(crate) mod sockets;
 
 use std::cmp::Ordering;
@@ -16,6 +17,7 @@ use stell_plan::pattern::Alive;
 use stell_plan::{Arrival, Patterns, Plan, RuleKind};
 
 use crate::baseline::Baseline;
+use sieve::Sieve;
 
 /// Leaves room for one more name within `PATH_MAX`.
 const LONGEST_FOLDER: usize = 3500;
@@ -39,7 +41,7 @@ pub(crate) enum Found {
 
 /// Walks the project at `root` once for all `patterns`.
 pub(crate) fn scan(root: &Path, patterns: &Patterns, baseline: &Baseline) -> Vec<Found> {
-    let scan = Scan { root, patterns, baseline };
+    let scan = Scan { root, patterns, baseline, sieve: Sieve::new(patterns) };
     let start = vec![(root.to_owned(), patterns.matcher.start().clone())];
     let mut found =
         walk(start, |folder, alive, todo, found| scan.visit(folder, alive, todo, found));
@@ -56,6 +58,7 @@ struct Scan<'a> {
     root: &'a Path,
     patterns: &'a Patterns,
     baseline: &'a Baseline,
+    sieve: Sieve,
 }
 
 impl Scan<'_> {
@@ -71,9 +74,13 @@ impl Scan<'_> {
         let todo_before = todo.len();
         let found_before = found.len();
         let mut is_marked = false;
+        let mut fewer = alive.clone();
+        matcher.retain(&mut fewer, |at| !self.sieve.covers(at));
         let listed = list(&folder, |entry| {
             is_marked |= entry.kind == FileType::RegularFile && is_build_marker(entry.name);
-            self.judge(&folder, &entry, &alive, todo, found);
+            let is_ordinary =
+                entry.kind == FileType::RegularFile && self.sieve.rules_out(entry.name);
+            self.judge(&folder, &entry, if is_ordinary { &fewer } else { &alive }, todo, found);
         });
         let is_opaque = match listed {
             Err(error) => error.kind() != ErrorKind::NotFound,

@@ -16,6 +16,7 @@ mod evidence;
 mod full_disk;
 mod git_undo;
 mod history;
+mod host_run;
 mod hosts;
 mod incidents;
 mod internet;

@@ -18,10 +18,9 @@ use crate::scan::sockets;
 pub(super) fn hold_git_files(holder: &mut Holder, repos: &[Repo]) {
     let Inputs { host, root, user_git, .. } = holder.inputs;
     let rule = Rule::built_in(RuleKind::Git, false);
-    let user_hooks = user_git.hooks(host);
     let mut paths = user_git.files().to_vec();
     for repo in repos {
-        paths.extend(repo.obeyed(host, root, &user_hooks));
+        paths.extend(repo.obeyed(host, root, user_git.all()));
     }
     for path in paths {
         // A git folder is link-free, which saves resolving the way to it again.
