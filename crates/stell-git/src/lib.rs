@@ -7,6 +7,7 @@ mod branches;
 mod config;
 mod head;
 mod index;
+pub mod maintenance;
 mod numbers;
 mod objects;
 mod pack;

@@ -7,6 +7,7 @@ use stell_base::Host;
 use stell_base::paths::{bytes, from_bytes};
 
 use crate::config::{Config, Entry};
+use crate::maintenance;
 use crate::repo::Repo;
 
 /// The global config as it applies to one repository.
@@ -73,6 +74,7 @@ impl UserConfig {
     }
 
     /// The config as one file, without credentials, and without signing, whose keys stay outside.
+    /// Unless it is empty, it also keeps [`maintenance`] in the foreground.
     pub fn without_secrets(&self, host: &Host) -> Vec<u8> {
         let mut out = Vec::new();
         // Inside, XDG_CONFIG_HOME is unset, so git would not find these two by itself.
@@ -88,6 +90,9 @@ impl UserConfig {
             if !is_secret(entry) {
                 entry.write(&mut out);
             }
+        }
+        if !out.is_empty() {
+            out.extend(maintenance::CONFIG.as_bytes());
         }
         out
     }

@@ -1,10 +1,11 @@
 //! The command's environment, and the arguments that an agent is given.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use stell_base::{RUN_ID_VARIABLE, RunId};
+use stell_git::maintenance;
 use stell_plan::Syscalls;
 
 use super::inputs::Inputs;
@@ -40,7 +41,8 @@ pub(super) fn inherit(inputs: &Inputs, run: &RunId) -> Environment {
     Environment { variables, dropped }
 }
 
-/// [`inherit`], with `TMPDIR` and `HOME` naming the private folders unless the policy sets them.
+/// [`inherit`], with `TMPDIR` and `HOME` naming the private folders unless the policy sets them,
+/// and with git's maintenance in the foreground.
 pub(super) fn build(
     inputs: &Inputs,
     run: &RunId,
@@ -63,6 +65,9 @@ pub(super) fn build(
             point("HOME", home);
         }
     }
+    let passed = environment.variables.get(OsStr::new(maintenance::PARAMETERS));
+    let parameters = maintenance::parameters(passed.map(OsString::as_os_str));
+    environment.variables.insert(maintenance::PARAMETERS.into(), parameters);
     environment
 }
 

@@ -63,6 +63,30 @@ fn daemons_die_when_stell_is_killed() {
 }
 
 #[test]
+fn gits_maintenance_ends_before_the_run_does() {
+    for_each_backend(|world, _| {
+        // A second pack calls for maintenance.
+        world.sh(
+            "set -e; git init -q --bare r.git; git config gc.autoDetach true
+            printf '[gc]\\nautoPackLimit=1\\n[receive]\\nunpackLimit=1\\n[maintenance]\\nstrategy=gc\\n' >> ~/.gitconfig",
+        ).ok();
+        let add_packs = "for n in 1 2; do git -c maintenance.auto=0 commit -qm $n --allow-empty; git repack -qd; done";
+        let litter = "find .git r.git -name '*.lock' -o -name gc.pid -o -name '*tmp*'";
+        for preset in ["standard", "lock"] {
+            world.sh(add_packs).ok();
+            world.inside(&format!("--preset {preset}"), "git commit -qm last --allow-empty").ok();
+            world.sh(litter).prints("");
+            world.sh("ls .git/objects/pack/*.pack | wc -l").prints("1\n");
+        }
+        world
+            .inside("", "git push -q ./r.git main~:refs/heads/main; git push -q ./r.git main")
+            .ok();
+        world.sh(litter).prints("");
+        world.sh("ls r.git/objects/pack/*.pack | wc -l").prints("1\n");
+    });
+}
+
+#[test]
 fn signals_reach_the_command() {
     for_each_backend(|world, _| {
         for (signal, name) in [
