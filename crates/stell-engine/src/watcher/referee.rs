@@ -85,6 +85,8 @@ impl Referee {
             self.new_repos.push(folder.into());
         }
         if self.plan.secret_rule(path).is_some() || self.plan.rule_on(path).is_some() {
+            // A secret that is there already must not become the run's own: the call may yet fail.
+            self.require_no_secret(&place_on_host(path.into()))?;
             self.reholder.disregard(path);
         }
         Ok(Lands::OnHost)
@@ -207,12 +209,10 @@ impl Referee {
     ) -> Result<Lands, Errno> {
         let lands = self.may_arrive(&from.path, &to.path, from.kind)?;
         for entry in entries {
-            let source = from.path.join(entry);
-            let kind =
-                rustix::fs::lstat(&source).ok().map(|found| FileType::from_raw_mode(found.st_mode));
-            self.may_arrive(&source, &to.path.join(entry), kind)?;
-            if !self.is_plain(&source) {
-                self.require_no_secret(&Place { path: source, kind, by_descriptor: false })?;
+            let source = place_on_host(from.path.join(entry));
+            self.may_arrive(&source.path, &to.path.join(entry), source.kind)?;
+            if !self.is_plain(&source.path) {
+                self.require_no_secret(&source)?;
             }
         }
         for source in entries.iter().map(|entry| from.path.join(entry)) {
@@ -317,6 +317,11 @@ impl Referee {
             self.private_home.insert(relative.into());
         }
     }
+}
+
+fn place_on_host(path: PathBuf) -> Place {
+    let kind = rustix::fs::lstat(&path).ok().map(|found| FileType::from_raw_mode(found.st_mode));
+    Place { path, kind, by_descriptor: false }
 }
 
 /// Whether `path` is a regular file that can be written only by opening that very path.

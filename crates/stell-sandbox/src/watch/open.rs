@@ -69,6 +69,10 @@ impl Errand<'_> {
             // It may have been hidden while it had a name.
             return Err(Errno::ACCESS);
         }
+        // Only the kernel can wait for a pipe's writer, and a reader needs no right to change it.
+        if kind == FileType::Fifo && !call.flags.intersects(OFlags::WRONLY | OFlags::RDWR) {
+            return Ok(Reply::Continue);
+        }
         // A file is emptied only once the caller has its descriptor, which it may have no room for.
         let empties_later = kind == FileType::RegularFile
             && call.flags.contains(OFlags::TRUNC)

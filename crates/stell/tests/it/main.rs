@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 mod agents;
+mod broker;
 #[path = "../../src/prove/cases.rs"]
 mod cases;
 mod containment;

@@ -1,0 +1,166 @@
+//! The broker makes the command's changes: programs cannot tell, and gain nothing by it.
+
+use std::io::Write;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::world::{World, for_each_backend, for_each_user};
+
+/// Runs a case of `broker.py` unconfined and inside, and returns the output, which must be the same.
+/// So must the files that it leaves, and undo must remove them.
+#[track_caller]
+fn assert_alike(world: &World, case: &str) -> String {
+    world.write("broker.py", include_str!("broker.py"));
+    let script = format!("cd work && python3 ../broker.py {case}");
+    let tree = || {
+        world
+            .sh("find work -printf '%p %M\\n' | sort; find work -type f -exec cat {} + | cksum")
+            .out
+    };
+    let expected = world.sh(&format!("mkdir work; {script}")).ok().out;
+    let expected_tree = tree();
+
+    // Under Landlock a run can have Unix sockets only if it is granted one.
+    let socket = "python3 -c 'import socket; socket.socket(socket.AF_UNIX).bind(\"../sock\")'";
+    world.sh(&format!("chmod -R u+rwx work; rm -r work; mkdir work; {socket}")).ok();
+    world.inside("--socket ../sock", &script).ok().prints(&expected).never_says("denied");
+    assert_eq!(tree(), expected_tree);
+    world.sh("stell undo >&2; ls -A work").ok().prints("");
+    expected
+}
+
+#[test]
+fn what_is_made_has_the_callers_umask() {
+    for_each_backend(|world, _| {
+        assert!(assert_alike(world, "umask").starts_with("0o666 0o777 0o666 0o777 0o666\n0o644 "));
+    });
+}
+
+#[test]
+fn opening_a_pipe_waits_for_its_other_end_or_a_signal_and_stalls_no_other_call() {
+    for_each_backend(|world, _| {
+        let expected = "ENXIO\nTrue\nblocking: True\nblocking: True\nEINTR\n";
+        assert_eq!(assert_alike(world, "pipes"), expected);
+    });
+}
+
+#[test]
+fn a_nameless_file_can_be_written_opened_again_and_named() {
+    for_each_backend(|world, _| {
+        assert!(assert_alike(world, "nameless").starts_with("[] 0\nok\nb'content and more'\n"));
+    });
+}
+
+#[test]
+fn a_socket_is_bound_by_the_name_that_it_was_given() {
+    for_each_backend(|world, _| {
+        assert_eq!(assert_alike(world, "sockets"), "True b'hello' EADDRINUSE\n".repeat(45));
+    });
+}
+
+#[test]
+fn a_program_runs_as_soon_as_it_is_written() {
+    for_each_backend(|world, _| assert_eq!(assert_alike(world, "programs"), "{'ok'}\n"));
+}
+
+#[test]
+fn under_a_storm_of_signals_a_call_happens_or_fails_but_never_both() {
+    for_each_backend(|world, _| assert_eq!(assert_alike(world, "storm"), "done\n"));
+}
+
+#[test]
+fn standard_output_can_be_opened_by_name_wherever_it_leads() {
+    for_each_backend(|world, _| {
+        let script = "echo 1 > /dev/stdout; echo 2 >> /dev/fd/1; echo 3 >> /proc/self/fd/1
+            echo 4 2>&1 >> /dev/stderr; echo 5 | tee -a /dev/stdout /dev/null | uniq >> /dev/stdout";
+        for log in ["log", "~/log", "$OUTSIDE/log"] {
+            for redirection in [">", "| cat >"] {
+                for run in ["", "$RUN --"] {
+                    let line = format!("{run} sh -ec \"$1\" {redirection} {log}; cat {log}");
+                    world.sh_with(&line, &[script]).prints("1\n2\n3\n4\n5\n").never_says("denied");
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn changes_fail_once_the_broker_is_dead() {
+    let changes = "echo new >> kept; touch made; mkdir folder; mv old new; rm gone; chmod 600 kept";
+    let state = "ls; stat -c %a kept; cat kept";
+    for_each_backend(|world, backend| {
+        let before = world.sh(&format!("touch kept old gone; {state}")).out;
+        let mut run = world.pause_between("", "(", &format!("{changes}; echo tried); true"));
+        let stell = run.0.id();
+        let children = std::fs::read_to_string(format!("/proc/{stell}/task/{stell}/children"));
+        let init = Pid::from_raw(children.unwrap().trim().parse().unwrap()).unwrap();
+
+        // With init gone and stell unable to see that, only a namespace takes the subshell along.
+        kill_process(Pid::from_child(&run.0), Signal::STOP).unwrap();
+        kill_process(init, Signal::KILL).unwrap();
+        let mut input = run.0.stdin.take().unwrap();
+        run.0.kill().unwrap();
+        run.0.wait().unwrap();
+        let _ = input.write_all(b"\n");
+        let ran = run.resume();
+        if backend == "landlock" {
+            ran.prints("tried\n");
+        }
+        world.sh(state).prints(&before);
+        world.sh(&format!("{changes}; ls")).ok().prints("folder\nkept\nmade\nnew\n");
+    });
+}
+
+#[test]
+fn a_hidden_file_is_never_opened_linked_or_moved() {
+    for_each_backend(|world, backend| {
+        world.write("broker.py", include_str!("broker.py"));
+        let mut cases = vec![
+            ("--hide vault/a.txt", "vault/a.txt"),
+            ("--hide 'vault/*.txt'", "vault/a.txt"),
+            ("--hide vault", "vault/a.txt"),
+        ];
+        if backend != "landlock" {
+            cases.push(("", "vault/.env"));
+        }
+        for (flags, secret) in cases {
+            // Landlock allows no new entry in the folders above a hidden path.
+            let reset = "rm -rf vault work; mkdir vault work";
+            let plant = format!("echo SECRET > {secret}");
+            let uncover = format!("cd work; python3 ../broker.py uncover ../{secret}");
+            let control = world.sh(&format!("{reset}; {plant}; {uncover}")).ok().out;
+            assert_eq!(
+                [control.matches("SECRET").count(), control.matches("now at").count()],
+                [11, 4]
+            );
+
+            world.sh(&format!("{reset}; {plant}")).ok();
+            world.inside(flags, &uncover).ok().prints("");
+            world.sh(&format!("stat -c %h {secret}; cat {secret}")).prints("1\nSECRET\n");
+
+            // No mount need cover one that the host has only just made.
+            world.sh(reset).ok();
+            let run = world.pause_between(flags, "", &uncover);
+            world.sh(&plant).ok();
+            run.resume().ok().prints("");
+            world.sh(&format!("stat -c %h {secret}; cat {secret}")).prints("1\nSECRET\n");
+        }
+    });
+}
+
+#[test]
+fn under_landlock_a_protected_file_seals_its_folder_only_with_no_broker() {
+    for_each_user(|world| {
+        let script = "echo x > src/key; rm -f src/key; mv src moved; touch src/new new; rm src/old; echo 2 > src/edited; true";
+        for (flags, listed) in [
+            ("", "new\nsrc\nedited\nkey\nnew\n"),
+            ("--no-watch", "src\nedited\nkey\nold\n"),
+            ("--exec", "src\nedited\nkey\nold\n"),
+        ] {
+            world.sh("rm -rf src new; mkdir src; echo 1 | tee src/key src/old src/edited").ok();
+            world.inside(&format!("--backend landlock --protect src/key {flags}"), script).ok();
+            world.sh("ls; ls src; cat src/key src/edited").prints(&format!("{listed}1\n2\n"));
+        }
+        world.sh(&format!("{script}; ls moved")).prints("edited\nold\n");
+    });
+}
