@@ -3,15 +3,19 @@
 #![forbid(unsafe_code)]
 
 mod ancestry;
+mod bitmap;
 mod branches;
 mod config;
 mod harmless;
 mod head;
 mod index;
 mod keys;
+pub mod maintenance;
 mod numbers;
 mod objects;
 mod pack;
+mod pending;
+mod programs;
 mod provenance;
 mod refs;
 mod repo;

@@ -10,7 +10,7 @@ use stell_changes::{Copies, Intent, Seen, beneath};
 use stell_git::{Becomes, Repo, is_git_config};
 use stell_sandbox::{Action, Decision, Place};
 
-use super::referee::Lands;
+use super::referee::{Lands, place_on_host};
 use super::{Answer, Watcher, is_taken};
 use crate::reviewing::config;
 
@@ -337,6 +337,7 @@ impl Watcher {
             self.require_authorship([to.clone()])?;
         }
         if self.is_reviewed(&to) {
+            self.referee.require_no_secret(&place_on_host(to.clone()))?;
             self.referee.reholder.disregard(&to);
             return Ok(());
         }

@@ -20,6 +20,7 @@ mod inner;
 mod open;
 mod powers;
 mod private;
+mod spelling;
 mod view;
 mod walk;
 

@@ -4,6 +4,7 @@
 
 mod agents;
 mod beside;
+mod broker;
 #[path = "../../src/prove/cases.rs"]
 mod cases;
 mod containment;
@@ -18,6 +19,7 @@ mod file_systems;
 mod full_disk;
 mod git_undo;
 mod history;
+mod host_run;
 mod hosts;
 mod incidents;
 mod internet;
