@@ -64,7 +64,7 @@ pub(crate) fn scan_outside(
     starts: &BTreeSet<PathBuf>,
     enters: &(dyn Fn(&Path) -> bool + Sync),
 ) -> Vec<Found> {
-    let scan = Scan { root, patterns, baseline };
+    let scan = Scan { root, patterns, baseline, sieve: Sieve::new(patterns) };
     let mut first: Todo<Alive> =
         starts.iter().map(|folder| (folder.clone(), patterns.alive_in(root, folder))).collect();
     first.retain(|(_, alive)| !alive.is_empty());
