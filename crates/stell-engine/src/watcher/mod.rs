@@ -291,6 +291,10 @@ impl Watcher {
             let is_real = leaves == Lands::OnHost || self.plan.is_private(&from.path);
             let mut entries = if is_real { self.entries_of(from)? } else { Vec::new() };
             let parts = self.reviewed_among(&from.path, &to.path, &entries);
+            if !parts.is_empty() && to.anchor.is_none() {
+                // A folder on the way is missing or closed, and the broker has the error for that.
+                return Ok(Decision::Allow);
+            }
             if !parts.is_empty() && !swaps {
                 entries.retain(|entry| !parts.iter().any(|part| entry.starts_with(part)));
                 return self.move_reviewed(from, to, &parts, entries).map(|()| Decision::Done);

@@ -312,6 +312,7 @@ impl Watcher {
         match (from.kind == FOLDER, to.kind) {
             _ if from.path == to.path => Ok(false),
             _ if to.path.starts_with(&from.path) => Err(Errno::INVAL),
+            (_, FOLDER) if from.path.starts_with(&to.path) => Err(Errno::NOTEMPTY),
             (true, FOLDER) if has_entries() => Err(Errno::NOTEMPTY),
             (false, FOLDER) => Err(Errno::ISDIR),
             (true, Some(kind)) if kind != FileType::Directory => Err(Errno::NOTDIR),

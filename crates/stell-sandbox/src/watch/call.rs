@@ -5,8 +5,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use rustix::fs::{AtFlags, FileType, OFlags, RenameFlags, Timestamps, XattrFlags};
+use rustix::io::Errno;
+use stell_base::paths::bytes;
 
-use super::found::Found;
+use super::found::{Entry, Found};
 use super::{Action, Place};
 
 pub(super) enum Call {
@@ -101,6 +103,39 @@ impl New {
 }
 
 impl Call {
+    /// The error of a call that is bound to fail for its last names, whatever mounts they are on.
+    pub(super) fn foregone_error(&self) -> Option<Errno> {
+        let is_file =
+            |entry: &Entry| is_taken(&entry.place) && entry.place.kind != Some(FileType::Directory);
+        match self {
+            Self::Open(Open { found: Found::Entry(entry), flags, .. })
+                if flags.contains(OFlags::CREATE) && entry.has_slash() && !entry.is_doomed =>
+            {
+                Some(Errno::ISDIR)
+            }
+            Self::Remove(Found::Entry(entry), _) if entry.has_slash() && is_file(entry) => {
+                Some(Errno::NOTDIR)
+            }
+            Self::Rename(Found::Entry(from), Found::Entry(to), flags)
+                if RenameFlags::NOREPLACE.contains(*flags) =>
+            {
+                let keeps_target = !flags.is_empty();
+                if from.is_dots() || (to.is_dots() && !keeps_target) {
+                    Some(Errno::BUSY)
+                } else if keeps_target
+                    && (to.is_dots() || (is_taken(&from.place) && is_taken(&to.place)))
+                {
+                    Some(Errno::EXIST)
+                } else if is_file(from) && !to.is_doomed && (from.has_slash() || to.has_slash()) {
+                    Some(Errno::NOTDIR)
+                } else {
+                    None
+                }
+            }
+            _ => None,
+        }
+    }
+
     /// The files that it changes.
     pub(super) fn files_mut(&mut self) -> Vec<&mut Found> {
         match self {
@@ -159,6 +194,6 @@ fn is_taken(place: &Place) -> bool {
 
 /// Whether it is a setting of a process in `/proc`, which many programs try and none needs.
 fn is_of_a_process(place: &Place) -> bool {
-    let rest = stell_base::paths::bytes(&place.path).strip_prefix(b"/proc/");
+    let rest = bytes(&place.path).strip_prefix(b"/proc/");
     rest.and_then(<[u8]>::first).is_some_and(u8::is_ascii_digit)
 }

@@ -57,6 +57,16 @@ pub(super) struct Entry {
     pub is_plain: bool,
 }
 
+impl Entry {
+    pub(super) fn has_slash(&self) -> bool {
+        self.name.as_encoded_bytes().ends_with(b"/")
+    }
+
+    pub(super) fn is_dots(&self) -> bool {
+        matches!(self.name.as_encoded_bytes(), b"." | b".." | b"./" | b"../")
+    }
+}
+
 /// A file that was removed or made with `O_TMPFILE`, a pipe, or a file that the caller was handed
 /// from outside.
 pub(super) struct Nameless {

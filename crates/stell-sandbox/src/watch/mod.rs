@@ -21,6 +21,7 @@ mod open;
 mod powers;
 mod private;
 mod spelling;
+mod together;
 mod view;
 mod walk;
 
@@ -168,6 +169,9 @@ impl Listener {
         let Self { broker: Some(broker), view, caller, .. } = self else {
             return call.action().and_then(refusal).map_or(Reply::Continue, refuse);
         };
+        if let Some(errno) = call.foregone_error() {
+            return refuse(errno);
+        }
         let mut errand = Errand { broker, view, caller, listener, id: notification.id };
         let mut decision = call.action().map_or(Decision::Allow, &mut decide);
         if let Decision::Again = decision {

@@ -4,12 +4,12 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
-use stell_base::paths::bytes;
 
 use super::broker::{Errand, Reply};
 use super::call::Open;
 use super::caller::own_path;
 use super::found::{Entry, Found, Nameless};
+use super::together::on_one_processor;
 use crate::sys::{self, Result};
 
 /// The broker's copy must not reach a program that the supervisor starts, nor become its terminal.
@@ -26,8 +26,8 @@ impl Errand<'_> {
 
     fn create(&mut self, call: &Open) -> Result<Reply> {
         let Entry { folder, name, is_doomed, .. } = call.found.entry()?;
-        if *is_doomed || bytes(name.as_ref()).ends_with(b"/") {
-            // Neither can be made, and the kernel has the reason.
+        if *is_doomed {
+            // It cannot be made, and the kernel has the reason.
             let opened = rustix::fs::openat(folder, name, call.flags | OWN, Mode::empty());
             return Err(opened.err().unwrap_or(Errno::ISDIR));
         }
@@ -102,6 +102,8 @@ impl Errand<'_> {
     /// its own copy: a program that is open for writing cannot be run.
     pub(super) fn hand_over(&mut self, file: &OwnedFd, call: &Open) -> Result<i32> {
         let flags = call.flags & OFlags::CLOEXEC;
-        sys::add_descriptor(self.listener, self.id, file.as_fd(), None, flags.bits())
+        on_one_processor(self.caller.thread, || {
+            sys::add_descriptor(self.listener, self.id, file.as_fd(), None, flags.bits())
+        })
     }
 }

@@ -1,4 +1,5 @@
-"""Usage: calls.py SEED COUNT. Makes random file calls in the working folder, which must be empty.
+"""Usage: calls.py SEED COUNT [NAME...]. Makes random file calls in the working folder, which must be
+empty. With NAMEs, those are among the files' names, and only the calls that a copy bears are made.
 
 It prints each call with its result, and then the tree. Nothing that it prints depends on the time or
 on the folder's place, so two runs can be compared line by line.
@@ -17,13 +18,16 @@ import sys
 LIBC = ctypes.CDLL(None, use_errno=True)
 OPENAT2, AT_FDCWD = 437, -100
 TOP = os.getcwd()
-NAMES = ["a", "b", "c", "d"]
+SETTINGS = sys.argv[3:]
+NAMES = [*SETTINGS, "a", "b", "c", "d"][:4]
 MODES = [0o777, 0o755, 0o700, 0o666, 0o644, 0o2775, 0o1777] * 3 + [0o500, 0o444, 0o300, 0]
 OPEN_FLAGS = [
     *[os.O_CREAT] * 4,
     *(os.O_EXCL, os.O_TRUNC, os.O_APPEND, os.O_NOFOLLOW, os.O_DIRECTORY, os.O_CLOEXEC, os.O_SYNC),
     os.O_TMPFILE,
 ]
+if SETTINGS:
+    MODES, OPEN_FLAGS = [0o777, 0o755, 0o700], OPEN_FLAGS[:-1]
 # One that gives the owning group and others no access.
 ACL = struct.pack("<I" + "HHi" * 3, 2, 1, 7, -1, 4, 0, -1, 32, 0, -1)
 os.closerange(3, 1024)
@@ -95,7 +99,7 @@ def opened(fd):
     found = os.fstat(fd)
     state = [fd, fcntl.fcntl(fd, fcntl.F_GETFD), oct(found.st_mode)]
     state.append(fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND | os.O_SYNC))
-    if stat.S_ISFIFO(found.st_mode):
+    if stat.S_ISFIFO(found.st_mode) or SETTINGS:
         os.close(fd)
         return state
     kept = folders if stat.S_ISDIR(found.st_mode) else files
@@ -149,7 +153,7 @@ def do_unlink():
 
 
 def do_rename():
-    return check(LIBC.renameat2(*raw_at(), *raw_at(), choose([0, 0, 0, 1, 2])))
+    return check(LIBC.renameat2(*raw_at(), *raw_at(), choose([0, 0, 0, 1, 0 if SETTINGS else 2])))
 
 
 def do_link():
@@ -227,6 +231,8 @@ def show_tree(folder):
 
 
 CALLS = [call for name, call in globals().items() if name.startswith("do_")]
+if SETTINGS:
+    CALLS = [do_mknod, do_symlink, do_truncate, do_chmod, do_chown, do_umask, do_open, do_rename]
 CALLS += [do_open, do_open, do_mkdir, do_mkdir, do_unlink, do_unlink, do_unlink, do_rename]
 for _ in range(int(sys.argv[2])):
     call, shown = pick.choice(CALLS), []

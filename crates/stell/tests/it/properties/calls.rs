@@ -3,6 +3,7 @@
 
 use super::project::Project;
 use super::seeds::for_each_seed;
+use crate::world::World;
 
 /// Root has no capabilities inside, so it has none for the comparison.
 const POWERLESS: &str = "setpriv --bounding-set=-all --inh-caps=-all";
@@ -31,5 +32,27 @@ fn the_broker_gives_what_the_kernel_would() {
         }
         assert_eq!(found.lines().count(), expected.lines().count());
         world.sh("stell undo >&2; ls -A calls").ok().prints("");
+    });
+}
+
+#[test]
+fn copies_of_settings_behave_as_the_real_files_would() {
+    for_each_seed(6, |seed, random| {
+        let world = &World::new(seed.user());
+        world.write("calls.py", include_str!("calls.py"));
+        let calls =
+            format!("cd calls; python3 ../calls.py {} 1000 .vscode .envrc", random.below(1 << 30));
+        let prefix = if world.uid == 0 { POWERLESS } else { "" };
+        let tree = "find calls -printf '%p %y %m %l\\n' | sort";
+        let expected = world.sh(&format!("mkdir calls; {prefix} sh -c '{calls}'")).ok().out;
+        let expected_tree = world.sh(&format!("{tree}; rm -r calls; mkdir calls")).ok().out;
+
+        let found = world.inside("", &calls).ok().never_says("denied").out;
+        for (number, (found, expected)) in found.lines().zip(expected.lines()).enumerate() {
+            assert_eq!(found, expected, "differs: line {number}");
+        }
+        world.sh("find calls -name .vscode -o -name .envrc").prints("");
+        let apply = "stell apply $(stell log | head -1 | cut -d' ' -f1) >&2";
+        world.sh(&format!("{apply}; {tree}")).prints(&expected_tree);
     });
 }
