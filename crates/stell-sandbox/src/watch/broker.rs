@@ -192,7 +192,10 @@ impl Errand<'_> {
             nameless.former.as_ref().is_some_and(|path| self.broker.areas.covers(path));
         let is_harmless =
             !nameless.has_names || (was_brokered && !self.broker.judges_content && is_new());
-        nameless.descriptor.is_some() && is_harmless
+        // A folder that has been removed is empty, and can still be reached as `.`.
+        let is_removed_folder =
+            nameless.kind == FileType::Directory && was_brokered && !nameless.has_names;
+        is_removed_folder || (nameless.descriptor.is_some() && is_harmless)
     }
 
     pub(super) fn creation(&mut self, folder: &OwnedFd, mode: u32) -> Result<Creation> {

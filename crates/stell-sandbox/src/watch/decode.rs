@@ -11,7 +11,7 @@ use rustix::fs::{
     XattrFlags,
 };
 use rustix::io::Errno;
-use stell_base::paths::{bytes, from_bytes};
+use stell_base::paths::from_bytes;
 
 use super::call::{Amendment, Call, New, Open};
 use super::caller::Base;
@@ -186,15 +186,16 @@ impl Waiting<'_> {
             return Err(Errno::INVAL);
         }
         let text = self.walker.caller.text(self.args[path.next() - 1])?;
-        let makes_this_name = flags.contains(OFlags::EXCL) || bytes(&text).ends_with(b"/");
-        let wants = if flags.contains(OFlags::CREATE) && makes_this_name {
+        let creates = flags.contains(OFlags::CREATE);
+        let wants = if creates && flags.contains(OFlags::EXCL) {
             Wants::Entry
         } else if flags.contains(OFlags::NOFOLLOW) {
             Wants::File
         } else {
             Wants::Target
         };
-        let found = self.look_up(&Lookup { base: self.base(path), text, wants, limits })?;
+        let found =
+            self.look_up(&Lookup { base: self.base(path), text, wants, creates, limits })?;
         Ok(Call::Open(Open { found, flags, mode: mode as u32 & 0o7777 }))
     }
 
@@ -244,7 +245,7 @@ impl Waiting<'_> {
     }
 
     fn find(&mut self, base: Base, text: PathBuf, wants: Wants) -> Result<Found> {
-        self.look_up(&Lookup { base, text, wants, limits: ResolveFlags::empty() })
+        self.look_up(&Lookup { base, text, wants, creates: false, limits: ResolveFlags::empty() })
     }
 
     fn look_up(&mut self, lookup: &Lookup) -> Result<Found> {

@@ -19,6 +19,8 @@ pub(super) struct Lookup {
     pub base: Base,
     pub text: PathBuf,
     pub wants: Wants,
+    /// Whether it would make a file at the end, if nothing is there.
+    pub creates: bool,
     /// What `openat2` asks of the walk.
     pub limits: ResolveFlags,
 }

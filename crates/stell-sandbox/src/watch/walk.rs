@@ -80,7 +80,7 @@ impl Walker<'_> {
 
     /// Nearly every path has no link and no `..` in it, and one call confirms that. `None` for the rest.
     fn find_plain(&mut self, lookup: &Lookup) -> Result<Option<Found>> {
-        let Lookup { base, text, wants, limits } = lookup;
+        let Lookup { base, text, wants, limits, .. } = lookup;
         let mut above = names(text);
         let Some(name) = above.next_back().filter(|name| !is_dots(name)) else { return Ok(None) };
         if !limits.is_empty() || ends_in_slash(text) {
@@ -170,13 +170,18 @@ impl<'a> Walk<'a> {
         self.lookup.limits.intersects(any)
     }
 
+    /// A slash after a name that is to be created is an error whatever is there, even in a link's text.
+    fn wants_entry(&self) -> bool {
+        self.lookup.wants == Wants::Entry || (self.lookup.creates && self.has_slash)
+    }
+
     fn finish(mut self) -> Result<Found> {
         if self.rest.is_empty() {
             self.rest.push_back(".".into());
         }
         while let Some(name) = self.rest.pop_front() {
             let is_last = self.rest.is_empty();
-            if is_last && self.lookup.wants == Wants::Entry {
+            if is_last && self.wants_entry() {
                 return self.end_at_entry(&name);
             }
             match self.step(&name) {
@@ -210,6 +215,7 @@ impl<'a> Walk<'a> {
     }
 
     fn end_at_entry(self, name: &OsStr) -> Result<Found> {
+        let wants_entry = self.wants_entry();
         let found = match self.view.name(self.caller, self.here)? {
             Found::File(place, folder) => entry(place.path, folder, name, self.has_slash)?,
             Found::Nameless(Nameless { file, former: Some(path), has_names: false, .. }) => {
@@ -230,11 +236,7 @@ impl<'a> Walk<'a> {
         };
         match found {
             // It has appeared this instant, and is not what was looked for.
-            Found::Entry(entry)
-                if entry.place.kind.is_some() && self.lookup.wants != Wants::Entry =>
-            {
-                Err(Errno::NOENT)
-            }
+            Found::Entry(entry) if entry.place.kind.is_some() && !wants_entry => Err(Errno::NOENT),
             found => Ok(found),
         }
     }
@@ -243,6 +245,8 @@ impl<'a> Walk<'a> {
         let mut name = name;
         if name == ".." && Stat::of(&self.here)? == Stat::of(&self.top)? {
             if self.limits(ResolveFlags::BENEATH) {
+                // The kernel first asks whether the folder may be searched.
+                rustix::fs::openat(&self.here, c".", REFERENCE, Mode::empty())?;
                 return Err(Errno::XDEV);
             }
             name = ".".as_ref();

@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import stat
+import struct
 import subprocess
 import sys
 import threading
@@ -111,6 +112,22 @@ def sockets():
             client.connect(path)
             client.send(b"hello")
             print(server.getsockname() == path, server.accept()[0].recv(5), outcome(bound, path))
+
+
+def corners():
+    os.mknod("file")
+    os.symlink("file/", "slashed")
+    print(outcome(os.open, "slashed", os.O_CREAT))
+
+    os.mkdir("closed", 0o600)
+    openat2, beneath = 437, 8
+    how = struct.pack("QQQ", os.O_WRONLY, 0, beneath)
+    print(outcome(raw, "syscall", openat2, os.open("closed", os.O_PATH), "../file", how, len(how)))
+
+    os.mkdir("removed")
+    os.chdir("removed")
+    os.rmdir("../removed")
+    print(outcome(os.chmod, ".", 0o700), outcome(os.open, ".", os.O_WRONLY), outcome(os.mkdir, "a"))
 
 
 def programs():

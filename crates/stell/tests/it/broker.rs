@@ -17,7 +17,9 @@ fn assert_alike(world: &World, case: &str) -> String {
             .sh("find work -printf '%p %M\\n' | sort; find work -type f -exec cat {} + | cksum")
             .out
     };
-    let expected = world.sh(&format!("mkdir work; {script}")).ok().out;
+    // Root has no capabilities inside, so it has none for the comparison.
+    let prefix = if world.uid == 0 { "setpriv --bounding-set=-all --inh-caps=-all" } else { "" };
+    let expected = world.sh(&format!("mkdir work; {prefix} sh -c '{script}'")).ok().out;
     let expected_tree = tree();
 
     // Under Landlock a run can have Unix sockets only if it is granted one.
@@ -55,6 +57,13 @@ fn a_nameless_file_can_be_written_opened_again_and_named() {
 fn a_socket_is_bound_by_the_name_that_it_was_given() {
     for_each_backend(|world, _| {
         assert_eq!(assert_alike(world, "sockets"), "True b'hello' EADDRINUSE\n".repeat(45));
+    });
+}
+
+#[test]
+fn odd_paths_get_the_kernels_own_errors() {
+    for_each_backend(|world, _| {
+        assert!(assert_alike(world, "corners").ends_with("EACCES\nok EISDIR ENOENT\n"));
     });
 }
 
