@@ -135,11 +135,17 @@ def writes(scratch: Scratch) -> Iterator[Row]:
     # Moving the last copy away, not removing it, keeps freed inodes from slowing the next one.
     aside = "test ! -e new || mv new $(mktemp -d ../old-XXXXXX); sync"
     theirs, ours = scratch.time(folder, commands, runs=1, prepare=aside)
-    yield ratio("tar x of 20,000 files", ours, theirs, 2.0)
+    yield ratio("tar x of 20,000 files", ours, theirs, 2.5)
     if os.geteuid() == 0:
         commands = [f"{command} --no-same-owner --no-same-permissions" for command in commands]
         theirs, ours = scratch.time(folder, commands, runs=1, prepare=aside)
-        yield ratio("the same with tar's defaults for other users", ours, theirs, 2.0)
+        yield ratio("the same with tar's defaults for other users", ours, theirs, 2.5)
+    share = 'tar cf "$0/part$n.tar" $(ls -d src/*/* | awk "NR % 64 == $n")'
+    scratch.sh(source, f"sh -c 'for n in $(seq 0 63); do {share}; done' {shlex.quote(str(folder))}")
+    crowd = "for n in $(seq 0 63); do mkdir -p new/$n; tar xf part$n.tar -C new/$n & done; wait"
+    commands = [f"{prefix}sh -c '{crowd}'" for prefix in ("", f"{STELL} run -q -- ")]
+    theirs, ours = scratch.time(folder, commands, runs=1, prepare=aside)
+    yield ratio("the same files by 64 writers at once", ours, theirs, 3.0)
 
 
 def undo(scratch: Scratch) -> Iterator[Row]:

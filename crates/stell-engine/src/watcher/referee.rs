@@ -1,6 +1,7 @@
 //! Puts each path that a call would change to the plan, and notes what is refused.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -19,6 +20,7 @@ use super::ruling::{Facts, Ruling, rule};
 use super::strays::Strays;
 
 const MOST_PRIVATE_PATHS: usize = 1000;
+const MOST_FOLDERS: usize = 256;
 
 /// Where a change goes that the watcher does not refuse.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,8 +40,8 @@ pub(super) struct Referee {
     pub reholder: Reholder,
     /// The thread whose call is being decided.
     pub thread: u32,
-    /// The last folder that a call named.
-    last_folder: (PathBuf, Option<PlainFolder>),
+    /// The folders that the latest calls have named.
+    folders: HashMap<OsString, Option<PlainFolder>>,
     /// The work trees of the repositories that the run has made.
     new_repos: Vec<PathBuf>,
 }
@@ -53,7 +55,7 @@ impl Referee {
             private_home: BTreeSet::new(),
             strays: Strays::default(),
             thread: 0,
-            last_folder: (PathBuf::new(), None),
+            folders: HashMap::new(),
             new_repos: Vec::new(),
         }
     }
@@ -236,16 +238,21 @@ impl Referee {
         self.may_create(to, if is_folder { Becomes::Folder } else { Becomes::File(from) }, kind)
     }
 
-    /// The quick way to a yes, for an ordinary name in the same folder as the last.
+    /// The quick way to a yes, for an ordinary name in an ordinary folder.
     pub(super) fn is_plain(&mut self, path: &Path) -> bool {
         let Some((folder, name)) = path.parent().zip(path.file_name()) else { return false };
-        if self.last_folder.0.as_os_str() != folder.as_os_str() {
+        if !self.folders.contains_key(folder.as_os_str()) {
+            if self.folders.len() >= MOST_FOLDERS {
+                self.folders.clear();
+            }
             let branches = &self.plan.branches;
             let has_refs = !branches.names.is_empty() && folder.starts_with(&branches.common_dir);
             let plain = if has_refs { None } else { self.plan.plain_folder(folder, exists) };
-            self.last_folder = (folder.into(), plain);
+            self.folders.insert(folder.into(), plain);
         }
-        self.last_folder.1.as_ref().is_some_and(|folder| self.plan.is_plain(folder, name))
+        self.folders[folder.as_os_str()]
+            .as_ref()
+            .is_some_and(|folder| self.plan.is_plain(folder, name))
     }
 
     fn ask_plan(&mut self, path: &Path, becomes: Becomes) -> Result<Lands, Errno> {
@@ -302,7 +309,7 @@ impl Referee {
 
     /// Whether the calling thread sees a folder at this path.
     fn is_in_view(&self, folder: &Path) -> bool {
-        let mut inside = std::ffi::OsString::from(format!("/proc/{}/root", self.thread));
+        let mut inside = OsString::from(format!("/proc/{}/root", self.thread));
         inside.push(folder);
         Path::new(&inside).is_dir()
     }

@@ -175,6 +175,7 @@ impl Listening<'_> {
                     arrivals.push((event.wd(), name, event.events().contains(ReadFlags::ISDIR)));
                 }
             }
+            arrivals.sort_by_key(|(folder, ..)| *folder);
             for batch in arrivals.chunk_by(|a, b| a.0 == b.0) {
                 let Some(folder) = self.folders.get(&batch[0].0).cloned() else { continue };
                 let plain = self.plan.plain_folder(&folder, exists);

@@ -17,6 +17,7 @@ use super::call::{Amendment, Call, New};
 use super::caller::{Caller, REFERENCE, Status, own_path};
 use super::creation::Creation;
 use super::found::{Entry, Found, Nameless};
+use super::fresh::FreshFiles;
 use super::inner::{InnerSandboxes, on_own_thread};
 use super::view::{Stat, View};
 use crate::sys::Result;
@@ -39,6 +40,7 @@ pub(super) struct Broker {
     judges_content: bool,
     pub has_mounts: bool,
     pub inner: InnerSandboxes,
+    pub fresh: FreshFiles,
     /// The mount of each private area that has been changed.
     private_mounts: HashMap<PathBuf, u64>,
 }
@@ -65,6 +67,7 @@ impl Broker {
             judges_content: !plan.branches.names.is_empty(),
             has_mounts: plan.mounts(),
             inner: InnerSandboxes::new(),
+            fresh: FreshFiles::default(),
             private_mounts: HashMap::new(),
         }))
     }

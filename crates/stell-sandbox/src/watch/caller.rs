@@ -1,5 +1,6 @@
 //! The thread whose call is waiting, as `/proc` and its memory show it.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
@@ -14,6 +15,8 @@ use crate::sys::{self, Result};
 
 /// Names a file without opening it.
 pub(super) const REFERENCE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+/// Each takes up to three descriptors.
+const MOST_REMEMBERED: usize = 64;
 const PATH_MAX: usize = 4096;
 
 /// A path by which the broker reaches the very file that `fd` names, even if that is a link.
@@ -43,28 +46,42 @@ impl Base {
     }
 }
 
-/// The files of the last caller stay open, since the next call is usually its too.
+/// The thread whose call is being answered.
 #[derive(Default)]
 pub(super) struct Caller {
     pub thread: u32,
+    own: Handles,
+    /// Those of the last few others stay open, since their next calls are not far off.
+    others: HashMap<u32, Handles>,
+}
+
+#[derive(Default)]
+struct Handles {
     folder: Option<OwnedFd>,
     status: Option<OwnedFd>,
+    process: Option<OwnedFd>,
 }
 
 impl Caller {
     pub(super) fn turn_to(&mut self, thread: u32) {
-        if thread != self.thread {
-            *self = Self { thread, folder: None, status: None };
+        if thread == self.thread {
+            return;
         }
+        let own = self.others.remove(&thread).unwrap_or_default();
+        if self.others.len() >= MOST_REMEMBERED {
+            self.others.clear();
+        }
+        self.others.insert(self.thread, std::mem::replace(&mut self.own, own));
+        self.thread = thread;
     }
 
     fn in_folder<T>(&mut self, act: impl Fn(&OwnedFd) -> Result<T>) -> Result<T> {
         // If the thread has gone and another has its id, the old folder just fails.
-        if let Some(done) = self.folder.as_ref().and_then(|folder| act(folder).ok()) {
+        if let Some(done) = self.own.folder.as_ref().and_then(|folder| act(folder).ok()) {
             return Ok(done);
         }
         let folder = rustix::fs::open(format!("/proc/{}", self.thread), REFERENCE, Mode::empty());
-        act(self.folder.insert(folder.or(Err(Errno::SRCH))?))
+        act(self.own.folder.insert(folder.or(Err(Errno::SRCH))?))
     }
 
     /// The path that the kernel gives for `base`. It may be stale, or no path at all.
@@ -97,13 +114,13 @@ impl Caller {
             rustix::io::pread(file, rustix::buffer::spare_capacity(&mut text), 0)?;
             Result::Ok(Status(text))
         };
-        if let Some(status) = self.status.as_ref().and_then(|file| read(file).ok()) {
+        if let Some(status) = self.own.status.as_ref().and_then(|file| read(file).ok()) {
             return Ok(status);
         }
         let flags = OFlags::RDONLY | OFlags::CLOEXEC;
         let file =
             self.in_folder(|folder| rustix::fs::openat(folder, "status", flags, Mode::empty()))?;
-        read(self.status.insert(file))
+        read(self.own.status.insert(file))
     }
 
     /// A handle on its process.
@@ -115,7 +132,15 @@ impl Caller {
 
     /// Its very descriptor `number`, for what cannot be opened again by a path.
     pub(super) fn share(&mut self, number: i32) -> Result<OwnedFd> {
-        rustix::process::pidfd_getfd(self.process()?, number, PidfdGetfdFlags::empty())
+        let take = |process: &OwnedFd| {
+            rustix::process::pidfd_getfd(process, number, PidfdGetfdFlags::empty())
+        };
+        match self.own.process.as_ref().map(take) {
+            None | Some(Err(Errno::SRCH)) => {}
+            Some(taken) => return taken,
+        }
+        let process = self.process()?;
+        take(self.own.process.insert(process))
     }
 
     /// Exactly `length` bytes of its memory.

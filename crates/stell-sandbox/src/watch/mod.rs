@@ -16,6 +16,7 @@ mod creation;
 mod decode;
 mod dial;
 mod found;
+mod fresh;
 mod inner;
 mod open;
 mod powers;
@@ -59,6 +60,7 @@ pub struct Listener {
     broker: Option<Broker>,
     dialler: Option<Dialler>,
     sees_reads: bool,
+
     /// The calls that would block, in the order in which they are due to be tried again.
     blocked: Vec<(Instant, Notification)>,
 }
@@ -73,6 +75,7 @@ impl Listener {
             broker: Broker::new(plan)?,
             dialler: Dialler::new(plan),
             sees_reads: plan.watch == Watch::Everything,
+
             blocked: Vec::new(),
         })
     }
@@ -99,10 +102,17 @@ impl Listener {
                     }
                 }
                 Ok(events) if events.contains(PollFlags::HUP) => return,
-                Ok(events) if events.is_empty() => powers.during(|| observer.idle()),
+                Ok(events) if events.is_empty() => self.let_idle(observer, &powers),
                 _ => {}
             }
         }
+    }
+
+    fn let_idle(&mut self, observer: &mut impl Observer, powers: &Powers) {
+        if let Some(broker) = &mut self.broker {
+            broker.fresh.forget();
+        }
+        powers.during(|| observer.idle());
     }
 
     /// A call that has been received hears only of signals that kill, so the others are looked for here.
@@ -127,8 +137,9 @@ impl Listener {
         powers: &Powers,
     ) {
         if observer.is_behind() {
-            powers.during(|| observer.idle());
+            self.let_idle(observer, powers);
         }
+        self.caller.turn_to(notification.pid);
         let result = match self.reply_to(&notification, observer, powers) {
             Reply::Later => return self.blocked.push((Instant::now() + RETRY, notification)),
             Reply::Continue => None,
@@ -143,6 +154,11 @@ impl Listener {
         observer: &mut impl Observer,
         powers: &Powers,
     ) -> Reply {
+        if let Some(broker) = &mut self.broker
+            && let Some(done) = broker.fresh.set_mode(notification, &mut self.caller)
+        {
+            return Reply::Return(done.map(|()| 0));
+        }
         let thread = notification.pid;
         let is_unbound =
             |broker: &Broker| broker.inner.rulesets_of(thread).is_ok_and(|it| it.is_empty());
@@ -172,6 +188,9 @@ impl Listener {
         if let Some(errno) = call.foregone_error() {
             return refuse(errno);
         }
+        if matches!(call, Call::Rename(..) | Call::Link(..) | Call::Remove(..)) {
+            broker.fresh.forget();
+        }
         let mut errand = Errand { broker, view, caller, listener, id: notification.id };
         let mut decision = call.action().map_or(Decision::Allow, &mut decide);
         if let Decision::Again = decision {
@@ -195,7 +214,6 @@ impl Listener {
     fn decode(&mut self, notification: &Notification) -> Result<Call> {
         let number = Some(notification.data.nr as u32);
         let watched = WATCHED.iter().find(|watched| watched.call.native() == number);
-        self.caller.turn_to(notification.pid);
         let walker = Walker { view: &mut self.view, caller: &mut self.caller };
         let mut waiting =
             Waiting { args: notification.data.args, walker, sees_reads: self.sees_reads };

@@ -49,6 +49,7 @@ impl Errand<'_> {
             let _ = rustix::fs::unlinkat(folder, name, AtFlags::empty());
         };
         let number = self.hand_over(&file, call).inspect_err(take_back)?;
+        self.broker.fresh.add(self.caller.thread, &file);
         Ok(Reply::Return(Ok(number)))
     }
 
