@@ -83,6 +83,7 @@ const NETLINK: u32 = libc::AF_NETLINK as u32;
 const LOCKS: u32 = libc::RLIMIT_LOCKS;
 const SOCKET_TYPE: u32 = 0xf;
 
+const SUBVOLUME: &str = "makes or removes a Btrfs subvolume, which Landlock does not cover";
 const IOCTL: &[Call] = &[Call("ioctl", 16, Some(29))];
 const SOCKET: &[Call] = &[Call("socket", 41, Some(198))];
 
@@ -256,6 +257,14 @@ pub(crate) const RULES: &[Rule] = &[
     refuse(Scope::NoMounts, "changes a file's flags, which Landlock does not cover", IOCTL)
         .when(&[Test::Is(1, 0x401c_5820 /* FS_IOC_FSSETXATTR */)]),
     refuse(Scope::NoMounts, "changes a file's flags, which Landlock does not cover", &[Call("file_setattr", 469, Some(469))]),
+    refuse(Scope::Brokered, SUBVOLUME, IOCTL).when(&[Test::Is(1, 0x5000_9401 /* BTRFS_IOC_SNAP_CREATE */)]),
+    refuse(Scope::Brokered, SUBVOLUME, IOCTL).when(&[Test::Is(1, 0x5000_940e /* BTRFS_IOC_SUBVOL_CREATE */)]),
+    refuse(Scope::Brokered, SUBVOLUME, IOCTL).when(&[Test::Is(1, 0x5000_940f /* BTRFS_IOC_SNAP_DESTROY */)]),
+    refuse(Scope::Brokered, SUBVOLUME, IOCTL).when(&[Test::Is(1, 0x5000_9417 /* BTRFS_IOC_SNAP_CREATE_V2 */)]),
+    refuse(Scope::Brokered, SUBVOLUME, IOCTL).when(&[Test::Is(1, 0x5000_9418 /* BTRFS_IOC_SUBVOL_CREATE_V2 */)]),
+    refuse(Scope::Brokered, SUBVOLUME, IOCTL).when(&[Test::Is(1, 0x5000_943f /* BTRFS_IOC_SNAP_DESTROY_V2 */)]),
+    refuse(Scope::Brokered, "makes a file read-only for good, which Landlock does not cover", IOCTL)
+        .when(&[Test::Is(1, 0x4080_6685 /* FS_IOC_ENABLE_VERITY */)]),
     refuse(Scope::SharedGroup, "signals the caller's process group", &[Call("kill", 62, Some(129))])
         .when(&[Test::Is(0, 0)]),
 ];

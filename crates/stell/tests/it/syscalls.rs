@@ -35,7 +35,7 @@ fn the_command_has_no_privilege_and_three_descriptors() {
 #[test]
 fn strict_refuses_dangerous_calls() {
     // Each call is harmless as made here. Unconfined in a user namespace it gives some other answer.
-    let calls: [(c_long, String, i32); 14] = [
+    let calls: [(c_long, String, i32); 15] = [
         (SYS_mount, "none /nonexistent tmpfs 0 0".into(), EPERM),
         (SYS_umount2, "/nonexistent 0".into(), EPERM),
         (SYS_open_tree, "-100 /nonexistent 0".into(), EPERM),
@@ -49,6 +49,7 @@ fn strict_refuses_dangerous_calls() {
         (SYS_keyctl, "9999".into(), EPERM),
         (SYS_io_uring_enter, "-1".into(), EPERM),
         (SYS_ioctl, "0 0x5412 x".into(), EPERM),
+        (SYS_ioctl, "0 0x50009418 x".into(), EPERM),
         (SYS_ioctl, "0 0xffffffff0000541c x".into(), EPERM),
     ];
     let script: String =
