@@ -71,13 +71,18 @@ impl Mounts {
 
     /// Every other path at which `path`, or a part of what is beneath it, is mounted.
     pub fn aliases(&self, path: &Path) -> Vec<PathBuf> {
+        self.pairs(path).into_iter().map(|(_, alias)| alias).collect()
+    }
+
+    /// The [`Mounts::aliases`], each after the path that it is another name of.
+    pub fn pairs(&self, path: &Path) -> Vec<(PathBuf, PathBuf)> {
         let same = |a: &Path, b: &Path| match (a.symlink_metadata(), b.symlink_metadata()) {
             (Ok(a), Ok(b)) => identity(&a) == identity(&b),
             _ => false,
         };
         let pairs = self.candidates(path).into_iter();
         // A candidate may lie under a later mount, which makes it another file.
-        pairs.filter(|(own, alias)| same(own, alias)).map(|(_, alias)| alias).collect()
+        pairs.filter(|(own, alias)| same(own, alias)).collect()
     }
 
     /// The mount that `path` is on.

@@ -38,6 +38,9 @@ pub struct Ending {
     /// The changes to files that the host obeys which wait for review, each in a few words.
     #[serde(skip_serializing_if = "is_default")]
     pub waiting: Vec<String>,
+    /// The earlier runs from which it was shown such changes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub waiting_from: Vec<stell_base::RunId>,
 }
 
 impl Ending {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::fs::OFlags;
+use rustix::fs::{CWD, FileType, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use stell_base::state::{self, make_private};
 use stell_base::{Context, Result, RunId};
@@ -13,7 +13,7 @@ use stell_plan::Overlay;
 
 use crate::attributes;
 use crate::change::Change;
-use crate::copies::Copies;
+
 use crate::header::Header;
 use crate::layers::{Layers, index_copy};
 use crate::line::RefChange;
@@ -22,7 +22,7 @@ use crate::staged_refs::{RefsAtStart, changed_refs, note_refs};
 use crate::state::{FileTime, Kind, State, Text};
 use crate::store::Store;
 use crate::sync::Unsynced;
-use crate::tree::Tree;
+use crate::tree::{Tree, content_of};
 
 const FILE: &str = "stage.json";
 /// The version that is written. All earlier ones are read.
@@ -67,6 +67,12 @@ struct Stored {
     /// then, and its intended one.
     #[serde(default)]
     derived: Vec<(Text, State, State)>,
+    /// The paths whose copies wait for review, where the user changed the file during the run too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    contested: Vec<Text>,
+    /// Those whose copies a later run has changed or removed, so that they are no longer shown.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    superseded: Vec<Text>,
     /// Which start of the machine the run was in.
     #[serde(default)]
     boot: Option<String>,
@@ -105,6 +111,12 @@ fn folder_of(store: &Store, run: &RunId) -> PathBuf {
 /// Where a stage in `folder` has the config that its copy at `source` was made from.
 pub(crate) fn base_of(folder: &Path, source: &Path) -> PathBuf {
     folder.join("bases").join(source.strip_prefix(folder).unwrap_or(source))
+}
+
+/// Stages the removal of the real path whose place in a layer is `source`, as an overlay would.
+pub(crate) fn stage_removal(source: &Path) -> io::Result<()> {
+    fs::create_dir_all(source.parent().unwrap_or(source))?;
+    Ok(rustix::fs::mknodat(CWD, source, FileType::CharacterDevice, Mode::empty(), 0)?)
 }
 
 fn this_boot() -> Option<String> {
@@ -153,6 +165,8 @@ impl Stage {
             refs_at_start: note_refs(new.repos, &folder),
             refs: Vec::new(),
             derived: Vec::new(),
+            contested: Vec::new(),
+            superseded: Vec::new(),
             boot: this_boot(),
             changes: None,
         };
@@ -176,6 +190,33 @@ impl Stage {
         let new =
             NewStage { overlays: &overlays, repos: &[], standing: Standing::Unreviewed, terms };
         Self::begin(store, run, new)
+    }
+
+    /// Changes the record of `run`, if it still has one.
+    fn amend(store: &Store, run: &RunId, change: impl FnOnce(&mut Stored)) -> Result<()> {
+        let path = folder_of(store, run).join(FILE);
+        let Some(mut stored) = state::load_up_to::<Stored>(&path, VERSION)? else { return Ok(()) };
+        change(&mut stored);
+        state::store_synced(&path, VERSION, &stored)
+    }
+
+    /// Makes a conflict of each of `paths`, once the changes of `run` are listed.
+    pub(crate) fn note_contested(store: &Store, run: &RunId, paths: &[PathBuf]) -> Result<()> {
+        if paths.is_empty() {
+            return Ok(());
+        }
+        Self::amend(store, run, |stored| {
+            stored.contested = paths.iter().cloned().map(Text).collect()
+        })
+    }
+
+    /// Notes that the copy that `run` has of `path` is no longer to be shown to later runs.
+    pub(crate) fn supersede(store: &Store, run: &RunId, path: &Path) -> Result<()> {
+        Self::amend(store, run, |stored| stored.superseded.push(Text(path.into())))
+    }
+
+    pub(crate) fn is_superseded(&self, path: &Path) -> bool {
+        self.stored.superseded.iter().any(|top| path.starts_with(&top.0))
     }
 
     /// Whether `run` has staged changes.
@@ -239,7 +280,7 @@ impl Stage {
             self.changes
                 .retain(|it| it.before.kind != Kind::Folder || it.after.kind != Kind::Folder);
             for change in &mut self.changes {
-                change.foreign = false;
+                change.foreign = self.stored.contested.iter().any(|it| it.0 == change.path);
             }
         }
         // Nothing in an overlay is synced while its run lasts, so a power cut can empty any file.
@@ -279,14 +320,19 @@ impl Stage {
             let source = self.layers.source(&change.path);
             let kept = base_of(&self.layers.folder, &source);
             let [Ok(base), Ok(copy), Ok(now)] =
-                [&kept, &source, &change.path].map(|it| Copies::content_of(it))
+                [&kept, &source, &change.path].map(|it| content_of(it))
             else {
                 continue;
             };
-            if now == base {
+            let keys = changed_keys(&base, &copy);
+            let users = changed_keys(&base, &now);
+            // A key that the user has set since is a conflict.
+            if now == base
+                || keys.iter().any(|key| users.iter().any(|other| key.clashes_with(other)))
+            {
                 continue;
             }
-            state::deliver(&source, &with_changes(&now, &changed_keys(&base, &copy)))?;
+            state::deliver(&source, &with_changes(&now, &keys))?;
             state::replace(&kept, &now)?;
             let tree = &mut Tree::default();
             change.before = tree.read_as(&change.path, false).on("read", &change.path)?;
@@ -362,7 +408,7 @@ impl Stage {
         for path in paths.iter().filter(|path| stell_git::is_git_config(path)) {
             let kept = base_of(&self.layers.folder, &self.source(path));
             make_private(kept.parent().unwrap_or(&kept))?;
-            state::replace(&kept, &Copies::content_of(path).unwrap_or_default())?;
+            state::replace(&kept, &content_of(path).unwrap_or_default())?;
         }
         self.set_standing(Standing::Unreviewed)
     }

@@ -3,7 +3,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -381,4 +381,17 @@ pub fn entries_beneath(path: &Path) -> io::Result<Vec<PathBuf>> {
         tree.walk(path, |inner| entries.push(inner.strip_prefix(path).unwrap_or(&inner).into()))?;
     }
     Ok(entries)
+}
+
+/// The content of the regular file at `path`, if it is small enough to be judged by it.
+pub fn content_of(path: &Path) -> io::Result<Vec<u8>> {
+    const LARGEST: u64 = 16 << 20;
+    let file = Tree::default().open(path, OFlags::RDONLY)?;
+    let found = file.metadata()?;
+    if !found.is_file() || found.len() > LARGEST {
+        return Err(Errno::FBIG.into());
+    }
+    let mut content = Vec::new();
+    file.take(LARGEST).read_to_end(&mut content)?;
+    Ok(content)
 }

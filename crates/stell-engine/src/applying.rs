@@ -226,7 +226,7 @@ fn apply_in_turn(
     }
 
     opening.events.push(Event::StageApplied { run: staged.clone() });
-    let mut origins = Origins::new(&project.folder, &opening.id);
+    let mut origins = Origins::new(&project.host, &opening.id);
     for path in git_paths {
         origins.note_change(&path)?;
     }
@@ -239,7 +239,8 @@ fn apply_in_turn(
     let written = turn.apply(&mut apply, stage, recording.journal());
     // Either way the recording is gone after this, so that its journal can be taken back.
     let ending = Ending { waiting: withheld.waiting, ..Ending::with_code(0) };
-    let committed = written.and_then(|()| recording.commit(ending, |change| vet(&policy, change)));
+    let committed =
+        written.and_then(|()| recording.commit(ending, |change| vet(&policy, &plan, change)));
     let Committed { mut journal, unrecorded } =
         committed.map_err(|error| match turn.clear_up() {
             Ok(_) => error.with_hint("nothing was applied; once that is mended, apply again"),
@@ -293,7 +294,7 @@ fn refusals(
         let is_link = after.kind == Kind::Link;
         let reason = match plan.may_write(path, exists) {
             // It has been found harmless, or the user has named its run.
-            Verdict::Denied(Denial::Held(_)) if is_up_for_review(plan, change) => {
+            _ if is_up_for_review(plan, change) => {
                 continue;
             }
             Verdict::Denied(Denial::Branch(branch)) if is_link => moves(&branch),

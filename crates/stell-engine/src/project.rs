@@ -82,6 +82,10 @@ impl Project {
     /// that took anything back.
     pub fn recover(&self) -> Result<bool> {
         #[cfg(target_os = "linux")]
+        if let Err(error) = stell_changes::put_right_after_kills(&self.store) {
+            self.warn(&error.to_string());
+        }
+        #[cfg(target_os = "linux")]
         return Ok(self.report(stell_changes::recover(&self.store)?));
         #[cfg(not(target_os = "linux"))]
         Ok(false)

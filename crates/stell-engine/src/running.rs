@@ -150,7 +150,7 @@ pub fn exec(run: &Prepared) -> Error {
         let mut opening = Opening::of(run, redactor);
         opening.events.push(Event::Detached);
         Recording::begin(&run.project, reserved, opening)?.detach()?;
-        note_unwatched(&mut Origins::new(&run.project.folder, &run.target.run), &run.plan)?;
+        note_unwatched(&mut Origins::new(&run.project.host, &run.target.run), &run.plan)?;
         Ok(stell_policy::furnish_private_folders(&run.plan, &run.policy.host)?)
     };
     match prepare() {
@@ -311,11 +311,11 @@ fn close_books(run: &Prepared, services: Services, outcome: Outcome) -> Result<B
     ending.findings.extend(remove_planted_links(plan));
 
     let watcher = watcher.ok_or_else(|| Error::Failed(RunError::WatcherLost.into()))?;
-    let (recording, mut suggestions) = watcher.review(policy, &mut ending)?;
+    let (recording, mut suggestions) = watcher.conclude(policy, &mut ending)?;
     suggestions.hosts.extend(network.hosts);
     let reaped = recording.record_reaped(outcome.status, outcome.timed_out, outcome.killed);
     let Committed { mut journal, unrecorded } =
-        recording.commit(ending, |change| crate::watcher::vet(policy, change))?;
+        recording.commit(ending, |change| crate::watcher::vet(policy, plan, change))?;
 
     let mut problems = vec![stell_policy::conclude(plan)];
     if !journal.ending.waiting.is_empty() {

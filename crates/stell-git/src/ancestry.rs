@@ -3,13 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
 use std::path::{Path, PathBuf};
 
+use stell_base::os::MetadataExt;
+use stell_base::paths::read_bounded;
+
+use crate::numbers::is_id;
 use crate::objects::{Objects, first_id, leads_to};
 use crate::pack::Object;
-use crate::refs::{RefValue, read_refs};
+use crate::refs::{RefValue, STASH, read_refs, read_stash_log};
 use crate::repo::Repo;
 
 /// What lies further behind a ref than this many new commits is not looked at.
 const MOST_BROUGHT: usize = 5000;
+const LARGEST_LOG: u64 = 16 << 20;
 const MOST_WALKED: usize = 50_000;
 
 /// What the refs of a repository point at, each by the path that it has as a loose ref.
@@ -19,7 +24,6 @@ pub type Tips = BTreeMap<PathBuf, String>;
 /// are left out, and so are those that could be changed under another path.
 pub fn tips_of(common_dir: &Path) -> Tips {
     let has_one_path = |path: &Path| {
-        use stell_base::os::MetadataExt;
         let is_only_name = path.metadata().is_ok_and(|found| found.nlink() == 1);
         path.canonicalize().ok().filter(|real| real == path && is_only_name)
     };
@@ -31,6 +35,17 @@ pub fn tips_of(common_dir: &Path) -> Tips {
             {
                 tips.insert(git_dir.join(name), id);
             }
+        }
+    }
+    // Each stash is as good as a ref, though only the latest is one.
+    let file = common_dir.join("logs").join(STASH);
+    let in_file = has_one_path(&file).and_then(|file| read_bounded(&file, LARGEST_LOG).ok());
+    let in_tables =
+        read_stash_log(common_dir, &has_one_path).ok().flatten().map(String::into_bytes);
+    let log = in_file.or(in_tables).unwrap_or_default();
+    for (at, line) in String::from_utf8_lossy(&log).lines().enumerate() {
+        if let Some(id) = line.split(' ').nth(1).filter(|id| is_id(id)) {
+            tips.insert(file.join(at.to_string()), id.into());
         }
     }
     tips
@@ -79,9 +94,13 @@ pub(crate) struct Reach {
 }
 
 impl Reach {
-    pub(crate) fn new(objects: &Objects, tips: &Tips, barriers: BTreeSet<String>) -> Self {
+    pub(crate) fn new(
+        objects: &Objects,
+        tips: &BTreeSet<String>,
+        barriers: BTreeSet<String>,
+    ) -> Self {
         let mut reach = Self { barriers, ..Self::default() };
-        for id in tips.values() {
+        for id in tips {
             reach.add(objects, id);
         }
         reach
@@ -129,23 +148,14 @@ pub struct Brought {
     pub unread: BTreeSet<String>,
 }
 
-impl Brought {
-    /// Adds those of `other`.
-    pub fn extend(&mut self, other: Self) {
-        self.commits.extend(other.commits);
-        self.unread.extend(other.unread);
-    }
-}
-
 /// What the `new` tips of the repository in `common_dir` reach, and the `old` ones did not.
-pub fn brought(common_dir: &Path, old: &Tips, new: &Tips) -> Brought {
-    let known: BTreeSet<&String> = old.values().collect();
+pub fn brought(common_dir: &Path, old: &BTreeSet<String>, new: &BTreeSet<String>) -> Brought {
     let objects = Objects::open(common_dir);
     let mut reach = None;
     let mut brought = Brought::default();
-    let mut todo: Vec<String> = new.values().cloned().collect();
+    let mut todo: Vec<String> = new.iter().cloned().collect();
     while let Some(id) = todo.pop() {
-        if known.contains(&id) || brought.commits.contains(&id) {
+        if old.contains(&id) || brought.commits.contains(&id) {
             continue;
         }
         let commit = Commit::read(&objects, &id).filter(|_| brought.commits.len() < MOST_BROUGHT);

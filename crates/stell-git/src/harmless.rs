@@ -186,6 +186,8 @@ impl Judge<'_> {
         let is_added = remote.first().is_some_and(u8::is_ascii_alphanumeric)
             && remote.iter().all(is_plain)
             && !self.remotes.used.contains(remote)
+// Git pushes there when nothing says otherwise, in the place of the remote that the user has.
+&& (remote != b"origin" || self.remotes.used.is_empty())
             && only(self.afterwards(&key("remote", remote, "url"))).is_some_and(is_https_or_ssh);
         let usual = format!("+refs/heads/*:refs/remotes/{}/*", from_bytes(remote).display());
         match name {
@@ -276,6 +278,17 @@ mod tests {
             ("[include]\npath = x", "include.path"),
         ] {
             assert_eq!(waiting(&format!("{HOST}{added}")), waits, "{added}");
+        }
+    }
+
+    #[test]
+    fn origin_is_new_only_where_there_is_no_other_remote() {
+        let known = Circumstances { remotes: &Remotes::default(), is_own_work_tree: &|_| false };
+        for (host, waiting) in [("", 0), ("[remote \"github\"]\nurl = https://example.com/a\n", 1)]
+        {
+            let new = format!("{host}[remote \"origin\"]\nurl = https://example.com/b\n");
+            let changes = changed_keys(host.as_bytes(), new.as_bytes());
+            assert_eq!(sort_changes(host.as_bytes(), changes, &known).others.len(), waiting);
         }
     }
 

@@ -43,6 +43,13 @@ impl Key {
     }
 }
 
+impl KeyChange {
+    /// Whether `other` gives the same key other values.
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        self.key == other.key && self.new != other.new
+    }
+}
+
 /// The key's name, escaped for display.
 impl fmt::Display for KeyChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

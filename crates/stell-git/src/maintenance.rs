@@ -11,8 +11,11 @@ pub const PARAMETERS: &str = "GIT_CONFIG_PARAMETERS";
 pub const CONFIG: &str = "[gc]\n\tautoDetach = false\n[maintenance]\n\tautoDetach = false\n";
 
 /// The value for [`PARAMETERS`]. What the user `passed` in it comes last, and so wins.
-pub fn parameters(passed: Option<&OsStr>) -> OsString {
+pub fn parameters(passed: Option<&OsStr>, trusts_change_times: bool) -> OsString {
     let mut value = OsString::from("'gc.autoDetach=false' 'maintenance.autoDetach=false'");
+    if !trusts_change_times {
+        value.push(" 'core.trustctime=false'");
+    }
     if let Some(passed) = passed.filter(|passed| !passed.is_empty()) {
         value.push(" ");
         value.push(passed);

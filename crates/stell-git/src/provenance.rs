@@ -1,11 +1,12 @@
 //! Finds out whether the user's own history has a file with some content at some path.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use stell_base::paths::bytes;
 use stell_base::text::hex;
 
-use crate::ancestry::{Brought, Commit, Reach, Tips};
+use crate::ancestry::{Brought, Commit, Reach};
 use crate::objects::{Objects, id_of};
 use crate::pack::Object;
 
@@ -37,9 +38,9 @@ struct Search<'a> {
 
 impl Provenance {
     /// For the repository in `common_dir`, whose refs had these `tips`.
-    pub fn new(common_dir: &Path, tips: &Tips, brought: Brought) -> Self {
+    pub fn new(common_dir: &Path, tips: &BTreeSet<String>, brought: Brought) -> Self {
         let reach = Reach::new(&Objects::open(common_dir), tips, brought.unread.clone());
-        let digits = tips.values().next().map_or(0, String::len);
+        let digits = tips.first().map_or(0, String::len);
         Self { common_dir: common_dir.into(), digits, reach, brought }
     }
 
@@ -141,11 +142,15 @@ fn find(mut tree: &[u8], name: &[u8], width: usize) -> Listed {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ancestry::{brought, tips_of};
+    use crate::ancestry::brought;
     use crate::scratch::Scratch;
 
     const COMMIT: &str =
         "put() { mkdir -p .vscode; echo $1 > .vscode/x; git add .; git commit -qm $1; }";
+
+    fn tips_of(git_dir: &Path) -> BTreeSet<String> {
+        crate::tips_of(git_dir).into_values().collect()
+    }
 
     fn has(repo: &Scratch, known: &mut Provenance, content: &str) -> bool {
         let head = repo.sh("git rev-parse HEAD");

@@ -72,13 +72,6 @@ impl Repo {
         if points_back { Some(&self.common_dir) } else { None }
     }
 
-    /// Whether its work tree is a sparse checkout.
-    pub fn is_sparse(&self, host: &Host) -> bool {
-        let files = [self.common_dir.join("config"), self.git_dir.join("config.worktree")];
-        let config = Config::load(&files, host, &|_, _| false);
-        config.paths("core", "sparsecheckout").last() == Some("true".as_ref())
-    }
-
     /// Every path that makes git run something here, whether it exists or not.
     /// `user` is the user's own config.
     pub fn obeyed(&self, host: &Host, project: &Path, user: &Config) -> Vec<PathBuf> {

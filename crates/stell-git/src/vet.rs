@@ -17,7 +17,7 @@ const HARMLESS: &str = "core.repositoryformatversion core.filemode core.bare cor
     core.sparsecheckoutcone core.autocrlf extensions.objectformat extensions.refstorage \
     extensions.worktreeconfig remote.url remote.fetch remote.promisor remote.partialclonefilter \
     remote.tagopt remote.mirror branch.remote branch.merge submodule.url submodule.active \
-    user.name user.email";
+    index.sparse user.name user.email";
 
 /// What is dangerous about the new or changed file at `path`, if it is one of git's.
 pub fn vet(path: &Path) -> Option<String> {

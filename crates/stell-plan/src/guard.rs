@@ -35,7 +35,8 @@ impl Plan {
             && !self.is_private(folder)
             && beneath(&self.holds, folder).next().is_none()
             && beneath(&self.reserved, folder).next().is_none()
-            && beneath(&self.areas.0, folder).next().is_none();
+            && beneath(&self.areas.0, folder).next().is_none()
+            && self.seen.aliases.iter().all(|(own, _)| !folder.starts_with(own));
         is_plain.then(|| PlainFolder(self.alive_in(folder)))
     }
 
@@ -68,11 +69,32 @@ impl Plan {
     /// The rule that a link at `path` would get around, by standing in for a folder on the way to
     /// a protected path.
     pub fn rule_through(&self, path: &Path) -> Option<Arc<Rule>> {
+        self.rules_through(path).into_iter().next().cloned()
+    }
+
+    /// All such rules.
+    pub(crate) fn rules_through(&self, path: &Path) -> Vec<&Arc<Rule>> {
         let matcher = &self.patterns.matcher;
-        let onward = matcher.enter(&self.alive_in(path.parent()?), path.file_name()?, true);
-        let mut rules = matcher.patterns(&onward).map(|at| &self.patterns.rules[at]);
-        let by_pattern = rules.find(|rule| rule.kind.is_users() || !self.is_skipped(path));
-        by_pattern.or_else(|| beneath(&self.reserved, path).next()).cloned()
+        // A link above the folder that another leads to would stand in for that one too.
+        let aliases = self.seen.aliases.iter().filter(|(own, _)| own.starts_with(path));
+        let mut names = self.other_names(path);
+        names.extend(aliases.map(|(_, other)| other.clone()).chain([path.into()]));
+        let mut rules = Vec::new();
+        for name in &names {
+            let Some((folder, last)) = name.parent().zip(name.file_name()) else { continue };
+            let onward = matcher.enter(&self.alive_in(folder), last, true);
+            let alive = matcher.patterns(&onward).map(|at| &self.patterns.rules[at]);
+            rules.extend(alive.filter(|rule| rule.kind.is_users() || !self.is_skipped(name)));
+            let is_beneath = |held: &PathBuf| held.starts_with(name);
+            rules.extend(
+                self.reserved.iter().filter(|(held, _)| is_beneath(held)).map(|(_, rule)| rule),
+            );
+        }
+        let later = self.holds.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
+        rules.extend(
+            later.take_while(|(held, _)| held.starts_with(path)).map(|(_, hold)| &hold.rule),
+        );
+        rules
     }
 
     /// Whether the built-in patterns leave `path` alone, as part of a dependency or a build.

@@ -97,7 +97,9 @@ impl fmt::Display for Rule {
         match self.kind {
             RuleKind::Pattern => write!(f, "matches `{pattern}` from {}", self.origin),
             RuleKind::PolicyFile => f.write_str("a policy file"),
-            RuleKind::HostRun => write!(f, "matches `{pattern}`, which the host obeys unasked"),
+            RuleKind::HostRun => {
+                write!(f, "matches `{pattern}`, which programs outside the sandbox obey")
+            }
             RuleKind::Git => f.write_str("git runs or obeys it"),
             RuleKind::AgentSetting => f.write_str("the agent obeys it outside the sandbox too"),
             RuleKind::SecretName => write!(f, "matches the secret name `{pattern}`"),

@@ -125,6 +125,8 @@ pub struct Seen {
     pub folders: Vec<PathBuf>,
     /// Build folders that the built-in patterns did not enter.
     pub skipped: Vec<PathBuf>,
+    /// Folders that rules know by another path, through a link or a second mount: each with that path.
+    pub aliases: Vec<(PathBuf, PathBuf)>,
     /// Files with a secret's name that are readable.
     pub spared: BTreeSet<PathBuf>,
     /// Where case is ignored, and how the plan spells its paths there.

@@ -26,6 +26,19 @@ impl Plan {
         !rules.is_empty() && rules.iter().all(|(rule, top)| self.allows_review(rule, top))
     }
 
+    /// Whether a link at `path` would stand in for reviewed paths, and for no others.
+    pub fn is_reviewable_link(&self, path: &Path) -> bool {
+        let rules = self.rules_through(path);
+        let allows_review =
+            |rule: &&Arc<Rule>| rule.kind == RuleKind::HostRun && self.allows_review(rule, path);
+        !rules.is_empty() && rules.iter().all(allows_review) && self.rule_on(path).is_none()
+    }
+
+    /// Whether any rule hides `path`, even if another that only protects it comes first.
+    pub fn is_hidden(&self, path: &Path) -> bool {
+        self.rules_on(path).iter().any(|(rule, _)| rule.hides)
+    }
+
     /// Whether `path` is held only as a policy file of a folder within the project.
     pub fn is_inner_policy_file(&self, path: &Path) -> bool {
         let rules = self.rules_on(path);
@@ -48,6 +61,7 @@ impl Plan {
             rules.extend(self.holds.get(above).map(|hold| (&hold.rule, above)));
             rules.extend(self.reserved.get(above).map(|rule| (rule, above)));
         }
+        rules.extend(self.rules_by_other_names(path).into_iter().map(|rule| (rule, path)));
         rules
     }
 

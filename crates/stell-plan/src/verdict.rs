@@ -104,6 +104,34 @@ impl Plan {
         if let Some(hold) = self.hold_on(path, false) {
             return Some(&hold.rule);
         }
+        self.rule_naming(path).or_else(|| self.rules_by_other_names(path).into_iter().next())
+    }
+
+    /// The rules that name `path` by another path. What was there at the start has a hold of its own.
+    pub(crate) fn rules_by_other_names(&self, path: &Path) -> Vec<&Arc<Rule>> {
+        self.other_names(path).iter().filter_map(|other| self.rule_naming(other)).collect()
+    }
+
+    /// The other paths by which rules may know `path`.
+    pub fn other_names(&self, path: &Path) -> Vec<PathBuf> {
+        const MOST: usize = 64;
+        let mut names = Vec::new();
+        let mut todo =
+            if self.seen.aliases.is_empty() { Vec::new() } else { vec![path.to_owned()] };
+        // One link can lead to another, or to a folder above itself.
+        while let Some(known) = todo.pop().filter(|_| names.len() < MOST) {
+            for (own, other) in &self.seen.aliases {
+                let Ok(rest) = known.strip_prefix(own) else { continue };
+                let name: PathBuf = other.components().chain(rest.components()).collect();
+                todo.insert(0, name.clone());
+                names.push(name);
+            }
+        }
+        names
+    }
+
+    /// The pattern or reservation that covers `path` as it is spelled.
+    fn rule_naming(&self, path: &Path) -> Option<&Arc<Rule>> {
         if let Some(rule) = path.ancestors().find_map(|above| self.reserved.get(above)) {
             return Some(rule);
         }

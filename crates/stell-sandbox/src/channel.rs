@@ -11,7 +11,6 @@ use rustix::net::{
 };
 use rustix::process::Signal;
 
-use crate::remounter::Order;
 use crate::sys;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,6 +45,21 @@ pub(crate) enum Message {
     Door(usize),
     /// To init: make a TCP socket, for IPv6 if the flag is set. From init: here it is.
     Socket(bool),
+}
+
+/// What init is to do about a path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Order {
+    Protect,
+    Hide,
+    Show,
+    Withdraw,
+    Probe,
+}
+
+impl Order {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Protect, Self::Hide, Self::Show, Self::Withdraw, Self::Probe];
 }
 
 impl Message {

@@ -7,27 +7,12 @@ use std::sync::Arc;
 use rustix::io::Errno;
 use stell_base::paths::bytes;
 
-use crate::channel::{Channel, Message};
+use crate::channel::{Channel, Message, Order};
 use crate::sys::Result;
 
 /// The way to init.
 #[derive(Debug, Clone)]
 pub struct Remounter(pub(crate) Arc<Channel>);
-
-/// What init is to do about a path.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Order {
-    Protect,
-    Hide,
-    Show,
-    Withdraw,
-    Probe,
-}
-
-impl Order {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Protect, Self::Hide, Self::Show, Self::Withdraw, Self::Probe];
-}
 
 /// Each order fails with `ESRCH` once the run is over.
 impl Remounter {

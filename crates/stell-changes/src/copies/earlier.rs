@@ -8,6 +8,7 @@ use stell_base::RunId;
 use super::{Copies, beneath};
 use crate::change::Change;
 use crate::journal::Journal;
+use crate::loans::is_empty;
 use crate::stage::{Stage, Standing, runs_with_layers};
 use crate::state::Kind;
 use crate::store::Store;
@@ -15,7 +16,7 @@ use crate::tree::{Tree, entries_beneath};
 
 /// A change that waits from an earlier run.
 #[derive(Debug, Clone)]
-pub struct Earlier {
+pub(super) struct Earlier {
     /// That run.
     pub run: RunId,
     /// Where its copy is.
@@ -35,26 +36,39 @@ fn unreviewed(store: &Store) -> Vec<Stage> {
     stages
 }
 
+fn is_stand_in_for(tree: &mut Tree, path: &Path, kind: Kind) -> io::Result<bool> {
+    Ok(is_empty(tree, path)? && (tree.look(path)?.kind == Kind::Folder) == (kind == Kind::Folder))
+}
+
 impl Copies {
     /// Takes on each earlier copy that `may_show` allows, unless the host's file has changed since.
     /// They are [`Copies::shown`] from then on, and it is for the caller to mount them.
     pub fn take_on_earlier(
         &mut self,
         journal: &mut Journal,
-        may_show: impl Fn(&Path) -> bool,
+        terms: impl Fn() -> serde_json::Value,
+        may_show: impl Fn(&Path, Kind) -> bool,
     ) -> io::Result<()> {
         for stage in unreviewed(&self.store) {
+            self.terms = terms();
             for Change { path, before, after, .. } in &stage.changes {
                 let overlaps = self.top_of(path).is_some()
                     || self.shown.keys().any(|other| other.starts_with(path));
-                if overlaps || after.kind == Kind::Missing || !may_show(path) {
+                if overlaps
+                    || after.kind == Kind::Missing
+                    || stage.is_superseded(path)
+                    || !may_show(path, after.kind)
+                {
                     continue;
                 }
                 let tree = &mut Tree::default();
                 let changes_kind = before.kind != Kind::Missing
                     && (before.kind == Kind::Folder) != (after.kind == Kind::Folder);
                 let has_folder = tree.look(path.parent().unwrap_or(path))?.kind == Kind::Folder;
-                if changes_kind || !has_folder || !tree.read_as(path, false)?.is_same(before) {
+                // Another run that is going has its own stand-in there.
+                let is_as_it_was = tree.read_as(path, false)?.is_same(before)
+                    || (before.kind == Kind::Missing && is_stand_in_for(tree, path, after.kind)?);
+                if changes_kind || !has_folder || !is_as_it_was {
                     continue;
                 }
                 let source = stage.source(path);
@@ -65,9 +79,35 @@ impl Copies {
         Ok(())
     }
 
-    /// What was shown from earlier runs, by path.
-    pub fn earlier(&self) -> impl Iterator<Item = (&Path, &Earlier)> {
-        self.earlier.iter().map(|(path, earlier)| (path.as_path(), earlier))
+    /// The runs whose changes were shown, and still wait.
+    pub fn earlier_runs(&self) -> Vec<RunId> {
+        let mut runs: Vec<RunId> =
+            self.earlier.values().map(|earlier| earlier.run.clone()).collect();
+        runs.sort();
+        runs.dedup();
+        runs.retain(|run| Stage::exists(&self.store, run));
+        runs
+    }
+
+    /// Has later runs no longer shown those earlier copies that this one has changed or removed. `judged`
+    /// are copies of which that has been seen to.
+    pub(super) fn supersede_earlier(&mut self, judged: &[PathBuf]) -> io::Result<()> {
+        for path in
+            self.earlier.keys().filter(|path| !judged.contains(path)).cloned().collect::<Vec<_>>()
+        {
+            let source = self.source_of(&path);
+            let is_own = source == self.own_source(&path);
+            if source != self.earlier[&path].source && !(is_own && self.is_as_earlier(&path)?) {
+                self.supersede(&path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Has later runs no longer shown the earlier copy at `path`. It can still be applied.
+    pub fn supersede(&mut self, path: &Path) -> io::Result<()> {
+        let Some(earlier) = self.earlier.get(path) else { return Ok(()) };
+        Stage::supersede(&self.store, &earlier.run, path).map_err(io::Error::other)
     }
 
     /// Whether this run's copy at `top` is just what waits from an earlier run.

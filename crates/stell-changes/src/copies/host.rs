@@ -5,15 +5,17 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rustix::fs::{FileType, Mode};
+use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 use stell_base::text::hex;
 
-use super::clone::{Sharing, clone_entry};
 use super::{Copies, is_folder};
 use crate::content::{Intent, Refusal};
+use crate::copy::copy_over;
 use crate::journal::Journal;
-use crate::state::Kind;
+use crate::likeness::{Sharing, clone_entry, remove_tree};
+use crate::loans::{Loan, unused_stand_in};
+use crate::state::{Kind, Text};
 use crate::tree::Tree;
 
 /// Has `change` make or replace or remove what is at `path`, so that it can be undone.
@@ -23,7 +25,16 @@ fn on_record(
     change: impl FnOnce(&mut Tree) -> io::Result<()>,
 ) -> io::Result<()> {
     let is_free = Tree::default().look(path)?.kind == Kind::Missing;
-    let kept = journal.keep(path, if is_free { Intent::Create } else { Intent::Remove });
+    on_record_as(journal, path, if is_free { Intent::Create } else { Intent::Remove }, change)
+}
+
+fn on_record_as(
+    journal: &mut Journal,
+    path: &Path,
+    intent: Intent,
+    change: impl FnOnce(&mut Tree) -> io::Result<()>,
+) -> io::Result<()> {
+    let kept = journal.keep(path, intent);
     let is_covered = kept.map_err(|refusal| match refusal {
         Refusal::Full => Errno::DQUOT.into(),
         Refusal::Failed(error) => error,
@@ -35,15 +46,30 @@ fn on_record(
     Ok(())
 }
 
+/// How a harmless file gets to the host. Git has noted the inode of the copy, and takes another one
+/// for a change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Landing {
+    Copy,
+    /// The copy itself takes the place, if it is on the same file system.
+    SameFile,
+    /// The host's file is written over, so that the copy stays mounted on it.
+    InPlace,
+}
+
 impl Copies {
     /// Puts the entry at `source` on the host at `path`, in one step. A folder arrives empty.
     pub fn write_out(journal: &mut Journal, source: &Path, path: &Path) -> io::Result<()> {
+        Self::put(journal, source, path, Sharing::Copy)
+    }
+
+    fn put(journal: &mut Journal, source: &Path, path: &Path, sharing: Sharing) -> io::Result<()> {
         let draft =
             path.with_file_name(format!(".stell-{}", hex(&stell_base::state::random::<8>()?)));
         on_record(journal, path, |tree| {
-            let written = clone_entry(tree, source, &draft, Sharing::Copy)
-                .and_then(|()| tree.rename(&draft, path));
-            written.inspect_err(|_| drop(super::remove_tree(&draft)))
+            let written =
+                clone_entry(tree, source, &draft, sharing).and_then(|()| tree.rename(&draft, path));
+            written.inspect_err(|_| drop(remove_tree(&draft)))
         })
     }
 
@@ -76,23 +102,34 @@ impl Copies {
             let _ = std::os::unix::fs::fchown(&file, Some(real.uid()), Some(real.gid()));
             file.set_permissions(real.permissions())?;
         }
-        self.land(journal, &source, path)?;
+        self.land(journal, &source, path, Landing::Copy)?;
         std::fs::remove_file(source)
     }
 
-    /// [`Copies::write_out`] for what has been found harmless.
+    /// Gives the host's `path` what is at `source`, which has been found harmless.
     pub(super) fn land(
         &mut self,
         journal: &mut Journal,
         source: &Path,
         path: &Path,
+        how: Landing,
     ) -> io::Result<()> {
         if !self.at_start.contains_key(path) {
             let was_there = !self.stand_ins.contains_key(path);
             let state = Tree::default().read_as(path, false)?;
             self.at_start.insert(path.into(), if was_there { state } else { Default::default() });
         }
-        Self::write_out(journal, source, path)?;
+        match how {
+            Landing::Copy => Self::put(journal, source, path, Sharing::Copy)?,
+            Landing::SameFile => Self::put(journal, source, path, Sharing::Link)?,
+            Landing::InPlace => on_record_as(journal, path, Intent::Write, |tree| {
+                let new = tree.open(source, OFlags::RDONLY)?;
+                let old = tree.open(path, OFlags::WRONLY)?;
+                let found = new.metadata()?;
+                copy_over(&new, &old, found.len())?;
+                old.set_permissions(found.permissions())
+            })?,
+        }
         self.stand_ins.remove(path);
         Ok(())
     }
@@ -101,6 +138,8 @@ impl Copies {
     pub(super) fn take_from_host(&mut self, journal: &mut Journal, path: &Path) -> io::Result<()> {
         let saved = self.spare_name()?;
         clone_entry(&mut Tree::default(), path, &saved, Sharing::Copy)?;
+        Loan::Removed(Text(path.into()), Text(saved.clone()), Text(self.own_source(path)))
+            .note(&self.folder)?;
         Self::remove_from_host(journal, path)?;
         self.removed.insert(path.into(), saved);
         Ok(())
@@ -124,27 +163,28 @@ impl Copies {
         }
         on_record(journal, path, |tree| {
             tree.within(path, |folder, name| {
-                Ok(if for_a_folder {
-                    rustix::fs::mkdirat(folder, name, Mode::from(0o777))?
+                if for_a_folder {
+                    Ok(rustix::fs::mkdirat(folder, name, Mode::from(0o777))?)
                 } else {
-                    rustix::fs::mknodat(folder, name, FileType::RegularFile, Mode::from(0o666), 0)?
-                })
+                    Ok(rustix::fs::mknodat(
+                        folder,
+                        name,
+                        FileType::RegularFile,
+                        Mode::from(0o666),
+                        0,
+                    )?)
+                }
             })
         })?;
-        self.stand_ins.insert(path.into(), Tree::default().look(path)?.inode.id);
-        Ok(())
+        let id = Tree::default().look(path)?.inode.id;
+        self.stand_ins.insert(path.into(), id);
+        self.begin_stage()?;
+        Loan::StandIn(Text(path.into()), id).note(&self.folder)
     }
 
     /// What kind the stand-in at `path` is, unless there is none, or the user has made use of it.
     pub(super) fn stand_in_at(&self, tree: &mut Tree, path: &Path) -> io::Result<Option<Kind>> {
-        let Some(id) = self.stand_ins.get(path) else { return Ok(None) };
-        let now = tree.look(path)?;
-        let is_empty = match now.kind {
-            Kind::File => now.size == 0,
-            Kind::Folder => tree.names_in(path)?.is_empty(),
-            _ => false,
-        };
-        Ok(if is_empty && now.inode.id == *id { Some(now.kind) } else { None })
+        self.stand_ins.get(path).map_or(Ok(None), |id| unused_stand_in(tree, path, *id))
     }
 
     pub(super) fn remove_stand_in(&mut self, journal: &mut Journal, path: &Path) -> io::Result<()> {

@@ -6,7 +6,6 @@
 //! A mount can cover a name, but can neither make one nor take one away. So a new copy gets an empty
 //! stand-in on the host, and what the command removes leaves the host until the run ends.
 
-mod clone;
 mod earlier;
 mod host;
 mod settle;
@@ -17,26 +16,29 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FileType, OFlags};
+use rustix::fs::FileType;
 use rustix::io::Errno;
 use stell_base::RunId;
 use stell_plan::Overlay;
 
-pub use earlier::Earlier;
 pub use settle::{Reviewer, Waits};
 
 use crate::journal::Journal;
 use crate::layers::source_in;
+use crate::likeness::{Sharing, clone_entry, remove_tree};
 use crate::stage::{Stage, base_of};
 use crate::state::{FileId, Kind, State};
 use crate::store::Store;
 use crate::tree::Tree;
-use clone::{Sharing, clone_entry, remove_tree};
+
+use earlier::Earlier;
 
 /// What puts copies in the command's view.
 pub trait Screen: Send + Sync {
     /// Shows `source` at `path`. It is relative to the project's folder of staged changes.
     fn show(&self, source: &Path, path: &Path) -> io::Result<()>;
+    /// Whether the command sees a copy at its path, and not only by a descriptor.
+    fn mounts(&self) -> bool;
     /// Shows the host's file at `path` again.
     fn withdraw(&self, path: &Path);
     /// How the copy at `source` stands, which was shown at `path`.
@@ -90,8 +92,12 @@ pub struct Copies {
     stand_ins: BTreeMap<PathBuf, FileId>,
     /// What the command has removed from the host, each with where it is saved.
     removed: BTreeMap<PathBuf, PathBuf>,
+    /// The folders that a checkout has made on the host. Each goes again if it is left empty.
+    passages: Vec<PathBuf>,
     /// How the host had each path before a harmless change first reached it.
     at_start: BTreeMap<PathBuf, State>,
+    /// The copies that wait where the user has changed the file too.
+    contested: Vec<PathBuf>,
     spare_names: usize,
 }
 
@@ -116,6 +122,8 @@ impl Copies {
             stand_ins: BTreeMap::new(),
             removed: BTreeMap::new(),
             at_start: BTreeMap::new(),
+            passages: Vec::new(),
+            contested: Vec::new(),
             spare_names: 0,
         }
     }
@@ -188,13 +196,18 @@ impl Copies {
         Ok(seen)
     }
 
-    /// Begins the stage if need be, and makes the folder that `path` is to be in.
-    fn make_room(&mut self, path: &Path) -> io::Result<()> {
+    fn begin_stage(&mut self) -> io::Result<()> {
         if !self.has_stage {
             Stage::begin_unreviewed(&self.store, &self.run, &self.roots, self.terms.clone())
                 .map_err(io::Error::other)?;
             self.has_stage = true;
         }
+        Ok(())
+    }
+
+    /// Makes the folder in the stage that `path` is to be in.
+    fn make_room(&mut self, path: &Path) -> io::Result<()> {
+        self.begin_stage()?;
         let folder = path.parent().unwrap_or(path);
         fs::create_dir_all(folder)
     }
@@ -348,6 +361,11 @@ impl Copies {
         self.forget(journal, path)
     }
 
+    /// Notes that the folder at `path`, which the command is making on the host, is only for its files' sake.
+    pub fn note_passage(&mut self, path: &Path) {
+        self.passages.push(path.into());
+    }
+
     /// If the command has removed the host's folder at `path`, that no longer counts, since it is
     /// about to make one there. Says whether it had.
     pub fn reinstate_folder(&mut self, path: &Path) -> bool {
@@ -357,23 +375,10 @@ impl Copies {
         }
         was_folder
     }
-
-    /// The content of the regular file at `source`, if it is small enough to be judged.
-    pub fn content_of(source: &Path) -> io::Result<Vec<u8>> {
-        let file = Tree::default().open(source, OFlags::RDONLY)?;
-        let found = file.metadata()?;
-        if !found.is_file() || found.len() > LARGEST_JUDGED {
-            return Err(Errno::FBIG.into());
-        }
-        let mut content = Vec::new();
-        io::Read::read_to_end(&mut io::Read::take(file, LARGEST_JUDGED), &mut content)?;
-        Ok(content)
-    }
 }
 
 /// The folder for what is on its way in or out.
 const SPARE: &str = "spare";
-const LARGEST_JUDGED: u64 = 16 << 20;
 
 fn is_folder(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|found| found.is_dir())
@@ -383,7 +388,7 @@ fn is_folder(path: &Path) -> bool {
 impl Drop for Copies {
     fn drop(&mut self) {
         let tree = &mut Tree::default();
-        for path in self.stand_ins.keys() {
+        for path in self.stand_ins.keys().rev() {
             if let Ok(Some(kind)) = self.stand_in_at(tree, path) {
                 let _ = tree.remove(path, kind);
             }

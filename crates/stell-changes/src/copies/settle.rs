@@ -3,14 +3,16 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FileType, Mode};
+use rustix::fs::FileType;
 
-use super::clone::remove_tree;
+use super::host::Landing;
 use super::{Copies, SPARE, Seen, Sight, beneath, is_folder};
 use crate::journal::Journal;
-use crate::stage;
+use crate::likeness::remove_tree;
+use crate::loans;
+use crate::stage::{self, Stage, stage_removal};
 use crate::state::{Kind, State};
-use crate::tree::Tree;
+use crate::tree::{Tree, content_of};
 
 /// Says which changes are harmless.
 pub trait Reviewer {
@@ -44,6 +46,8 @@ enum Fate {
     Needless,
     Harmless,
     Waits,
+    /// It waits, and the user has changed the file too.
+    Contested,
 }
 
 fn is_executable(state: &State) -> bool {
@@ -51,8 +55,8 @@ fn is_executable(state: &State) -> bool {
 }
 
 impl Copies {
-    /// Gives the host the copy at `top` and drops that, if all of it is harmless and nothing has it
-    /// open. Returns how it stood.
+    /// Gives the host the file at `top` if it is harmless, and nothing has it open. A folder has to wait
+    /// for the end of the run. Returns how the copy stood.
     pub fn settle(
         &mut self,
         journal: &mut Journal,
@@ -60,29 +64,37 @@ impl Copies {
         reviewer: &mut impl Reviewer,
     ) -> io::Result<Sight> {
         let sight = self.mend(journal, top)?;
-        let is_own = self.source_of(top) == self.own_source(top);
-        if sight != Sight::Idle || !is_own || self.removed.contains_key(top) {
+        let source = self.own_source(top);
+        let is_own = self.source_of(top) == source;
+        if sight != Sight::Idle || !is_own || is_folder(&source) || self.removed.contains_key(top) {
             return Ok(sight);
         }
-
-        let mut todo = vec![top.to_owned()];
-        // A folder that waits may be large, and is looked at again and again.
-        while let Some(path) = todo.pop() {
-            let source = self.source_of(&path);
-            if is_folder(&source) {
-                let names = Tree::default().names_in(&source)?;
-                if names.is_empty() {
-                    return Ok(sight);
-                }
-                todo.extend(names.iter().map(|name| path.join(name)));
-            } else if self.fate_of(&path, reviewer)? == Fate::Waits {
+        let is_mounted = self.screen.as_ref().is_some_and(|screen| screen.mounts());
+        let tree = &mut Tree::default();
+        let real = tree.read_as(top, false)?;
+        let copy = tree.read_as(&source, false)?;
+        match self.fate_of(top, reviewer)? {
+            Fate::Waits | Fate::Contested => return Ok(sight),
+            Fate::Harmless if !is_mounted => self.land(journal, &source, top, Landing::SameFile)?,
+            Fate::Harmless
+                if [real.kind, copy.kind] == [Kind::File; 2] && !real.has_other_names() =>
+            {
+                self.land(journal, &source, top, Landing::InPlace)?;
+                self.shown.entry(top.into()).and_modify(|shown| shown.beneath = copy);
                 return Ok(sight);
             }
+            Fate::Harmless => self.land(journal, &source, top, Landing::Copy)?,
+            // Git has noted the copy's inode, so the copy stays until the user changes the file.
+            Fate::Needless if is_mounted && copy.is_same(&real) => {
+                self.shown.entry(top.into()).and_modify(|shown| shown.beneath = real);
+                return Ok(sight);
+            }
+            Fate::Needless if !is_mounted && copy.is_same(&real) => {
+                self.land(journal, &source, top, Landing::SameFile)?
+            }
+            Fate::Needless => {}
         }
-        if !self.take_harmless(journal, top, reviewer)? {
-            self.stand_ins.remove(top);
-            self.forget(journal, top)?;
-        }
+        self.forget(journal, top)?;
         Ok(sight)
     }
 
@@ -98,19 +110,19 @@ impl Copies {
         }
         // What the user has put there meanwhile is never replaced.
         if real.kind != Kind::Missing && !real.is_same(&covered) {
-            return Ok(Fate::Waits);
+            return Ok(Fate::Contested);
         }
         let is_as_it_was =
             |old: &State| old.has_same_content(&copy) && is_executable(old) == is_executable(&copy);
         let is_harmless = [&covered].into_iter().chain(self.at_start.get(path)).any(is_as_it_was)
             || (copy.kind == Kind::File
-                && Self::content_of(&source)
+                && content_of(&source)
                     .is_ok_and(|content| reviewer.accepts(path, &content, is_executable(&copy))));
         Ok(if is_harmless { Fate::Harmless } else { Fate::Waits })
     }
 
-    /// Gives the host what is harmless in the copy at `top`. Says whether anything waits. Once the
-    /// run is over, the rest leaves the copy.
+    /// Gives the host what is harmless in the copy at `top`. Says whether anything waits; the rest leaves
+    /// the copy.
     fn take_harmless(
         &mut self,
         journal: &mut Journal,
@@ -133,11 +145,15 @@ impl Copies {
                 fate = Fate::Waits;
             }
             if fate == Fate::Harmless {
-                self.land(journal, source, &path)?;
+                self.land(journal, source, &path, Landing::Copy)?;
             }
-            anything_waits |= fate == Fate::Waits;
-            if fate != Fate::Waits && self.screen.is_none() {
-                remove_tree(source)?;
+            match fate {
+                Fate::Needless | Fate::Harmless => remove_tree(source)?,
+                Fate::Waits => anything_waits = true,
+                Fate::Contested => {
+                    anything_waits = true;
+                    self.contested.push(path);
+                }
             }
         }
         Ok(anything_waits)
@@ -150,7 +166,9 @@ impl Copies {
         while let Some(folder) = folders.pop() {
             match Tree::default().look(folder)?.kind {
                 Kind::Folder => {}
-                Kind::Missing => self.land(journal, &self.source_of(folder), folder)?,
+                Kind::Missing => {
+                    self.land(journal, &self.source_of(folder), folder, Landing::Copy)?
+                }
                 _ => return Ok(false),
             }
         }
@@ -171,13 +189,14 @@ impl Copies {
         judged: &[PathBuf],
     ) -> io::Result<Vec<Waits>> {
         self.stop_showing();
-        if self.stand_ins.is_empty() && !self.has_stage {
+        if self.earlier.is_empty() && !self.has_stage {
             return Ok(Vec::new());
         }
         for path in self.stand_ins.keys().cloned().collect::<Vec<_>>() {
             self.remove_stand_in(journal, &path)?;
         }
         let restored = self.restore_removed(journal, reviewer)?;
+        self.supersede_earlier(judged)?;
         let mut waiting = Vec::new();
         for top in self.shown.keys().cloned().collect::<Vec<_>>() {
             if self.source_of(&top) != self.own_source(&top) || self.is_as_earlier(&top)? {
@@ -186,16 +205,24 @@ impl Copies {
                 waiting.push(Waits::Copy(top));
             }
         }
+        for folder in std::mem::take(&mut self.passages).iter().rev() {
+            if is_folder(folder) && loans::is_empty(&mut Tree::default(), folder)? {
+                Self::remove_from_host(journal, folder)?;
+            }
+        }
         self.remove_empty_folders(&waiting)?;
         for path in restored {
             if !waiting.iter().any(|waits| path.starts_with(waits.path())) {
-                self.stage_removal(&path)?;
+                stage_removal(&self.vacate(&path)?)?;
                 waiting.push(Waits::Removal(path));
             }
         }
         if waiting.is_empty() {
             stage::discard(&self.store, &self.run).map_err(io::Error::other)?;
         } else {
+            Stage::note_contested(&self.store, &self.run, &self.contested)
+                .map_err(io::Error::other)?;
+            loans::close(&self.folder)?;
             remove_tree(&self.folder.join(SPARE))?;
         }
         Ok(waiting)
@@ -213,7 +240,7 @@ impl Copies {
         for (path, saved) in &removed {
             let state = Tree::default().look(saved)?;
             let is_the_runs = self.at_start.get(path).is_some_and(|it| it.kind == Kind::Missing);
-            let content = Self::content_of(saved).ok();
+            let content = content_of(saved).ok();
             let file = content.as_deref().map(|content| (content, is_executable(&state)));
             if state.kind != Kind::Folder && !is_the_runs && !reviewer.accepts_removal(path, file) {
                 needed.push(path);
@@ -223,7 +250,9 @@ impl Copies {
         for (path, saved) in &removed {
             let is_needed = needed.iter().any(|file| file.starts_with(path));
             // The user may have put something there since.
-            if is_needed && path.symlink_metadata().is_err() {
+            if is_needed
+                && path.symlink_metadata().is_err_and(|it| it.kind() == io::ErrorKind::NotFound)
+            {
                 self.restore_folder_of(journal, path)?;
                 Self::write_out(journal, saved, path)?;
                 restored.push(path.clone());
@@ -241,13 +270,6 @@ impl Copies {
         let empty = self.spare_name()?;
         std::fs::create_dir(&empty)?;
         Self::write_out(journal, &empty, folder)
-    }
-
-    fn stage_removal(&mut self, path: &Path) -> io::Result<()> {
-        let own = self.vacate(path)?;
-        Tree::default().within(&own, |folder, name| {
-            Ok(rustix::fs::mknodat(folder, name, FileType::CharacterDevice, Mode::empty(), 0)?)
-        })
     }
 
     /// Removes the folders that no longer lead to anything that is `waiting`.

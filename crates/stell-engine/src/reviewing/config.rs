@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use stell_base::text::some_of;
-use stell_changes::{Copies, Journal, Sight};
+use stell_changes::{Journal, Sight};
 use stell_git::{KeyChange, Sorted, changed_keys, with_changes};
 
 use super::Reviewing;
@@ -31,10 +31,16 @@ pub(crate) fn names(changes: &[KeyChange]) -> String {
 
 /// A missing config is an empty one.
 pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
-    match Copies::content_of(path) {
+    match stell_changes::content_of(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         other => other,
     }
+}
+
+fn is_locked(config: &Path) -> bool {
+    let mut lock = config.as_os_str().to_owned();
+    lock.push(".lock");
+    Path::new(&lock).exists()
 }
 
 impl Reviewing {
@@ -88,7 +94,7 @@ impl Reviewing {
             return Ok(());
         }
         // Git may have read the copy, and be about to replace it.
-        if sight == Sight::InUse || (self.is_live && path.with_added_extension("lock").exists()) {
+        if sight == Sight::InUse || (self.is_live && is_locked(path)) {
             return Ok(());
         }
         let now = Copied { base: read(path)?, content: read(&self.copies.source_of(path))? };

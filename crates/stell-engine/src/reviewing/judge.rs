@@ -54,7 +54,11 @@ impl Judge {
     /// The repository that would track `path`, if it was there before the run.
     fn repo_of(&self, path: &Path) -> Option<Repo> {
         let repo = Repo::around(path.parent()?)?;
-        let is_known = self.plan.seen.repos.iter().any(|it| it.common_dir == repo.common_dir);
+        let is_known = self.plan.seen.repos.iter().any(|it| {
+            // A submodule that was not checked out has its git folder there already.
+            let is_module = repo.common_dir.starts_with(it.common_dir.join("modules"));
+            it.common_dir == repo.common_dir || (is_module && repo.common_dir.join("HEAD").exists())
+        });
         if is_known && !path.starts_with(&repo.common_dir) { Some(repo) } else { None }
     }
 
@@ -84,16 +88,17 @@ impl Judge {
                 && top != self.plan.root
                 && self.plan.rule_on(&top).is_none()
                 && !top.iter().any(|name| name == ".git");
-            // Git empties a submodule's folder before it unsets the key.
-            let is_empty = top.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+            // Git removes a submodule's folder before it unsets the key.
+            let is_empty = !top.read_dir().is_ok_and(|mut entries| entries.next().is_some());
             is_ordinary
                 && git_dir.iter().any(|name| name == "modules")
                 && (is_empty || Repo::at(&top).is_some_and(|repo| repo.git_dir == git_dir))
         };
-        self.origins.with_remotes(|mut remotes| {
+        let common_dir = Repo::common_dir_of(git_dir);
+        self.origins.with_remotes(&common_dir, |mut remotes| {
             remotes.used.extend(UserConfig::load(&self.host, None).remotes());
             let others = ["config", "config.worktree"].map(|name| git_dir.join(name));
-            let shared = Repo::common_dir_of(git_dir).join("config");
+            let shared = common_dir.join("config");
             let files: Vec<PathBuf> = others.into_iter().chain([shared]).collect();
             remotes.used.extend(Config::load(&files, &self.host, &|_, _| true).remotes());
             let known = Circumstances { remotes: &remotes, is_own_work_tree };
@@ -142,9 +147,8 @@ impl Reviewer for Judge {
         }
         let Some(repo) = self.repo_of(path) else { return false };
         let Ok(relative) = path.strip_prefix(&repo.top) else { return false };
-        let is_sparse = repo.is_sparse(&self.host);
+
         let head = self.head_of(&repo);
-        is_sparse
-            || self.history_of(&repo).zip(head).is_some_and(|(it, head)| it.lacks(&head, relative))
+        self.history_of(&repo).zip(head).is_some_and(|(it, head)| it.lacks(&head, relative))
     }
 }

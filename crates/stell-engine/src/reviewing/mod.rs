@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use stell_base::text::shown;
 use stell_base::{Context, Result};
-use stell_changes::{Copies, Ending, Journal, Sight, Waits};
+use stell_changes::{Copies, Ending, Journal, Kind, Sight, Waits};
 use stell_git::{KeyChange, is_git_config};
 use stell_plan::{Plan, Watch};
 use stell_sandbox::Remounter;
@@ -53,7 +53,7 @@ impl Reviewing {
     /// Takes on what waits from earlier runs, which is to be mounted before the command starts.
     pub(crate) fn begin(run: &Prepared, journal: &mut Journal) -> Result<Self> {
         let Prepared { plan, project, target, .. } = run;
-        let origins = Origins::new(&project.folder, &target.run);
+        let origins = Origins::new(&project.host, &target.run);
         let mut reviewing = Self {
             plan: plan.clone(),
             copies: Copies::new(&project.store, &target.run, &plan.reviewed),
@@ -66,18 +66,21 @@ impl Reviewing {
             failure: None,
         };
         if plan.makes_copies() && plan.mounts() {
-            reviewing.take_on_earlier(journal).step("show the changes that wait for review")?;
+            reviewing
+                .take_on_earlier(run, journal)
+                .step("show the changes that wait for review")?;
         }
         Ok(reviewing)
     }
 
-    fn take_on_earlier(&mut self, journal: &mut Journal) -> io::Result<()> {
+    fn take_on_earlier(&mut self, run: &Prepared, journal: &mut Journal) -> io::Result<()> {
         let plan = &self.plan;
-        let may_show = |path: &Path| {
+        let may_show = |path: &Path, kind| {
             let mut held = plan.holds.keys().filter(|held| held.starts_with(path));
-            plan.is_reviewed(path) && held.all(|held| plan.is_reviewed(held))
+            (plan.is_reviewed(path) || (kind == Kind::Link && plan.is_reviewable_link(path)))
+                && held.all(|held| plan.is_reviewed(held))
         };
-        self.copies.take_on_earlier(journal, may_show)?;
+        self.copies.take_on_earlier(journal, || Terms::of(run), may_show)?;
         for (_, path) in self.shown().into_iter().filter(|(_, path)| is_git_config(path)) {
             self.note_config(&path)?;
             self.earlier_keys.insert(path.clone(), self.configs[&path].changes());
@@ -169,6 +172,7 @@ impl Reviewing {
             Ok(waiting) => ending.waiting = waiting,
             Err(error) => self.failure = Some(error.to_string()),
         }
+        ending.waiting_from = self.copies.earlier_runs();
         let is_watched = self.plan.watch != Watch::Off;
         let concluded =
             self.judge.origins.conclude(|path| !is_watched || journal.has_touched(path));
@@ -184,11 +188,15 @@ impl Reviewing {
         let mut judged = Vec::new();
         for (_, path) in self.shown().into_iter().filter(|(_, path)| is_git_config(path)) {
             self.settle_config(journal, &path)?;
-            let keys = self.configs.get(&path).map(Copied::changes);
-            if keys.is_some() && keys.as_ref() == self.earlier_keys.get(&path) {
-                self.copies.forget(journal, &path)?;
-            }
             judged.push(path);
+        }
+        for (path, earlier) in &self.earlier_keys {
+            if self.configs.get(path).is_some_and(|copied| copied.changes() == *earlier) {
+                self.copies.forget(journal, path)?;
+            } else {
+                self.copies.supersede(path)?;
+            }
+            judged.push(path.clone());
         }
         let waiting = self.copies.finish(journal, &mut self.judge, &judged)?;
         let keys =

@@ -1,5 +1,8 @@
-//! The record of what runs have brought into a project's repositories: commits and remotes. Nothing
-//! on it counts as the user's.
+//! The record of what runs have brought into a repository: commits and remotes. Nothing on it counts
+//! as the user's.
+//!
+//! It goes by the inode of the repository's shared git folder, which all its work trees have in
+//! common, and which stays the same when it is moved.
 //!
 //! Before a run first changes a repository's refs, they go into a file of that run's. When it ends,
 //! the commits that the refs have gained go on the record, and the file is removed. One that is left
@@ -7,17 +10,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use stell_base::paths::bytes;
-use stell_base::{Context, Result, RunId, state};
-use stell_changes::Text;
+use stell_base::{Context, Host, Result, RunId, state};
 use stell_git::{Brought, Remotes, Tips, brought, tips_of};
 
 const VERSION: u32 = 1;
 const FOLDER: &str = "origins";
 const RECORD: &str = "record";
+/// It has a file for each run that has noted any refs, which is locked while that run lasts.
+const RUNNING: &str = "running";
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 struct Record {
@@ -27,19 +32,28 @@ struct Record {
     remotes_of_runs: BTreeMap<String, String>,
 }
 
-/// For each repository by its shared git folder, the refs before a run changed any.
+/// What the refs pointed at before a run changed any.
 #[derive(Default, Serialize, Deserialize)]
 struct Start {
-    repos: Vec<(Text, Vec<(Text, String)>)>,
+    tips: BTreeSet<String>,
 }
 
-/// One run's dealings with the record.
-pub(crate) struct Origins {
+/// A repository whose refs the run may have changed.
+struct Noted {
+    /// Where its record is.
     folder: PathBuf,
+    tips: BTreeSet<String>,
+    /// Whether the journal has its refs under another path.
+    has_moved: bool,
+}
+
+/// One run's dealings with the records.
+pub(crate) struct Origins {
+    all: PathBuf,
     run: RunId,
-    before: BTreeMap<PathBuf, Tips>,
-    /// The run's own file, locked while the run lasts.
-    start: Option<File>,
+    /// By shared git folder.
+    noted: BTreeMap<PathBuf, Noted>,
+    running: Option<File>,
 }
 
 impl Record {
@@ -49,15 +63,36 @@ impl Record {
     }
 }
 
+fn ids(tips: Tips) -> BTreeSet<String> {
+    tips.into_values().collect()
+}
+
+/// Has `change` work on the record in `folder`, while no other run does.
+fn update<T>(folder: &Path, change: impl FnOnce(&mut Record) -> Result<T>) -> Result<T> {
+    state::make_private(folder)?;
+    let turn = File::open(folder).on("lock", folder)?;
+    turn.lock().on("lock", folder)?;
+    let path = folder.join(RECORD);
+    let old: Record = state::load_up_to(&path, VERSION)?.unwrap_or_default();
+    let mut new = old.clone();
+    let done = change(&mut new)?;
+    if new != old {
+        state::store_synced(&path, VERSION, &new)?;
+    }
+    Ok(done)
+}
+
 impl Origins {
-    /// `project` is the project's state folder.
-    pub(crate) fn new(project: &Path, run: &RunId) -> Self {
-        Self {
-            folder: project.join(FOLDER),
-            run: run.clone(),
-            before: BTreeMap::new(),
-            start: None,
-        }
+    pub(crate) fn new(host: &Host, run: &RunId) -> Self {
+        let all = host.state.real.join(FOLDER);
+        Self { all, run: run.clone(), noted: BTreeMap::new(), running: None }
+    }
+
+    fn folder_of(&self, common_dir: &Path) -> Result<PathBuf> {
+        let found = common_dir.metadata().on("read", common_dir)?;
+        let born =
+            found.created().ok().and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
+        Ok(self.all.join(format!("{}-{}", found.ino(), born.unwrap_or_default().as_nanos())))
     }
 
     /// A quick test that most paths fail.
@@ -68,130 +103,140 @@ impl Origins {
     /// To be called before the run changes `path`, in case git keeps refs there.
     pub(crate) fn note_change(&mut self, path: &Path) -> Result<()> {
         let Some(common_dir) = holder_of_refs(path) else { return Ok(()) };
-        if self.before.contains_key(common_dir) {
-            return Ok(());
+        if !common_dir.join("HEAD").exists() {
+            // It is about to become a repository, perhaps where another has been.
+            return if common_dir.is_dir() {
+                self.note(common_dir, BTreeSet::new())
+            } else {
+                Ok(())
+            };
         }
-        if common_dir.join("HEAD").exists() {
-            self.note_repo(common_dir)
-        } else if path == common_dir.join("HEAD") {
-            // It is about to become a repository, and has had no refs.
-            self.note(common_dir, Tips::new())
-        } else {
-            Ok(())
-        }
+        if self.noted.contains_key(common_dir) { Ok(()) } else { self.note_repo(common_dir) }
+    }
+
+    /// To be called before the run moves the folder `from`.
+    pub(crate) fn note_move(&mut self, from: &Path, to: &Path) {
+        let moving = self.noted.iter().filter_map(|(common_dir, noted)| {
+            let Noted { folder, tips, .. } = noted;
+            let moved = Noted { folder: folder.clone(), tips: tips.clone(), has_moved: true };
+            Some((stell_changes::beneath(to, common_dir.strip_prefix(from).ok()?), moved))
+        });
+        // The move may yet fail, so the old path stays.
+        self.noted.extend(moving.collect::<Vec<_>>());
     }
 
     /// To be called before the run may change any ref of the repository in `common_dir`.
     pub(crate) fn note_repo(&mut self, common_dir: &Path) -> Result<()> {
-        self.note(common_dir, tips_of(common_dir))
+        self.note(common_dir, ids(tips_of(common_dir)))
     }
 
-    fn note(&mut self, common_dir: &Path, tips: Tips) -> Result<()> {
-        let all = self.before.iter().map(|(it, tips)| (it.as_path(), tips));
-        let stored = |(common_dir, tips): (&Path, &Tips)| {
-            let tips = tips.iter().map(|(path, id)| (Text(path.clone()), id.clone()));
-            (Text(common_dir.into()), tips.collect())
-        };
-        let start = Start { repos: all.chain([(common_dir, &tips)]).map(stored).collect() };
-        let _turn = self.take_turn()?;
-        let path = self.folder.join(self.run.as_str());
+    fn note(&mut self, common_dir: &Path, tips: BTreeSet<String>) -> Result<()> {
+        let folder = self.folder_of(common_dir)?;
+        if self.noted.get(common_dir).is_some_and(|noted| noted.folder == folder) {
+            return Ok(());
+        }
+        if self.running.is_none() {
+            let path = self.all.join(RUNNING).join(self.run.as_str());
+            state::make_private(&self.all.join(RUNNING))?;
+            let file = File::create(&path).on("create", &path)?;
+            file.lock().on("lock", &path)?;
+            self.running = Some(file);
+        }
+        state::make_private(&folder)?;
+        self.catch_up(&folder, common_dir, &tips)?;
+        let start = Start { tips };
+        let path = folder.join(self.run.as_str());
         state::replace(&path, &state::encode(VERSION, &start).on("encode", &path)?)?;
-        let file = File::open(&path).on("lock", &path)?;
-        file.lock().on("lock", &path)?;
-        self.start = Some(file);
-        self.before.insert(common_dir.into(), tips);
+        self.noted.insert(common_dir.into(), Noted { folder, tips: start.tips, has_moved: false });
         Ok(())
     }
 
-    /// One run at a time reads and writes the folder.
-    fn take_turn(&self) -> Result<File> {
-        state::make_private(&self.folder)?;
-        let folder = File::open(&self.folder).on("lock", &self.folder)?;
-        folder.lock().on("lock", &self.folder)?;
-        Ok(folder)
-    }
-
-    fn update<T>(&self, change: impl FnOnce(&mut Record) -> Result<T>) -> Result<T> {
-        let _turn = self.take_turn()?;
-        let path = self.folder.join(RECORD);
-        let old: Record = state::load_up_to(&path, VERSION)?.unwrap_or_default();
-        let mut new = old.clone();
-        let done = change(&mut new)?;
-        if new != old {
-            state::store_synced(&path, VERSION, &new)?;
-        }
-        Ok(done)
-    }
-
-    /// The refs of the repository in `common_dir` before this run, and what other runs have brought.
-    pub(crate) fn history_of(&self, common_dir: &Path) -> Result<(Tips, Brought)> {
-        let tips = self.before.get(common_dir).cloned().unwrap_or_else(|| tips_of(common_dir));
-        let mut ended = Vec::new();
-        let known = self.update(|record| {
-            let mut known = Brought::default();
-            for entry in fs::read_dir(&self.folder).on("list", &self.folder)?.flatten() {
-                let name = entry.file_name();
-                let run = name.to_str().filter(|name| *name != RECORD).map(str::parse::<RunId>);
-                if !run.is_some_and(|run| run.is_ok_and(|run| run != self.run)) {
-                    continue;
-                }
-                let path = entry.path();
-                let is_over = File::open(&path).on("read", &path)?.try_lock().is_ok();
-                let start: Start = state::load_up_to(&path, VERSION)?.unwrap_or_default();
-                for (Text(repo), old) in start.repos {
-                    let old = old.into_iter().map(|(path, id)| (path.0, id)).collect();
-                    if is_over {
-                        record.add(brought(&repo, &old, &tips_of(&repo)));
-                    } else if repo == common_dir {
-                        known.extend(brought(&repo, &old, &tips));
-                    }
-                }
-                if is_over {
-                    ended.push(path);
-                }
+    /// Puts on the record what `tips` have gained since each other run began that has not concluded.
+    fn catch_up(&self, folder: &Path, common_dir: &Path, tips: &BTreeSet<String>) -> Result<()> {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            let run = name.to_str().filter(|name| *name != RECORD).map(str::parse::<RunId>);
+            if !run.is_some_and(|run| run.is_ok_and(|run| run != self.run)) {
+                continue;
             }
-            known
-                .extend(Brought { commits: record.commits.clone(), unread: record.unread.clone() });
-            Ok(known)
-        })?;
-        for path in ended {
-            let _ = fs::remove_file(path);
+            let lock = self.all.join(RUNNING).join(name);
+            let is_over = File::open(&lock).map_or(true, |file| file.try_lock().is_ok());
+            let Some(start) = state::load_up_to::<Start>(&entry.path(), VERSION)? else { continue };
+            let gained = brought(common_dir, &start.tips, tips);
+            update(folder, |record| {
+                record.add(gained);
+                Ok(())
+            })?;
+            if is_over {
+                let _ = fs::remove_file(entry.path());
+                let _ = fs::remove_file(lock);
+            }
         }
-        Ok((tips, known))
+        Ok(())
     }
 
-    /// Puts what the run has brought on the record. `has_touched` says whether it may have changed a
+    /// What the refs of the repository in `common_dir` pointed at before this run, and what other runs
+    /// have brought.
+    pub(crate) fn history_of(&self, common_dir: &Path) -> Result<(BTreeSet<String>, Brought)> {
+        let folder = self.folder_of(common_dir)?;
+        let tips = match self.noted.values().find(|noted| noted.folder == folder) {
+            Some(noted) => noted.tips.clone(),
+            None => {
+                let tips = ids(tips_of(common_dir));
+                self.catch_up(&folder, common_dir, &tips)?;
+                tips
+            }
+        };
+        let record: Record = state::load_up_to(&folder.join(RECORD), VERSION)?.unwrap_or_default();
+        Ok((tips, Brought { commits: record.commits, unread: record.unread }))
+    }
+
+    /// Puts what the run has brought on the records. `has_touched` says whether it may have changed a
     /// path: what the user has committed meanwhile stays theirs.
     pub(crate) fn conclude(&mut self, has_touched: impl Fn(&Path) -> bool) -> Result<()> {
-        let mut all = Brought::default();
-        for (common_dir, old) in &self.before {
+        let noted = std::mem::take(&mut self.noted);
+        for (common_dir, Noted { folder, tips, has_moved }) in &noted {
+            if !self.folder_of(common_dir).is_ok_and(|now| now == *folder) {
+                continue;
+            }
             let in_tables = ["packed-refs", "reftable/tables.list"].map(|it| common_dir.join(it));
-            let may_be_any = old.is_empty() || in_tables.iter().any(|path| has_touched(path));
+            let may_be_any =
+                *has_moved || tips.is_empty() || in_tables.iter().any(|path| has_touched(path));
             let mut new = tips_of(common_dir);
             // A work tree has reftables of its own.
             new.retain(|path, _| {
                 let mut way = path.ancestors().take_while(|above| above != common_dir);
                 may_be_any || path.ends_with("HEAD") || way.any(&has_touched)
             });
-            all.extend(brought(common_dir, old, &new));
+            let gained = brought(common_dir, tips, &ids(new));
+            if gained != Brought::default() {
+                update(folder, |record| {
+                    record.add(gained);
+                    Ok(())
+                })?;
+            }
         }
-        if all != Brought::default() {
-            self.update(|record| {
-                record.add(all);
-                Ok(())
-            })?;
+        for Noted { folder, .. } in noted.values() {
+            let _ = fs::remove_file(folder.join(self.run.as_str()));
         }
-        if let Some(_locked) = self.start.take() {
-            let _turn = self.take_turn()?;
-            let path = self.folder.join(self.run.as_str());
-            fs::remove_file(&path).on("remove", &path)?;
+        // Of a repository that has come and gone, nothing is kept.
+        for Noted { folder, .. } in noted.values().filter(|noted| noted.tips.is_empty()) {
+            let _ = fs::remove_dir(folder);
+        }
+        if self.running.take().is_some() {
+            let _ = fs::remove_file(self.all.join(RUNNING).join(self.run.as_str()));
         }
         Ok(())
     }
 
-    /// Has `judge` go by the record of remotes, and stores the one that it returns.
-    pub(crate) fn with_remotes<T>(&self, judge: impl FnOnce(Remotes) -> (Remotes, T)) -> Result<T> {
-        self.update(|record| {
+    /// Has `judge` go by the record of the remotes of the repository in `common_dir`, and stores the
+    /// one that it returns.
+    pub(crate) fn with_remotes<T>(
+        &self,
+        common_dir: &Path,
+        judge: impl FnOnce(Remotes) -> (Remotes, T),
+    ) -> Result<T> {
+        update(&self.folder_of(common_dir)?, |record| {
             let raw = |text: &String| text.clone().into_bytes();
             let (remotes, verdict) = judge(Remotes {
                 used: record.remotes_used.iter().map(raw).collect(),

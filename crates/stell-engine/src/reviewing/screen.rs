@@ -17,6 +17,10 @@ impl Screen for Mounted {
         Ok(self.0.show(source, path)?)
     }
 
+    fn mounts(&self) -> bool {
+        true
+    }
+
     fn withdraw(&self, path: &Path) {
         // It fails only if the mount or the sandbox is gone.
         let _ = self.0.withdraw(path);
@@ -37,6 +41,10 @@ pub(super) struct Unmounted;
 impl Screen for Unmounted {
     fn show(&self, _: &Path, _: &Path) -> io::Result<()> {
         Ok(())
+    }
+
+    fn mounts(&self) -> bool {
+        false
     }
 
     fn withdraw(&self, _: &Path) {}

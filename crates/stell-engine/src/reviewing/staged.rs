@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use stell_base::os::MetadataExt;
 use stell_base::{Context, Result};
-use stell_changes::{Change, Copies, Kind, Reviewer, Stage, State, Waits};
+use stell_changes::{Change, Kind, Reviewer, Stage, State, Waits};
 use stell_git::{changed_keys, is_git_config, with_changes};
 use stell_plan::Plan;
 
@@ -26,7 +26,12 @@ pub(crate) struct Withheld {
 
 /// Whether `change` is to a file that the host obeys, and is one that the user may let through.
 pub(crate) fn is_up_for_review(plan: &Plan, Change { path, after, .. }: &Change) -> bool {
-    plan.is_reviewable(path) || (after.kind == Kind::Missing && plan.is_inner_policy_file(path))
+    plan.is_reviewable(path)
+        || match after.kind {
+            Kind::Missing => plan.is_inner_policy_file(path),
+            Kind::Link => plan.is_reviewable_link(path),
+            _ => false,
+        }
 }
 
 /// Finds what waits in `stage`. `is_applied` is whether the rest is about to be applied.
@@ -36,7 +41,7 @@ pub(crate) fn sift(
     stage: &Stage,
     is_applied: bool,
 ) -> Result<Withheld> {
-    let origins = Origins::new(&project.folder, &stage.header.id);
+    let origins = Origins::new(&project.host, &stage.header.id);
     let mut judge = Judge::new(plan.clone(), project.host.clone(), origins);
     let mut withheld = Withheld::default();
     // A folder shares the fate of what is in it, unless it is new and empty.
@@ -61,11 +66,11 @@ pub(crate) fn sift(
         let source = stage.source(path);
         // Under a second name it could be changed unreviewed.
         let has_one_name = source.symlink_metadata().is_ok_and(|found| found.nlink() == 1);
-        let content = Copies::content_of(&source).ok().filter(|_| has_one_name);
+        let content = stell_changes::content_of(&source).ok().filter(|_| has_one_name);
         let mut keys = Vec::new();
         let is_harmless = match content {
             _ if after.kind == Kind::Missing => {
-                let old = Copies::content_of(path).ok();
+                let old = stell_changes::content_of(path).ok();
                 judge.accepts_removal(path, old.as_deref().map(|old| (old, is_executable(before))))
             }
             Some(content) if is_git_config(path) => {

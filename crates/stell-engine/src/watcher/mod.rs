@@ -1,16 +1,19 @@
-//! The watcher: names each denial, refuses what mounts cannot, and has the journal keep each
-//! path's old state just before it changes.
+//! The watcher: judges each change before the broker makes it, names each denial, and has the journal
+//! keep each path's old state first.
 
 mod denials;
+mod findings;
+mod moves;
 mod quiet;
 mod reaching;
 mod referee;
 mod rehold;
 mod respelling;
-mod review;
 mod reviewed;
+mod reviewed_moves;
 mod rounds;
 mod ruling;
+mod staging;
 mod strays;
 
 use std::collections::HashSet;
@@ -20,7 +23,6 @@ use std::time::Duration;
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
-use stell_base::paths::exists;
 use stell_base::text::shown;
 use stell_changes::{Ending, Intent, Refusal};
 use stell_git::Becomes;
@@ -30,7 +32,7 @@ use stell_policy::Policy;
 use stell_sandbox::{Action, Asker, Decision, Observer, Place, Remounter};
 
 pub(crate) use denials::Suggestions;
-pub(crate) use review::vet;
+pub(crate) use findings::vet;
 
 use crate::authorship::Authorship;
 use crate::recording::Recording;
@@ -98,7 +100,7 @@ impl Watcher {
     }
 
     /// Once the run is over, adds to `ending` what it has seen, and gives the recording back.
-    pub(crate) fn review(
+    pub(crate) fn conclude(
         mut self,
         policy: &Policy,
         ending: &mut Ending,
@@ -112,9 +114,9 @@ impl Watcher {
         if self.is_active {
             ending
                 .findings
-                .extend(review::appeared(&self.plan, |path| self.referee.is_in_new_repo(path)));
+                .extend(findings::appeared(&self.plan, |path| self.referee.is_in_new_repo(path)));
         }
-        ending.findings.extend(review::moved_branches(&self.plan, &self.tips));
+        ending.findings.extend(findings::moved_branches(&self.plan, &self.tips));
         ending.findings.extend(self.referee.strays.finding(&self.plan));
 
         let (denials, suggestions) = self.referee.denials.explain(policy);
@@ -186,57 +188,6 @@ impl Watcher {
         Ok(Decision::Allow)
     }
 
-    /// The places that `action` changes, if it goes into an overlay.
-    fn staged_places<'a>(&self, action: &'a Action) -> Option<[&'a Place; 2]> {
-        let places = match action {
-            _ if self.plan.overlays.is_empty() => return None,
-            Action::Write(place)
-            | Action::Remove(place, _)
-            | Action::Mode(place)
-            | Action::Metadata(place) => [place, place],
-            // A socket that the run binds must be known for its own.
-            Action::Make(place, kind) if *kind != FileType::Socket => [place, place],
-            Action::Rename { from, to, .. } | Action::Link { from, to } => [from, to],
-            _ => return None,
-        };
-        Some(places).filter(|places| places.iter().all(|place| self.plan.stages(&place.path)))
-    }
-
-    /// What goes into an overlay is judged when it is applied. Here a refusal is only named.
-    fn note_staged(&mut self, action: &Action, places: [&Place; 2]) -> Answer {
-        if matches!(action, Action::Make(place, _) if place.kind.is_some()) {
-            return Ok(());
-        }
-        let is_held =
-            |path: &Path| self.plan.hold_on(path, false).is_some() && !self.plan.is_reviewed(path);
-        if let Some(held) = places.iter().find(|it| is_held(&it.path)) {
-            self.referee.denials.add("write", &held.path, self.plan.may_write(&held.path, exists));
-        }
-        for Place { path, .. } in places {
-            let overlay = self.plan.overlays.iter().find(|overlay| path.starts_with(&overlay.path));
-            let noted =
-                overlay.map(|overlay| self.recording.journal().note_staged(&overlay.path, path));
-            noted.transpose().map_err(|error| self.refuse_unkept(path, error.into()))?;
-        }
-        let [from, to] = places.map(|place| &place.path);
-        // `mv` clears the way before it copies a folder, and removes the folder's entries after.
-        if matches!(action, Action::Remove(place, _) if place.kind.is_some_and(|kind| !kind.is_dir()))
-        {
-            let noted = self.recording.journal().note_staged_removal(from);
-            noted.map_err(|error| self.refuse_unkept(from, error.into()))?;
-        }
-        let moves = match action {
-            Action::Rename { swaps: true, .. } => &[(from, to), (to, from)][..],
-            Action::Rename { .. } | Action::Link { .. } => &[(from, to)],
-            _ => &[],
-        };
-        for (from, to) in moves {
-            let noted = self.recording.journal().note_staged_move(from, to);
-            noted.map_err(|error| self.refuse_unkept(to, error.into()))?;
-        }
-        Ok(())
-    }
-
     fn make(&mut self, place: &Place, kind: FileType) -> Answer {
         let becomes = if kind == FileType::Directory { Becomes::Folder } else { Becomes::Unknown };
         if self.referee.may_create(&place.path, becomes, Some(kind))? == Lands::OnHost {
@@ -259,73 +210,6 @@ impl Watcher {
         }
     }
 
-    fn link(&mut self, from: &Place, to: &Place) -> Answer {
-        // A second name would be a way to write to the first. Reading by it gains nothing.
-        let mut old_name = Lands::Elsewhere;
-        if self.plan.areas.writes(&from.path) {
-            old_name = self.referee.may_change(from, Becomes::Unknown)?;
-        }
-        let new_name = self.referee.may_create(&to.path, Becomes::Unknown, from.kind)?;
-        if [old_name, new_name].contains(&Lands::OnHost) {
-            self.require_authorship_of_move(from, to, &[])?;
-            let kept = self.recording.journal().keep_link(&from.path, &to.path);
-            self.note_move(from, to, &[], kept)?;
-        }
-        Ok(())
-    }
-
-    /// A rename that `swaps` is two moves, and neither is kept until both are allowed.
-    fn rename(&mut self, from: &Place, to: &Place, swaps: bool) -> Answer<Decision> {
-        let both_ways = [(from, to), (to, from)];
-        let mut moves = Vec::new();
-        for &(from, to) in &both_ways[..if swaps { 2 } else { 1 }] {
-            let leaves = self.referee.may_change(from, Becomes::Missing)?;
-            if from.kind.is_none() {
-                return Ok(Decision::Allow);
-            }
-            // What is mounted beneath it would move along, and no longer be where the plan has it.
-            if from.kind == Some(FileType::Directory) && self.plan.has_area_beneath(&from.path) {
-                return Err(Errno::BUSY);
-            }
-            // Only a path that means the same outside can be listed from here.
-            let is_real = leaves == Lands::OnHost || self.plan.is_private(&from.path);
-            let mut entries = if is_real { self.entries_of(from)? } else { Vec::new() };
-            let parts = self.reviewed_among(&from.path, &to.path, &entries);
-            if !parts.is_empty() && to.anchor.is_none() {
-                // A folder on the way is missing or closed, and the broker has the error for that.
-                return Ok(Decision::Allow);
-            }
-            if !parts.is_empty() && !swaps {
-                entries.retain(|entry| !parts.iter().any(|part| entry.starts_with(part)));
-                return self.move_reviewed(from, to, &parts, entries).map(|()| Decision::Done);
-            }
-            let arrives = self.referee.may_move(from, to, &entries)?;
-            if [leaves, arrives].contains(&Lands::OnHost) {
-                moves.push((from, to, entries));
-            }
-        }
-        let replaced = if swaps { Intent::Move } else { Intent::Remove };
-        for (from, to, entries) in moves {
-            self.require_authorship_of_move(from, to, &entries)?;
-            let kept = self.recording.journal().keep_move(&from.path, &to.path, &entries, replaced);
-            self.note_move(from, to, &entries, kept)?;
-        }
-        Ok(Decision::Allow)
-    }
-
-    fn entries_of(&mut self, folder: &Place) -> Answer<Vec<PathBuf>> {
-        if !matches!(folder.kind, Some(FileType::Directory | FileType::Unknown)) {
-            return Ok(Vec::new());
-        }
-        if let Some(rule) = self.plan.rule_beneath(&folder.path) {
-            let reason = format!("it is on the way to a protected path: {rule}");
-            self.referee.denials.add_text("write", &folder.path, reason);
-            return Err(Errno::BUSY);
-        }
-        stell_changes::entries_beneath(&folder.path)
-            .map_err(|error| self.refuse_unkept(&folder.path, error.into()))
-    }
-
     /// What a run brings into a repository must not pass for the user's later.
     fn note_refs(&mut self, path: &Path) -> Answer {
         let noted = self.reviewing.judge.origins.note_change(path);
@@ -342,43 +226,6 @@ impl Watcher {
             self.pending.add(path);
         }
         Ok(())
-    }
-
-    /// `kept` is the journal's answer for the move or link.
-    fn note_move(
-        &mut self,
-        from: &Place,
-        to: &Place,
-        entries: &[PathBuf],
-        kept: Result<bool, Refusal>,
-    ) -> Answer {
-        let arrivals =
-            entries.iter().filter(|entry| entry.ends_with("HEAD")).map(|it| to.path.join(it));
-        for path in [from.path.clone(), to.path.clone()].into_iter().chain(arrivals) {
-            self.note_refs(&path)?;
-        }
-        if kept.map_err(|refusal| self.refuse_unkept(&to.path, refusal))? {
-            for entry in entries {
-                self.pending.add(&to.path.join(entry));
-            }
-            self.pending.add(&from.path);
-            self.pending.add(&to.path);
-        }
-        if self.reaching.own_sockets.contains(&from.path) {
-            self.reaching.own_sockets.insert(to.path.clone());
-        }
-        Ok(())
-    }
-
-    fn require_authorship_of_move(
-        &mut self,
-        from: &Place,
-        to: &Place,
-        entries: &[PathBuf],
-    ) -> Answer {
-        let sides =
-            [from, to].into_iter().filter(|side| side.kind.is_some()).map(|side| side.path.clone());
-        self.require_authorship(sides.chain(entries.iter().map(|entry| from.path.join(entry))))
     }
 
     fn require_authorship(&mut self, paths: impl IntoIterator<Item = PathBuf>) -> Answer {

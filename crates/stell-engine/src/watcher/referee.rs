@@ -151,7 +151,7 @@ impl Referee {
 
     /// Whether reading `place` is refused. A secret that the host has just made may not be covered yet.
     pub(super) fn is_hidden(&self, place: &Place) -> bool {
-        let hides = self.plan.rule_on(&place.path).is_some_and(|rule| rule.hides);
+        let hides = self.plan.is_hidden(&place.path);
         let is_private = self.plan.is_private(&place.path);
         place.kind.is_some() && !is_private && (hides || self.late_secret(place).is_some())
     }
@@ -287,7 +287,11 @@ impl Referee {
         {
             return branches.names.first().cloned();
         }
-        branches.moved_by(path, becomes).map(Into::into)
+        let by_other_name = |other: PathBuf| branches.moved_by(&other, Becomes::Unknown);
+        let moved = branches.moved_by(path, becomes);
+        moved
+            .or_else(|| self.plan.other_names(path).into_iter().find_map(by_other_name))
+            .map(Into::into)
     }
 
     /// Under Landlock, no entry can be made or removed in a folder on the way to a protected path.

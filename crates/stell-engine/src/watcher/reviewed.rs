@@ -5,18 +5,18 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
-use stell_base::paths::exists;
-use stell_changes::{Copies, Intent, Seen, beneath};
+
+use stell_changes::{Copies, Intent};
 use stell_git::{Becomes, Repo, is_git_config};
 use stell_sandbox::{Action, Decision, Place};
 
-use super::referee::{Lands, place_on_host};
+use super::referee::Lands;
 use super::{Answer, Watcher, is_taken};
 use crate::reviewing::config;
 
-const FOLDER: Option<FileType> = Some(FileType::Directory);
+pub(super) const FOLDER: Option<FileType> = Some(FileType::Directory);
 
-fn errno(error: io::Error) -> Errno {
+pub(super) fn errno(error: io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
 
@@ -24,8 +24,13 @@ impl Watcher {
     /// Whether a change to `path` can go to a copy. With no mounts none can be shown, so only git's
     /// checkouts are let through, to be judged as each file is closed.
     pub(super) fn is_reviewed(&mut self, path: &Path) -> bool {
-        if !self.plan.makes_copies() || self.referee.is_plain(path) || !self.plan.is_reviewed(path)
-        {
+        if !self.plan.makes_copies() {
+            return false;
+        }
+        if self.plan.mounts() && self.reviewing.copies.top_of(path) == Some(path) {
+            return true;
+        }
+        if self.referee.is_plain(path) || !self.plan.is_reviewed(path) {
             return false;
         }
         self.plan.mounts() || (is_checking_out(path) && !self.referee.is_in_new_repo(path))
@@ -63,7 +68,13 @@ impl Watcher {
         {
             return self.remove_reviewed(place, *as_folder).map(Some);
         }
-        if !places.clone().any(|place| self.is_reviewed(&place.path)) {
+        // A link in the place of `.config` leads to settings as surely as a file there would.
+        let is_reviewed_link = matches!(action, Action::Make(_, FileType::Symlink))
+            && self.plan.mounts()
+            && self.plan.makes_copies()
+            && self.plan.reviewed.iter().any(|root| first.path.starts_with(root))
+            && self.plan.is_reviewable_link(&first.path);
+        if !is_reviewed_link && !places.clone().any(|place| self.is_reviewed(&place.path)) {
             return Ok(None);
         }
         // A folder on the way is missing or closed, and the broker has the error for that.
@@ -113,8 +124,12 @@ impl Watcher {
             copies.make_own(self.recording.journal(), top).map_err(errno)?;
             return Ok(Decision::Again);
         }
-        // An empty folder is harmless.
-        if kind == FileType::Directory && (copies.reinstate_folder(path) || !self.plan.mounts()) {
+        // An empty folder is harmless. With its files as copies of their own, each can reach the host at once.
+        let was_there = kind == FileType::Directory && copies.reinstate_folder(path);
+        if was_there || (kind == FileType::Directory && is_checking_out(path)) {
+            if !was_there {
+                copies.note_passage(path);
+            }
             self.keep(path, Intent::Create)?;
             return Ok(Decision::Allow);
         }
@@ -168,7 +183,7 @@ impl Watcher {
 
     /// A removal reaches the host until the run ends. No checkout needs one in a git folder, where it
     /// would switch off a hook or the whole config, so there only another work tree's files may go.
-    fn may_lose(&self, place: &Place) -> bool {
+    pub(super) fn may_lose(&self, place: &Place) -> bool {
         let is_of_a_work_tree = place.path.ancestors().skip(2).any(|it| it.ends_with("worktrees"));
         !self.plan.is_in_git_dir(&place.path)
             || is_of_a_work_tree
@@ -210,7 +225,7 @@ impl Watcher {
             return Err(Errno::XDEV);
         }
         let journal = self.recording.journal();
-        let content = Copies::content_of(&from.path).map_err(errno)?;
+        let content = stell_changes::content_of(&from.path).map_err(errno)?;
         let others = self.reviewing.set_config(journal, &to.path, &content).map_err(errno)?;
         if !others.is_empty() && !self.plan.mounts() {
             let reason = format!(
@@ -223,175 +238,6 @@ impl Watcher {
         Copies::remove_from_host(journal, &from.path).map_err(errno)?;
         self.reviewing.note_call();
         Ok(Decision::Done)
-    }
-
-    /// Those of the `entries` of the folder `from` that are reviewed there or at `to`, and are in no
-    /// other that is.
-    pub(super) fn reviewed_among(
-        &mut self,
-        from: &Path,
-        to: &Path,
-        entries: &[PathBuf],
-    ) -> Vec<PathBuf> {
-        let mut parts: Vec<PathBuf> = Vec::new();
-        if !self.plan.mounts() || self.has_own_rules {
-            return parts;
-        }
-        for entry in entries {
-            if !parts.iter().any(|part| entry.starts_with(part))
-                && (self.is_reviewed(&from.join(entry)) || self.is_reviewed(&to.join(entry)))
-            {
-                parts.push(entry.clone());
-            }
-        }
-        parts
-    }
-
-    /// Moves `from` to `to`. Its `parts` go as copies do, and the `rest` of its entries by a rename.
-    pub(super) fn move_reviewed(
-        &mut self,
-        from: &Place,
-        to: &Place,
-        parts: &[PathBuf],
-        rest: Vec<PathBuf>,
-    ) -> Answer {
-        if !self.require_movable(from, to)? {
-            return Ok(());
-        }
-        let is_whole = parts == [PathBuf::new()];
-        if !is_whole {
-            if self.referee.may_move(from, to, &rest)? != Lands::OnHost {
-                return Err(Errno::XDEV);
-            }
-            self.require_authorship_of_move(from, to, &rest)?;
-        }
-        let mut listed = Vec::new();
-        for part in parts {
-            let [from, to] = [from, to].map(|side| beneath(&side.path, part));
-            let entries = self.reviewing.copies.list(&from).map_err(errno)?;
-            for entry in &entries {
-                self.require_may_travel(&from, &to, entry)?;
-            }
-            listed.push((from, to, entries));
-        }
-        let copies = &mut self.reviewing.copies;
-        let snapshots = listed.iter().map(|(.., entries)| copies.snapshot(entries));
-        let snapshots = snapshots.collect::<io::Result<Vec<_>>>().map_err(errno)?;
-        if is_whole {
-            let (from, to, entries) = &listed[0];
-            return self
-                .arrive(&snapshots[0], to, entries)
-                .and_then(|()| self.leave(from, entries));
-        }
-
-        // A folder that is to be renamed must not take along what the host may not have.
-        for (from, _, entries) in &listed {
-            self.leave(from, entries)?;
-        }
-        let kept = self.recording.journal().keep_move(&from.path, &to.path, &rest, Intent::Remove);
-        let moved = self
-            .note_move(from, to, &rest, kept)
-            .and_then(|()| Copies::move_on_host(&from.path, &to.path).map_err(errno));
-        for ((from, to, entries), snapshot) in listed.iter().zip(&snapshots) {
-            self.arrive(snapshot, if moved.is_ok() { to } else { from }, entries)?;
-        }
-        moved
-    }
-
-    /// Fails as the kernel would. Returns false if there is nothing to do.
-    fn require_movable(&mut self, from: &Place, to: &Place) -> Answer<bool> {
-        from.kind.ok_or(Errno::NOENT)?;
-        let root_of = |path: &Path| self.plan.reviewed.iter().find(|root| path.starts_with(root));
-        if root_of(&from.path) != root_of(&to.path) {
-            return Err(Errno::XDEV);
-        }
-        let has_entries = || {
-            let source = self.reviewing.copies.source_of(&to.path);
-            source.read_dir().is_ok_and(|mut entries| entries.next().is_some())
-        };
-        match (from.kind == FOLDER, to.kind) {
-            _ if from.path == to.path => Ok(false),
-            _ if to.path.starts_with(&from.path) => Err(Errno::INVAL),
-            (_, FOLDER) if from.path.starts_with(&to.path) => Err(Errno::NOTEMPTY),
-            (true, FOLDER) if has_entries() => Err(Errno::NOTEMPTY),
-            (false, FOLDER) => Err(Errno::ISDIR),
-            (true, Some(kind)) if kind != FileType::Directory => Err(Errno::NOTDIR),
-            _ => Ok(true),
-        }
-    }
-
-    /// Whether `entry` may leave its place beneath `from`, and take that beneath `to`.
-    fn require_may_travel(&mut self, from: &Path, to: &Path, entry: &Seen) -> Answer {
-        let [from, to] = [from, to].map(|top| beneath(top, &entry.relative));
-        let kind = Some(entry.kind);
-        let old = Place::new(from, kind);
-        if self.reviewing.copies.top_of(&old.path).is_none() {
-            self.referee.require_no_secret(&old)?;
-            self.require_authorship([old.path.clone()])?;
-        }
-        let may_leave = self.is_reviewed(&old.path) && self.may_lose(&old);
-        if !may_leave && self.referee.may_change(&old, Becomes::Missing)? != Lands::OnHost {
-            return Err(Errno::XDEV);
-        }
-        self.note_refs(&to)?;
-        if exists(&to) {
-            self.require_authorship([to.clone()])?;
-        }
-        if self.is_reviewed(&to) {
-            self.referee.require_no_secret(&place_on_host(to.clone()))?;
-            self.referee.reholder.disregard(&to);
-            return Ok(());
-        }
-        // A file that can still be written is taken for one that would move a branch.
-        let becomes = if kind == FOLDER { Becomes::Folder } else { Becomes::Unknown };
-        match self.referee.may_create(&to, becomes, kind)? {
-            Lands::OnHost => Ok(()),
-            Lands::Elsewhere => Err(Errno::XDEV),
-        }
-    }
-
-    /// Puts `snapshot`, which has these `entries`, at `top`.
-    fn arrive(&mut self, snapshot: &Path, top: &Path, entries: &[Seen]) -> Answer {
-        let mut placed: Option<&Path> = None;
-        for Seen { relative, kind, .. } in entries {
-            if placed.is_some_and(|copy| relative.starts_with(copy)) {
-                continue;
-            }
-            let [source, path] = [snapshot, top].map(|top| beneath(top, relative));
-            let is_reviewed = self.is_reviewed(&path);
-            if is_reviewed && is_git_config(&path) {
-                self.reviewing.note_config(&path).map_err(errno)?;
-            }
-            let copies = &mut self.reviewing.copies;
-            let journal = self.recording.journal();
-            let is_hosts_folder = *kind == FileType::Directory
-                && copies.top_of(&path).is_none()
-                && (copies.reinstate_folder(&path) || exists(&path));
-            if is_reviewed && !is_hosts_folder {
-                copies.place(journal, &source, &path).map_err(errno)?;
-                self.reviewing.note_change(&path);
-                placed = Some(relative);
-            } else {
-                Copies::write_out(journal, &source, &path).map_err(errno)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Removes these `entries` at `top`.
-    fn leave(&mut self, top: &Path, entries: &[Seen]) -> Answer {
-        for Seen { relative, .. } in entries.iter().rev() {
-            let path = beneath(top, relative);
-            let is_reviewed = self.is_reviewed(&path);
-            let journal = self.recording.journal();
-            let removed = if is_reviewed {
-                self.reviewing.copies.remove(journal, &path)
-            } else {
-                Copies::remove_from_host(journal, &path)
-            };
-            removed.map_err(errno)?;
-        }
-        Ok(())
     }
 }
 

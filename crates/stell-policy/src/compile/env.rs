@@ -66,7 +66,8 @@ pub(super) fn build(
         }
     }
     let passed = environment.variables.get(OsStr::new(maintenance::PARAMETERS));
-    let parameters = maintenance::parameters(passed.map(OsString::as_os_str));
+    // With no mounts, a settings file is linked into place after git has noted its times.
+    let parameters = maintenance::parameters(passed.map(OsString::as_os_str), backend.is_exact());
     environment.variables.insert(maintenance::PARAMETERS.into(), parameters);
     environment
 }

@@ -14,7 +14,7 @@ use stell_base::paths::from_bytes;
 use stell_base::text::shown;
 
 use crate::c_paths::locate;
-use crate::remounter::Order;
+use crate::channel::Order;
 use crate::sys::{self, Result};
 
 pub(super) const WRITABLE: MountAttrFlags =

@@ -19,6 +19,7 @@ use super::creation::Creation;
 use super::found::{Entry, Found, Nameless};
 use super::fresh::FreshFiles;
 use super::inner::{InnerSandboxes, on_own_thread};
+use super::pipes::Waiters;
 use super::view::{Stat, View};
 use crate::sys::Result;
 
@@ -41,6 +42,7 @@ pub(super) struct Broker {
     pub has_mounts: bool,
     pub inner: InnerSandboxes,
     pub fresh: FreshFiles,
+    pub waiters: Waiters,
     /// The mount of each private area that has been changed.
     private_mounts: HashMap<PathBuf, u64>,
 }
@@ -68,6 +70,7 @@ impl Broker {
             has_mounts: plan.mounts(),
             inner: InnerSandboxes::new(),
             fresh: FreshFiles::default(),
+            waiters: Waiters::default(),
             private_mounts: HashMap::new(),
         }))
     }

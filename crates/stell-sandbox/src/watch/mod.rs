@@ -19,6 +19,7 @@ mod found;
 mod fresh;
 mod inner;
 mod open;
+mod pipes;
 mod powers;
 mod private;
 mod spelling;
@@ -89,6 +90,9 @@ impl Listener {
             let retry = self.blocked.first().map(until_due);
             if retry == Some(Duration::ZERO) {
                 self.try_again(observer, &powers);
+                if let Some(broker) = &mut self.broker {
+                    broker.waiters.leave_abandoned(!self.blocked.is_empty());
+                }
                 continue;
             }
             let patience = observer.patience().into_iter().chain(retry).min();

@@ -85,10 +85,13 @@ impl Errand<'_> {
         let would_wait = !call.flags.contains(OFlags::NONBLOCK);
         // Opening a pipe waits for its other end, and opening a leased file for the lease to end.
         let file = match rustix::fs::open(own_path(found), flags, Mode::empty()) {
-            Err(Errno::NXIO) if would_wait && kind == FileType::Fifo => return Ok(Reply::Later),
+            Err(Errno::NXIO) if would_wait && kind == FileType::Fifo => {
+                return self.broker.waiters.wait_at(found).map(|()| Reply::Later);
+            }
             Err(Errno::AGAIN) if would_wait => return Ok(Reply::Later),
             other => other?,
         };
+        self.broker.waiters.leave(found);
         if would_wait {
             rustix::fs::fcntl_setfl(&file, call.flags)?;
         }

@@ -43,6 +43,12 @@ pub(super) fn print(run: &RunId, ending: &Ending, quiet: bool) {
             print::note(line);
         }
         print_denials(&ending.denials);
+        if !ending.waiting_from.is_empty() {
+            let runs = some_of(ending.waiting_from.iter().map(ToString::to_string));
+            print::note(format_args!(
+                "it saw changes that you have yet to review, from run {runs}"
+            ));
+        }
         // What is in a new folder is told by the folder.
         let top = |path: &String| shown(Path::new(path).iter().take(2).collect::<PathBuf>());
         let tops: BTreeSet<String> = ending.private_home.iter().map(top).collect();

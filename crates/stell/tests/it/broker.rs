@@ -173,3 +173,43 @@ fn under_landlock_a_protected_file_seals_its_folder_only_with_no_broker() {
         world.sh(&format!("{script}; ls moved")).prints("edited\nold\n");
     });
 }
+
+#[test]
+fn a_hidden_file_in_a_protected_folder_is_not_opened_for_a_call_that_might_create_it() {
+    for_each_backend(|world, _| {
+        world.sh("mkdir conf; echo SECRET > conf/s").ok();
+        let read = "python3 -c 'import os; print(os.read(os.open(\"conf/s\", os.O_CREAT), 9))'";
+        world.sh(read).says("SECRET");
+        world.inside("--protect conf --hide conf/s", read).never_says("SECRET");
+    });
+}
+
+#[test]
+fn a_missing_path_is_held_through_a_link_and_through_a_second_mount() {
+    for_each_backend(|world, _| {
+        world.sh("mkdir real $OUTSIDE/view; touch real/old.sql; ln -s real cfg").ok();
+        let flags = "--protect 'cfg/*.sql' --protect new --env OUTSIDE --write $OUTSIDE";
+        let bind = format!("probe userns call {} . $OUTSIDE/view '' 4096 , --", libc::SYS_mount);
+        let make =
+            "sh -c 'touch real/a.sql real/fine; cd $OUTSIDE/view; touch new .envrc .git/commondir'";
+        let held = ["real/a.sql", "new", ".envrc", ".git/commondir"];
+        world.sh(&format!("{bind} $RUN {flags} -- {make}"));
+        assert!(world.has("real/fine") && !held.iter().any(|path| world.has(path)));
+        world.sh(&format!("{bind} {make}"));
+        assert!(held.iter().all(|path| world.has(path)));
+    });
+}
+
+#[test]
+fn a_reader_that_does_not_block_finds_the_writer_that_waits_at_a_pipe() {
+    let read = "import os, select, time; time.sleep(0.5)
+pipe = os.open('pipe', os.O_RDONLY | os.O_NONBLOCK)
+try: print(os.read(pipe, 9))
+except BlockingIOError: select.select([pipe], [], []); print(os.read(pipe, 9))";
+    for_each_backend(|world, _| {
+        world.write("read.py", read);
+        let script = "mkfifo pipe; timeout 0.1 sh -c ': > pipe'; echo hi > pipe & python3 read.py; kill $!; rm pipe";
+        world.sh(script).prints("b'hi\\n'\n");
+        world.inside("", script).prints("b'hi\\n'\n");
+    });
+}

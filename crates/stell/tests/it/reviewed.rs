@@ -139,10 +139,19 @@ fn submodules_and_sparse_checkouts_work() {
             git submodule -q add ./.dep dep; mkdir x; touch x/f; git add -A; git commit -qm more
             git submodule -q deinit -f dep";
         world.sh(&strictly(setup)).ok();
-        let script = "git -c protocol.file.allow=always submodule -q update --init; git sparse-checkout set x";
-        world.inside("", &strictly(script)).ok().never_says("waits").never_says("denied");
-        world.sh(&format!("{CLEAN} && git config submodule.dep.url && git -C dep status")).ok();
-        assert!(!world.has(".vscode"));
+        let script = "git sparse-checkout set x; test ! -e .vscode";
+        world
+            .inside("", "git -c protocol.file.allow=always submodule -q update --init")
+            .ok()
+            .never_says("waits");
+        let sparse = world
+            .inside("", &strictly(script))
+            .ok()
+            .never_says(".git/config")
+            .never_says("warning: .git");
+        sparse.says("the removal of .vscode");
+        world.sh(&format!("{CLEAN} && git config submodule.dep.url && git -C dep status && git sparse-checkout list")).says("x\n");
+        world.inside("", "git submodule -q deinit -f dep").ok().never_says("waits for");
     });
 }
 
@@ -322,4 +331,92 @@ fn a_bare_apply_and_a_check_take_only_what_is_harmless_of_a_staged_run() {
             world.sh(&format!("stell apply {id} >&2; cat .envrc .idea/x")).prints("evil\nevil\n");
         });
     }
+}
+
+#[test]
+fn a_runs_commit_stays_a_runs_in_another_work_tree_after_a_move_and_in_a_stash() {
+    for_each_user(|world| {
+        with_versions(world);
+        world.sh("git worktree add -q ../tree -b f; cd ../tree; stell run -- sh -c 'echo a > .envrc; git commit -qam a'").ok();
+        world.inside("", "for n in b c; do echo $n > .envrc; git stash -q; done").ok();
+        world.sh("git stash drop -q; mv ~/app ~/moved").ok();
+        for script in ["git merge -q f", "git stash apply -q"] {
+            world.sh(&format!("cd ~/moved; stell run -- {script}")).ok().says("review: .envrc");
+            world
+                .sh("cd ~/moved; cat .envrc; stell discard >&2; git reset -q --hard v1")
+                .prints("v1\n");
+        }
+    });
+}
+
+#[test]
+fn git_still_knows_a_settings_file_once_the_host_has_it() {
+    for_each_backend(|world, _| {
+        with_versions(world);
+        let setup = "git checkout -qb f v2; echo v3 > .envrc; git commit -qam v3; git checkout -q main
+            touch m; git add m; git commit -qm m; git branch clash; git checkout -q f
+            printf '#!/bin/sh\\nsleep 0.6\\n' > .git/hooks/post-commit; chmod +x .git/hooks/post-commit";
+        world.sh(&strictly(setup)).ok();
+        let script =
+            "git rebase -q main; git checkout -q clash; echo mine > code; git commit -qam c
+            git merge -q f || true; sleep 1.1; git merge --abort";
+        world.inside("", &strictly(&format!("{script}; {CLEAN}"))).ok().never_says("review");
+        world.sh(CLEAN).ok();
+    });
+}
+
+#[test]
+fn what_a_later_run_takes_back_stays_away_and_the_users_edit_is_a_conflict() {
+    for_each_user(|world| {
+        with_versions(world);
+        world.inside("", "git checkout -qb f; echo x > .envrc; git commit -qam x; echo x > .mcp.json; git config a.b c").ok();
+        world.inside("", "git checkout -q main; rm .mcp.json; git config --unset a.b").ok();
+        world.inside("", &format!("{CLEAN} && ! git config a.b")).ok();
+
+        let paused = world.pause_between("", "echo run >> .envrc", "");
+        world.sh("echo user >> .envrc").ok();
+        paused.resume().says("review: .envrc");
+        world.sh(&format!("stell apply {LAST}")).exits(1).says("conflict");
+        assert_eq!(world.read(".envrc"), "v1\nuser\n");
+    });
+}
+
+#[test]
+fn the_next_command_puts_the_host_right_after_a_kill() {
+    for_each_user(|world| {
+        world.sh("mkdir .vscode; echo mine > .vscode/launch.json").ok();
+        world.inside("", "echo 1 > .mcp.json").ok();
+        let first = world.sh(&format!("printf %s {LAST}")).out;
+        let mut paused = world.pause_between("", "rm -r .vscode; echo x | tee .envrc > work", "");
+        world.inside("", "cat .mcp.json").prints("1\n");
+        paused.0.kill().unwrap();
+        paused.resume();
+        eventually("the run counts as killed", || world.sh("stell log").out.contains("aborted"));
+        world
+            .sh("stell discard >&2; ls -A; cat .vscode/launch.json")
+            .prints(".git\n.vscode\nwork\nmine\n");
+        // A run that is going has a stand-in there.
+        let paused = world.pause_between("", "true", "");
+        world.sh(&format!("stell apply {first}")).ok();
+        paused.resume().ok();
+        assert_eq!(world.read(".mcp.json"), "1\n");
+    });
+}
+
+#[test]
+fn no_link_stands_in_for_a_folder_with_something_that_the_host_runs() {
+    for_each_backend(|world, backend| {
+        world.sh("mkdir s; echo good > s/hook; ln -s ../../s/hook .git/hooks/pre-commit").ok();
+        let swap = "touch .git/index.lock; rm -r s; rm .git/index.lock
+            mkdir o; echo evil > o/hook; ln -s o s; ln -s o .config; cat .config/hook";
+        let ran = world.inside("", swap);
+        assert_eq!(world.read(".git/hooks/pre-commit"), "good\n");
+        assert!(!world.has(".config"));
+        if backend != "landlock" {
+            ran.prints("evil\n").says("review: .config");
+            world.sh(&format!("stell apply {LAST} -- .config")).ok();
+        }
+        world.sh(swap);
+        assert_eq!(world.read(".git/hooks/pre-commit"), "evil\n");
+    });
 }

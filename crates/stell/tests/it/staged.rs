@@ -111,7 +111,7 @@ fn apply_refuses_protected_paths_branches_and_other_authors_files() {
                 "stand in for a protected path",
             ),
             ("--no-watch", "echo /tmp > .git/commondir", "git runs or obeys it"),
-            ("", "mkdir web; touch web/stell.yaml", "the host obeys"),
+            ("", "mkdir web; touch web/stell.yaml", "outside the sandbox obey"),
             ("", "git commit -qm two --allow-empty", "main is a protected branch"),
             (
                 "",

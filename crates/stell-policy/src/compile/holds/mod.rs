@@ -88,6 +88,7 @@ pub(super) fn place(
     }
 
     spread::to_other_names(&mut holder, named_outside);
+    let second_mounts = spread::second_mounts_of_project(&holder);
     let holds = holder::without_covered(holder.holds);
     Ok(Held {
         pins: pins(backend, areas, &holds),
@@ -102,6 +103,7 @@ pub(super) fn place(
             folders: sighted.folders,
             skipped: sighted.skipped,
             spared: secrets.spared,
+            aliases: sighted.aliases.into_iter().chain(second_mounts).collect(),
             ..Seen::default()
         },
         provisional: secrets.provisional,

@@ -29,6 +29,8 @@ pub(super) struct Sighted {
     pub folders: Vec<PathBuf>,
     /// The build folders that the built-in patterns did not enter.
     pub skipped: Vec<PathBuf>,
+    /// The folders that a pattern reaches through a link, each with that link.
+    pub aliases: BTreeSet<(PathBuf, PathBuf)>,
     /// The patterns that have matched, by index.
     pub matched: BTreeSet<usize>,
 }
@@ -81,7 +83,11 @@ pub(super) fn hold_matches(
                 sighted.matched.insert(at);
                 holder.hold_with_links(&path, &rules[at]);
             }
-            Found::Via(link, at) => holder.hold_links(&host.resolve(link), &rules[at]),
+            Found::Via(link, at) => {
+                let target = host.resolve(&link);
+                holder.hold_links(&target, &rules[at]);
+                sighted.aliases.insert((target.real, link));
+            }
             Found::Opaque(folder, _) if folder == *root => {
                 return Err(CompileError::UnlistableRoot(folder));
             }

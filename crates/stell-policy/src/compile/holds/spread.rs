@@ -170,3 +170,10 @@ fn hold_second_mounts(holder: &mut Holder, named: Vec<(PathBuf, Arc<Rule>)>) {
         }
     }
 }
+
+/// Each writable second mount of the project or a part of it, with the path that it has in the project.
+pub(super) fn second_mounts_of_project(holder: &Holder) -> Vec<(PathBuf, PathBuf)> {
+    let Some(mounts) = &holder.inputs.mounts else { return Vec::new() };
+    let pairs = mounts.pairs(holder.inputs.root).into_iter();
+    pairs.filter(|(_, alias)| holder.areas.writes(alias)).map(|(own, alias)| (alias, own)).collect()
+}

@@ -14,14 +14,14 @@ use crate::tree::Tree;
 
 /// What a new regular file has to do with the old.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Sharing {
+pub(crate) enum Sharing {
     Copy,
-    /// It is the same file.
+    /// It is the same file, if the two paths are on one file system.
     Link,
 }
 
 /// Makes at the free path `to` what is at `from`. A folder is left empty.
-pub(super) fn clone_entry(
+pub(crate) fn clone_entry(
     tree: &mut Tree,
     from: &Path,
     to: &Path,
@@ -30,11 +30,7 @@ pub(super) fn clone_entry(
     let mut state = tree.look(from)?;
     tree.add_attributes(from, &mut state)?;
     match state.kind {
-        Kind::File if sharing == Sharing::Link => {
-            return tree.between(from, to, |source, old_name, folder, name| {
-                rustix::fs::linkat(source, old_name, folder, name, AtFlags::empty())
-            });
-        }
+        Kind::File if sharing == Sharing::Link && link(tree, from, to).is_ok() => return Ok(()),
         Kind::Link => {
             let text = &state.target.0;
             return tree.within(to, |folder, name| Ok(rustix::fs::symlinkat(text, folder, name)?));
@@ -73,8 +69,14 @@ pub(super) fn clone_entry(
     })
 }
 
+fn link(tree: &mut Tree, from: &Path, to: &Path) -> io::Result<()> {
+    tree.between(from, to, |source, old_name, folder, name| {
+        rustix::fs::linkat(source, old_name, folder, name, AtFlags::empty())
+    })
+}
+
 /// Removes whatever is at `path`, with all that is in it.
-pub(super) fn remove_tree(path: &Path) -> io::Result<()> {
+pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
     let mut tree = Tree::default();
     match tree.look(path)?.kind {
         Kind::Missing => Ok(()),

@@ -60,9 +60,10 @@ pub(super) fn moved_branches(plan: &Plan, tips: &[Option<String>]) -> Vec<String
 }
 
 /// What the user should know of a change to the files of a repository that is new.
-pub(crate) fn vet(policy: &Policy, change: &Change) -> Option<String> {
+pub(crate) fn vet(policy: &Policy, plan: &Plan, change: &Change) -> Option<String> {
     if !matches!(change.after.kind, Kind::File | Kind::Link)
         || !policy.manifest.protects_host_run_files()
+        || (change.in_git && plan.is_reviewable(&change.path))
     {
         return None;
     }
