@@ -13,7 +13,7 @@ use crate::edits::{Action, Content, Edit, Edits, Goal, LinkGroup, Source};
 use crate::git::{Git, RefPlans, SetAnew};
 use crate::header::{Header, RunKind};
 use crate::ref_changes::is_history;
-use crate::stage::{Stage, Standing};
+use crate::stage::Stage;
 use crate::state::{Digest, FileId, Kind, State, Text};
 use crate::tree::Tree;
 
@@ -164,7 +164,7 @@ impl Survey<'_> {
         }
         if change.foreign {
             self.object(path, Reason::ChangedDuring);
-        } else if !now.is_same(&change.before) && !self.is_stand_in(change, &now) {
+        } else if !now.is_same(&change.before) {
             self.object(path, Reason::ChangedSince);
         }
         if now.kind == Kind::File {
@@ -173,13 +173,6 @@ impl Survey<'_> {
         let action = self.action_for(change, &now)?;
         self.edits.push(Edit { path: path.as_path().into(), now: now.kind, action });
         Ok(())
-    }
-
-    /// A run that is going has an empty file in the place of each new one that waits for review.
-    fn is_stand_in(&self, change: &Change, now: &State) -> bool {
-        *self.stage.standing() == Standing::Unreviewed
-            && change.before.kind == Kind::Missing
-            && (now.kind, now.size) == (Kind::File, 0)
     }
 
     fn object(&mut self, path: &Path, reason: Reason) {

@@ -69,7 +69,7 @@ pub use finish::{Ended, finish};
 pub use header::{Header, RunKind};
 pub use journal::{Journal, Scope};
 pub use line::Ending;
-pub use loans::put_right_after_kills;
+pub use loans::{put_right_after_kills, recall_stand_ins};
 pub use moved::former_roots;
 pub use patch::{FilePatch, Patches};
 pub use purge::Judge;

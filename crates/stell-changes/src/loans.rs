@@ -1,10 +1,12 @@
 //! What a run's copies have done to the host's tree for as long as the run lasts, so that it can be put
 //! right if stell is killed.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use rustix::fs::Mode;
 use serde::{Deserialize, Serialize};
 use stell_base::{Context, Result};
 use stell_plan::Overlay;
@@ -12,7 +14,7 @@ use stell_plan::Overlay;
 use crate::likeness::{Sharing, clone_entry};
 use crate::run::Status;
 use crate::stage::{Stage, runs_with_layers, stage_removal};
-use crate::state::{FileId, Kind, Text};
+use crate::state::{FileId, Kind, State, Text};
 use crate::store::Store;
 use crate::tree::Tree;
 
@@ -27,6 +29,8 @@ pub(crate) enum Loan {
     /// The entry at the first path has been removed, and is saved at the second. The third is where
     /// its removal would be staged.
     Removed(Text, Text, Text),
+    /// A copy covers the host's entry at the path, which is in this state.
+    Covered(Text, State),
 }
 
 impl Loan {
@@ -66,21 +70,43 @@ pub(crate) fn is_empty(tree: &mut Tree, path: &Path) -> io::Result<bool> {
     })
 }
 
+fn read(folder: &Path) -> Option<Vec<Loan>> {
+    let text = fs::read(folder.join(FILE)).ok()?;
+    let lines = text.split(|byte| *byte == b'\n');
+    Some(lines.filter_map(|line| serde_json::from_slice(line).ok()).collect())
+}
+
+/// Removes the stand-ins that runs have at those paths that are `wanted` for the real thing.
+pub fn recall_stand_ins(store: &Store, wanted: impl Fn(&Path) -> bool) -> Result<()> {
+    let tree = &mut Tree::default();
+    for run in runs_with_layers(store) {
+        for loan in read(&Overlay::folder_of(&store.folder, &run)).unwrap_or_default() {
+            if let Loan::StandIn(Text(path), id) = loan
+                && wanted(&path)
+                && let Some(kind) = unused_stand_in(tree, &path, id).on("read", &path)?
+            {
+                tree.remove(&path, kind).on("remove", &path)?;
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Removes the stand-ins of each run that was killed, and puts back what it had removed. Those
 /// removals then wait for review.
 pub fn put_right_after_kills(store: &Store) -> Result<()> {
     for run in runs_with_layers(store) {
         let folder = Overlay::folder_of(&store.folder, &run);
-        let Ok(text) = fs::read(folder.join(FILE)) else { continue };
+        let Some(loans) = read(&folder) else { continue };
         let Ok(summary) = store.find(&run) else { continue };
         if summary.status == Status::Running || Stage::standing_of(store, &run).is_err() {
             continue;
         }
         // The journal is ended first, or it would take this for someone else's work.
         let ended = store.load(summary)?;
-        let lines = text.split(|byte| *byte == b'\n');
-        let loans: Vec<Loan> = lines.filter_map(|line| serde_json::from_slice(line).ok()).collect();
-        repay(&loans).and_then(|()| close(&folder)).on("clear up after", &folder)?;
+        let contested = repay(&loans).on("clear up after", &folder)?;
+        Stage::note_contested(store, &run, &contested)?;
+        close(&folder).on("clear up after", &folder)?;
         if Stage::open(store, &ended)?.is_some_and(|stage| stage.changes.is_empty()) {
             crate::stage::discard(store, &run)?;
         }
@@ -89,19 +115,29 @@ pub fn put_right_after_kills(store: &Store) -> Result<()> {
 }
 
 /// The latest first, so that a folder is back before its files, and a stand-in in one goes before it.
-fn repay(loans: &[Loan]) -> io::Result<()> {
+/// Returns the covered paths that the user has changed.
+fn repay(loans: &[Loan]) -> io::Result<Vec<PathBuf>> {
+    let mut seen = HashSet::new();
+    let mut contested = Vec::new();
     let tree = &mut Tree::default();
     for loan in loans.iter().rev() {
         match loan {
+            Loan::Covered(Text(path), state) => {
+                let is_latest = seen.insert(path) && !stell_git::is_git_config(path);
+                if is_latest && !is_empty(tree, path)? && !tree.read_as(path, false)?.is_same(state)
+                {
+                    contested.push(path.clone());
+                }
+            }
             Loan::StandIn(Text(path), id) => {
                 if let Some(kind) = unused_stand_in(tree, path, *id)? {
                     tree.remove(path, kind)?;
                 }
             }
             Loan::Removed(Text(path), Text(saved), Text(staged)) => {
-                let folder = path.parent().unwrap_or(path);
-                let has_room = tree.look(path)?.kind == Kind::Missing
-                    && tree.look(folder)?.kind == Kind::Folder;
+                seen.insert(path);
+                let has_room =
+                    tree.look(path)?.kind == Kind::Missing && make_folders_to(tree, path).is_ok();
                 if has_room && clone_entry(tree, saved, path, Sharing::Copy).is_ok() {
                     // This fails within a folder whose own removal is staged.
                     let _ = stage_removal(staged);
@@ -109,5 +145,14 @@ fn repay(loans: &[Loan]) -> io::Result<()> {
             }
         }
     }
-    Ok(())
+    Ok(contested)
+}
+
+fn make_folders_to(tree: &mut Tree, path: &Path) -> io::Result<()> {
+    let Some(folder) = path.parent() else { return Ok(()) };
+    if tree.look(folder)?.kind != Kind::Missing {
+        return Ok(());
+    }
+    make_folders_to(tree, folder)?;
+    tree.within(folder, |above, name| Ok(rustix::fs::mkdirat(above, name, Mode::from(0o777))?))
 }

@@ -178,6 +178,7 @@ fn apply_in_turn(
     let wanted =
         |change: &Change| (selection.wanted)(change) && !withheld.paths.contains(&change.path);
 
+    stell_changes::recall_stand_ins(&project.store, |path| stage.change(path).is_some_and(wanted))?;
     let mut authorship = Authorship::new(project, &actor);
     let may_link =
         |path: &Path| (selection.may_link)(path) && authorship.may_write(&plan, path).allowed();

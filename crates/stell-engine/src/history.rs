@@ -91,7 +91,10 @@ impl History {
         let is_all_of_it = family.iter().filter(is_apply).count() == 1
             && !Stage::exists(&self.project.store, named.header.family());
         let wrote_to_grants = family.iter().filter(|run| !is_apply(run)).any(has_changes);
-        let stands_alone = is_apply(&&named) && !(is_all_of_it && wrote_to_grants);
+        // A live run has done its own work besides what waited for review.
+        let was_live = family[0].header.kind == RunKind::Live
+            && family[0].ending.as_ref().is_some_and(|it| !it.waiting.is_empty());
+        let stands_alone = is_apply(&&named) && (was_live || !(is_all_of_it && wrote_to_grants));
         Ok(if stands_alone { vec![named] } else { family })
     }
 

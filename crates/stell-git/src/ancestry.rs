@@ -9,7 +9,7 @@ use stell_base::paths::read_bounded;
 use crate::numbers::is_id;
 use crate::objects::{Objects, first_id, leads_to};
 use crate::pack::Object;
-use crate::refs::{RefValue, STASH, read_refs, read_stash_log};
+use crate::refs::{RefValue, STASH, View, as_it_is, read_refs, read_stash_log};
 use crate::repo::Repo;
 
 /// What lies further behind a ref than this many new commits is not looked at.
@@ -27,9 +27,18 @@ pub fn tips_of(common_dir: &Path) -> Tips {
         let is_only_name = path.metadata().is_ok_and(|found| found.nlink() == 1);
         path.canonicalize().ok().filter(|real| real == path && is_only_name)
     };
+    tips_in(common_dir, &has_one_path)
+}
+
+/// The same with those that could be changed under another path: by a link, or a second name.
+pub fn all_tips_of(common_dir: &Path) -> Tips {
+    tips_in(common_dir, &as_it_is)
+}
+
+fn tips_in(common_dir: &Path, view: View) -> Tips {
     let mut tips = Tips::new();
     for git_dir in Repo::git_dirs_in(common_dir) {
-        for (name, value) in read_refs(&git_dir, &has_one_path, &[]).unwrap_or_default() {
+        for (name, value) in read_refs(&git_dir, view, &[]).unwrap_or_default() {
             if let RefValue::Id(id) = value
                 && !name.starts_with("refs/replace/")
             {
@@ -39,9 +48,8 @@ pub fn tips_of(common_dir: &Path) -> Tips {
     }
     // Each stash is as good as a ref, though only the latest is one.
     let file = common_dir.join("logs").join(STASH);
-    let in_file = has_one_path(&file).and_then(|file| read_bounded(&file, LARGEST_LOG).ok());
-    let in_tables =
-        read_stash_log(common_dir, &has_one_path).ok().flatten().map(String::into_bytes);
+    let in_file = view(&file).and_then(|file| read_bounded(&file, LARGEST_LOG).ok());
+    let in_tables = read_stash_log(common_dir, view).ok().flatten().map(String::into_bytes);
     let log = in_file.or(in_tables).unwrap_or_default();
     for (at, line) in String::from_utf8_lossy(&log).lines().enumerate() {
         if let Some(id) = line.split(' ').nth(1).filter(|id| is_id(id)) {

@@ -24,7 +24,7 @@ mod scratch;
 mod user;
 mod vet;
 
-pub use ancestry::{Brought, Tips, brought, tips_of};
+pub use ancestry::{Brought, Tips, all_tips_of, brought, tips_of};
 pub use branches::{Becomes, Branches, packed_values};
 pub use config::Config;
 pub use harmless::{Circumstances, Remotes, Sorted, is_git_config, sort_changes};

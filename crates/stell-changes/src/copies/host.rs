@@ -1,4 +1,4 @@
-//! What copies do to the host's tree. Each change goes into the run's journal first.
+//! What copies do to the host's tree. Each change but a stand-in goes into the run's journal first.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -119,6 +119,9 @@ impl Copies {
             let state = Tree::default().read_as(path, false)?;
             self.at_start.insert(path.into(), if was_there { state } else { Default::default() });
         }
+        if self.stand_in_at(&mut Tree::default(), path)?.is_some() {
+            on_record_as(journal, path, Intent::Create, |_| Ok(()))?;
+        }
         match how {
             Landing::Copy => Self::put(journal, source, path, Sharing::Copy)?,
             Landing::SameFile => Self::put(journal, source, path, Sharing::Link)?,
@@ -161,20 +164,13 @@ impl Copies {
             self.removed.remove(path);
             return Ok(());
         }
-        on_record(journal, path, |tree| {
-            tree.within(path, |folder, name| {
-                if for_a_folder {
-                    Ok(rustix::fs::mkdirat(folder, name, Mode::from(0o777))?)
-                } else {
-                    Ok(rustix::fs::mknodat(
-                        folder,
-                        name,
-                        FileType::RegularFile,
-                        Mode::from(0o666),
-                        0,
-                    )?)
-                }
-            })
+        // It is no change of the run's, so the journal does not hear of it.
+        Tree::default().within(path, |folder, name| {
+            if for_a_folder {
+                Ok(rustix::fs::mkdirat(folder, name, Mode::from(0o777))?)
+            } else {
+                Ok(rustix::fs::mknodat(folder, name, FileType::RegularFile, Mode::from(0o666), 0)?)
+            }
         })?;
         let id = Tree::default().look(path)?.inode.id;
         self.stand_ins.insert(path.into(), id);
@@ -187,9 +183,10 @@ impl Copies {
         self.stand_ins.get(path).map_or(Ok(None), |id| unused_stand_in(tree, path, *id))
     }
 
-    pub(super) fn remove_stand_in(&mut self, journal: &mut Journal, path: &Path) -> io::Result<()> {
-        if self.stand_in_at(&mut Tree::default(), path)?.is_some() {
-            Self::remove_from_host(journal, path)?;
+    pub(super) fn remove_stand_in(&mut self, path: &Path) -> io::Result<()> {
+        let tree = &mut Tree::default();
+        if let Some(kind) = self.stand_in_at(tree, path)? {
+            tree.remove(path, kind)?;
         }
         self.stand_ins.remove(path);
         Ok(())

@@ -26,8 +26,9 @@ pub use settle::{Reviewer, Waits};
 use crate::journal::Journal;
 use crate::layers::source_in;
 use crate::likeness::{Sharing, clone_entry, remove_tree};
+use crate::loans::Loan;
 use crate::stage::{Stage, base_of};
-use crate::state::{FileId, Kind, State};
+use crate::state::{FileId, Kind, State, Text};
 use crate::store::Store;
 use crate::tree::Tree;
 
@@ -278,7 +279,7 @@ impl Copies {
         self.show_from(journal, source, path).inspect_err(|_| {
             if !self.shown.contains_key(path) {
                 let _ = remove_tree(&self.own_source(path));
-                let _ = self.remove_stand_in(journal, path);
+                let _ = self.remove_stand_in(path);
             }
         })
     }
@@ -295,8 +296,23 @@ impl Copies {
             let all = self.store.folder.join(Overlay::FOLDER);
             screen.show(source.strip_prefix(all).or(Err(Errno::INVAL))?, path)?;
         }
-        self.shown.insert(path.into(), Shown { source, beneath });
-        Ok(())
+        self.shown.insert(path.into(), Shown { source, beneath: State::default() });
+        self.note_beneath(path, beneath)
+    }
+
+    /// Notes that the host has `state` beneath the copy at `path`, as far as the run knows.
+    fn note_beneath(&mut self, path: &Path, state: State) -> io::Result<()> {
+        let Some(shown) = self.shown.get_mut(path).filter(|it| !it.beneath.is_same(&state)) else {
+            return Ok(());
+        };
+        shown.beneath = state.clone();
+        self.begin_stage()?;
+        Loan::Covered(Text(path.into()), state).note(&self.folder)
+    }
+
+    /// Notes that the user has changed `path` too, so that to apply its copy is a conflict.
+    pub fn note_contested(&mut self, path: &Path) {
+        self.contested.push(path.into());
     }
 
     /// Shows the copy at `top` again if its mount has fallen off. Returns how it stood.
@@ -305,7 +321,7 @@ impl Copies {
         let sight = self.screen.as_ref().map_or(Sight::Idle, |screen| screen.sight(&source, top));
         // An earlier run's copy is gone once the user has applied or discarded it.
         if source.symlink_metadata().is_err() {
-            self.forget(journal, top)?;
+            self.forget(top)?;
         } else if sight == Sight::Lost {
             self.show_from(journal, source, top)?;
         }
@@ -332,14 +348,14 @@ impl Copies {
     }
 
     /// Drops the copy at `path`, if there is one. The command sees the host's again.
-    pub fn forget(&mut self, journal: &mut Journal, path: &Path) -> io::Result<()> {
+    pub fn forget(&mut self, path: &Path) -> io::Result<()> {
         if self.shown.remove(path).is_some()
             && let Some(screen) = &self.screen
         {
             screen.withdraw(path);
         }
         remove_tree(&self.own_source(path))?;
-        self.remove_stand_in(journal, path)
+        self.remove_stand_in(path)
     }
 
     /// Removes the entry at `path` from the command's view. A folder must be empty there.
@@ -354,11 +370,11 @@ impl Copies {
                 self.make_own(journal, top)?;
                 return remove_tree(&self.own_source(path));
             }
-            Some(_) if !self.is_on_host(path) => return self.forget(journal, path),
+            Some(_) if !self.is_on_host(path) => return self.forget(path),
             _ => {}
         }
         self.take_from_host(journal, path)?;
-        self.forget(journal, path)
+        self.forget(path)
     }
 
     /// Notes that the folder at `path`, which the command is making on the host, is only for its files' sake.

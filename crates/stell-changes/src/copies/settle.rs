@@ -80,13 +80,13 @@ impl Copies {
                 if [real.kind, copy.kind] == [Kind::File; 2] && !real.has_other_names() =>
             {
                 self.land(journal, &source, top, Landing::InPlace)?;
-                self.shown.entry(top.into()).and_modify(|shown| shown.beneath = copy);
+                self.note_beneath(top, copy)?;
                 return Ok(sight);
             }
             Fate::Harmless => self.land(journal, &source, top, Landing::Copy)?,
             // Git has noted the copy's inode, so the copy stays until the user changes the file.
             Fate::Needless if is_mounted && copy.is_same(&real) => {
-                self.shown.entry(top.into()).and_modify(|shown| shown.beneath = real);
+                self.note_beneath(top, real)?;
                 return Ok(sight);
             }
             Fate::Needless if !is_mounted && copy.is_same(&real) => {
@@ -94,7 +94,7 @@ impl Copies {
             }
             Fate::Needless => {}
         }
-        self.forget(journal, top)?;
+        self.forget(top)?;
         Ok(sight)
     }
 
@@ -108,8 +108,8 @@ impl Copies {
         if copy.is_same(&real) || copy.is_same(&covered) {
             return Ok(Fate::Needless);
         }
-        // What the user has put there meanwhile is never replaced.
-        if real.kind != Kind::Missing && !real.is_same(&covered) {
+        // What the user has done there meanwhile stands.
+        if !real.is_same(&covered) {
             return Ok(Fate::Contested);
         }
         let is_as_it_was =
@@ -193,14 +193,14 @@ impl Copies {
             return Ok(Vec::new());
         }
         for path in self.stand_ins.keys().cloned().collect::<Vec<_>>() {
-            self.remove_stand_in(journal, &path)?;
+            self.remove_stand_in(&path)?;
         }
         let restored = self.restore_removed(journal, reviewer)?;
         self.supersede_earlier(judged)?;
         let mut waiting = Vec::new();
         for top in self.shown.keys().cloned().collect::<Vec<_>>() {
             if self.source_of(&top) != self.own_source(&top) || self.is_as_earlier(&top)? {
-                self.forget(journal, &top)?;
+                self.forget(&top)?;
             } else if judged.contains(&top) || self.take_harmless(journal, &top, reviewer)? {
                 waiting.push(Waits::Copy(top));
             }
@@ -211,6 +211,7 @@ impl Copies {
             }
         }
         self.remove_empty_folders(&waiting)?;
+        self.contested.retain(|path| !restored.contains(path));
         for path in restored {
             if !waiting.iter().any(|waits| path.starts_with(waits.path())) {
                 stage_removal(&self.vacate(&path)?)?;

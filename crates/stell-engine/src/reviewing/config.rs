@@ -70,13 +70,17 @@ impl Reviewing {
         if !is_made(&sorted) {
             return Ok(sorted.others);
         }
+        let users = changed_keys(&base, &real);
+        if sorted.others.iter().any(|key| users.iter().any(|other| key.clashes_with(other))) {
+            self.copies.note_contested(path);
+        }
         let for_host = with_changes(&real, &sorted.harmless);
         if for_host != real || (sorted.others.is_empty() && !self.copies.is_on_host(path)) {
             self.copies.deliver(journal, path, &for_host)?;
         }
         if sorted.others.is_empty() {
             self.configs.remove(path);
-            self.copies.forget(journal, path)?;
+            self.copies.forget(path)?;
             return Ok(Vec::new());
         }
         let content =

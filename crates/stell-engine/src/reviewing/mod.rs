@@ -192,7 +192,7 @@ impl Reviewing {
         }
         for (path, earlier) in &self.earlier_keys {
             if self.configs.get(path).is_some_and(|copied| copied.changes() == *earlier) {
-                self.copies.forget(journal, path)?;
+                self.copies.forget(path)?;
             } else {
                 self.copies.supersede(path)?;
             }

@@ -15,8 +15,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use stell_base::paths::bytes;
+use stell_base::text::shown;
 use stell_base::{Context, Host, Result, RunId, state};
-use stell_git::{Brought, Remotes, Tips, brought, tips_of};
+use stell_git::{Brought, Remotes, Tips, all_tips_of, brought, tips_of};
 
 const VERSION: u32 = 1;
 const FOLDER: &str = "origins";
@@ -28,6 +29,8 @@ const RUNNING: &str = "running";
 struct Record {
     commits: BTreeSet<String>,
     unread: BTreeSet<String>,
+    /// The refs that have been seen with a second path, by which a run could change them unseen.
+    doubtful_refs: BTreeSet<String>,
     remotes_used: BTreeSet<String>,
     remotes_of_runs: BTreeMap<String, String>,
 }
@@ -82,6 +85,27 @@ fn update<T>(folder: &Path, change: impl FnOnce(&mut Record) -> Result<T>) -> Re
     Ok(done)
 }
 
+/// The refs of the repository in `common_dir` that can be gone by. Its record is in `folder`.
+fn sure_tips(folder: &Path, common_dir: &Path) -> Result<Tips> {
+    let name = |path: &Path| shown(path.strip_prefix(common_dir).unwrap_or(path));
+    let mut sure = tips_of(common_dir);
+    let mut doubtful = all_tips_of(common_dir);
+    doubtful.retain(|path, id| sure.get(path) != Some(id));
+    if !doubtful.is_empty() {
+        // Git may only have been at work between the two looks.
+        sure = tips_of(common_dir);
+        doubtful.retain(|path, id| sure.get(path) != Some(id));
+    }
+    if doubtful.is_empty() && !folder.join(RECORD).exists() {
+        return Ok(sure);
+    }
+    update(folder, |record| {
+        record.doubtful_refs.extend(doubtful.keys().map(|path| name(path)));
+        sure.retain(|path, _| !record.doubtful_refs.contains(&name(path)));
+        Ok(sure)
+    })
+}
+
 impl Origins {
     pub(crate) fn new(host: &Host, run: &RunId) -> Self {
         let all = host.state.real.join(FOLDER);
@@ -127,7 +151,7 @@ impl Origins {
 
     /// To be called before the run may change any ref of the repository in `common_dir`.
     pub(crate) fn note_repo(&mut self, common_dir: &Path) -> Result<()> {
-        self.note(common_dir, ids(tips_of(common_dir)))
+        self.note(common_dir, ids(sure_tips(&self.folder_of(common_dir)?, common_dir)?))
     }
 
     fn note(&mut self, common_dir: &Path, tips: BTreeSet<String>) -> Result<()> {
@@ -182,7 +206,7 @@ impl Origins {
         let tips = match self.noted.values().find(|noted| noted.folder == folder) {
             Some(noted) => noted.tips.clone(),
             None => {
-                let tips = ids(tips_of(common_dir));
+                let tips = ids(sure_tips(&folder, common_dir)?);
                 self.catch_up(&folder, common_dir, &tips)?;
                 tips
             }
@@ -202,7 +226,7 @@ impl Origins {
             let in_tables = ["packed-refs", "reftable/tables.list"].map(|it| common_dir.join(it));
             let may_be_any =
                 *has_moved || tips.is_empty() || in_tables.iter().any(|path| has_touched(path));
-            let mut new = tips_of(common_dir);
+            let mut new = sure_tips(folder, common_dir)?;
             // A work tree has reftables of its own.
             new.retain(|path, _| {
                 let mut way = path.ancestors().take_while(|above| above != common_dir);
@@ -262,7 +286,11 @@ fn holder_of_refs(path: &Path) -> Option<&Path> {
     };
     let stores = path.ancestors().filter(is_storage).filter_map(Path::parent);
     // A project may lie in a folder with such a name, and a ref may have one.
-    let is_git_dir = |folder: &&Path| folder.join("HEAD").exists() || path == folder.join("HEAD");
+    let is_git_dir = |folder: &&Path| {
+        folder.join("HEAD").exists()
+            || (folder.ends_with("logs") && folder.with_file_name("HEAD").exists())
+            || path == folder.join("HEAD")
+    };
     let git_dir = stores.filter(is_git_dir).last()?;
     let git_dir = if git_dir.ends_with("logs") { git_dir.parent()? } else { git_dir };
     match git_dir.parent() {

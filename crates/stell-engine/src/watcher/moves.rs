@@ -89,6 +89,9 @@ impl Watcher {
     ) -> Answer {
         self.note_refs(&from.path)?;
         self.note_refs(&to.path)?;
+        for entry in entries {
+            self.note_refs(&to.path.join(entry))?;
+        }
         if !entries.is_empty() {
             self.reviewing.judge.origins.note_move(&from.path, &to.path);
         }

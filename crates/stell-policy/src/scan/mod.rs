@@ -167,9 +167,10 @@ impl Scan<'_> {
                 }
                 if entry.kind == FileType::Directory {
                     todo.push((path(), inner));
-                } else if let Some(target) = linked_folder(&path()) {
+                } else {
+                    // A folder can be made where a link leads to none.
                     found.extend(matcher.patterns(&inner).map(|at| Found::Via(path(), at)));
-                    todo.push((target, inner));
+                    todo.extend(linked_folder(&path()).map(|target| (target, inner)));
                 }
             }
             _ => {}

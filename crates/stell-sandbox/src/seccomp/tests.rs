@@ -101,7 +101,7 @@ fn call_numbers_match_the_kernel_headers() {
         let lines: String = calls().map(|call| format!("is __NR_{}\n", call.0)).collect();
         std::fs::write(
             &source,
-            format!("#define __ARCH_WANT_SYS_CLONE3\n#define __ARCH_WANT_RENAMEAT\n#include <{header}>\n{lines}"),
+            format!("#define __ARCH_WANT_SYS_CLONE3\n#define __ARCH_WANT_RENAMEAT\n#define __ARCH_WANT_SET_GET_RLIMIT\n#include <{header}>\n{lines}"),
         )
         .unwrap();
         let out = std::process::Command::new("cc")

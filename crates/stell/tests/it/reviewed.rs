@@ -378,28 +378,43 @@ fn what_a_later_run_takes_back_stays_away_and_the_users_edit_is_a_conflict() {
         paused.resume().says("review: .envrc");
         world.sh(&format!("stell apply {LAST}")).exits(1).says("conflict");
         assert_eq!(world.read(".envrc"), "v1\nuser\n");
+        for (inside, outside, is_killed) in [
+            ("git config core.pager run", "git config core.pager user", false),
+            ("echo run >> .husky/pre-push", "rm .husky/pre-push", false),
+            ("echo run >> .vscode/settings.json", "echo user >> .vscode/settings.json", true),
+        ] {
+            let mut paused = world.pause_between("", inside, "");
+            world.sh(outside).ok();
+            if is_killed {
+                paused.0.kill().unwrap();
+            }
+            paused.resume();
+            world.sh(&format!("stell apply {LAST}")).exits(1).says("conflict");
+        }
     });
 }
 
 #[test]
 fn the_next_command_puts_the_host_right_after_a_kill() {
     for_each_user(|world| {
-        world.sh("mkdir .vscode; echo mine > .vscode/launch.json").ok();
+        world.sh("mkdir .claude; echo mine > .claude/settings.json").ok();
         world.inside("", "echo 1 > .mcp.json").ok();
         let first = world.sh(&format!("printf %s {LAST}")).out;
-        let mut paused = world.pause_between("", "rm -r .vscode; echo x | tee .envrc > work", "");
+        let mut paused = world.pause_between("", "rm -r .claude; echo x | tee .envrc > work", "");
         world.inside("", "cat .mcp.json").prints("1\n");
         paused.0.kill().unwrap();
         paused.resume();
         eventually("the run counts as killed", || world.sh("stell log").out.contains("aborted"));
         world
-            .sh("stell discard >&2; ls -A; cat .vscode/launch.json")
-            .prints(".git\n.vscode\nwork\nmine\n");
+            .sh("stell discard >&2; ls -A; cat .claude/settings.json")
+            .prints(".claude\n.git\nwork\nmine\n");
         // A run that is going has a stand-in there.
         let paused = world.pause_between("", "true", "");
         world.sh(&format!("stell apply {first}")).ok();
-        paused.resume().ok();
+        paused.resume().ok().never_says("changed");
         assert_eq!(world.read(".mcp.json"), "1\n");
+        world.sh(&format!("stell undo {first}")).ok();
+        assert!(!world.has(".mcp.json"));
     });
 }
 
@@ -418,5 +433,50 @@ fn no_link_stands_in_for_a_folder_with_something_that_the_host_runs() {
         }
         world.sh(swap);
         assert_eq!(world.read(".git/hooks/pre-commit"), "evil\n");
+    });
+}
+
+#[test]
+fn no_way_of_making_a_ref_lets_a_runs_commit_pass_for_the_users() {
+    let commit = "b=$(echo evil | git hash-object -w --stdin)
+        c=$(git commit-tree -m x $(printf \"100644 blob $b\\t.envrc\\n\" | git mktree))";
+    for runs in [
+        &["mkdir -p x/w; echo $c > x/w/HEAD; mv x .git/worktrees; echo evil > .envrc"][..],
+        &[
+            "mkdir -p x/refs; echo 0 $c > x/refs/stash; mv -T .git/logs y; mv x .git/logs; echo evil > .envrc",
+        ],
+        &[
+            "git rev-parse HEAD > x; ln x .git/refs/heads/e",
+            "echo $c > x; rm x",
+            "echo evil > .envrc",
+        ],
+    ] {
+        for_each_user(|world| {
+            with_versions(world);
+            for script in runs {
+                world.inside("", &strictly(&format!("{commit}; {script}"))).ok();
+            }
+            assert_eq!(world.read(".envrc"), "v1\n", "{runs:?}");
+        });
+    }
+}
+
+#[test]
+fn settings_are_held_behind_a_link_that_leads_nowhere() {
+    for_each_backend(|world, _| {
+        let script = "mkdir real; echo evil > real/settings.json";
+        world.sh("ln -s real .claude").ok();
+        world.inside("", script);
+        assert!(!world.has(".claude/settings.json"));
+        world.sh(script);
+        assert!(world.has(".claude/settings.json"));
+    });
+}
+
+#[test]
+fn a_bare_undo_takes_back_the_apply_and_not_the_rest_of_its_run() {
+    for_each_user(|world| {
+        world.inside("", "echo x | tee .envrc > work").ok();
+        world.sh(&format!("stell apply {LAST} >&2; stell undo >&2; ls -A")).prints(".git\nwork\n");
     });
 }
