@@ -164,7 +164,10 @@ impl Errand<'_> {
 
     pub(super) fn entry<'f>(&mut self, found: &'f Found) -> Result<&'f Entry> {
         let entry = found.entry()?;
-        self.require_unmoved(&entry.place.path, &entry.folder)?;
+        let path = &entry.place.path;
+        // The entry may be the top of another area than its folder's.
+        let folder = path.parent().filter(|_| !entry.is_doomed).unwrap_or(path);
+        self.require_unmoved(folder, &entry.folder)?;
         Ok(entry)
     }
 

@@ -213,3 +213,13 @@ except BlockingIOError: select.select([pipe], [], []); print(os.read(pipe, 9))";
         world.inside("", script).prints("b'hi\\n'\n");
     });
 }
+
+#[test]
+fn an_agent_that_makes_its_own_folder_is_told_that_it_exists() {
+    let script = "python3 -c 'import os; os.mkdir(os.path.expanduser(\"~/.codex\"))'";
+    for uid in crate::world::users() {
+        let world = crate::world::World::new(uid);
+        world.sh(&format!("mkdir ~/.codex; {script}")).says("FileExistsError");
+        world.inside("--agent codex", script).says("FileExistsError");
+    }
+}
