@@ -54,6 +54,7 @@ pub(crate) fn filter(plan: &Plan, shared_group: bool, own_pids: bool) -> Vec<soc
     let on_host = !plan.mounts();
     let lacks_mounts = on_host || plan.fence.replaces_mounts;
     let is_dialled = !plan.gateway.on_host.is_empty();
+    let misses_truncation = plan.fence.writes && plan.fence.abi < ABI_TRUNCATE;
     let has_broker = !plan.fence.brokered.is_empty();
     compile(NATIVE, |scope| match scope {
         Scope::Always => true,
@@ -65,9 +66,8 @@ pub(crate) fn filter(plan: &Plan, shared_group: bool, own_pids: bool) -> Vec<soc
         Scope::Brokered => has_broker,
         Scope::HostProcesses => !own_pids,
         Scope::NoMounts => lacks_mounts,
-        Scope::OpenTruncation => {
-            (on_host || has_broker) && plan.fence.writes && plan.fence.abi < ABI_TRUNCATE
-        }
+        Scope::OpenTruncation => (on_host || has_broker) && misses_truncation,
+        Scope::PathTruncation => on_host && misses_truncation,
         Scope::NoUnixSockets => on_host && plan.sockets == Sockets::Listed(Vec::new()),
         Scope::HostIpc => {
             on_host && plan.guarantees.level(Guarantee::WriteContainment) == Level::Kernel

@@ -36,6 +36,8 @@ pub(crate) enum Scope {
     Dialled,
     /// Landlock alone holds writes, and is too old to cover truncation.
     OpenTruncation,
+    /// The same, and the broker has no mounts to keep it from truncating what the command may not.
+    PathTruncation,
     /// The host's processes can be named.
     HostProcesses,
     /// No mount keeps the host's files read-only.
@@ -214,7 +216,7 @@ pub(crate) const RULES: &[Rule] = &[
         .when(&[Test::Is(1, libc::IPPROTO_IPV6 as u32), Test::Is(2, libc::IPV6_RTHDR as u32)]),
     refuse(Scope::Dialled, "routes a connection's packets through another host", SETSOCKOPT)
         .when(&[Test::Is(1, libc::IPPROTO_IPV6 as u32), Test::Is(2, libc::IPV6_2292PKTOPTIONS as u32)]),
-    refuse(Scope::OpenTruncation, "empties a file without opening it", &[Call("truncate", 76, Some(45))]).with(EACCES),
+    refuse(Scope::PathTruncation, "empties a file without opening it", &[Call("truncate", 76, Some(45))]).with(EACCES),
     refuse(Scope::OpenTruncation, "empties a file that it opens only to read", &[Call("open", 2, None)])
         .when(&truncates_unwritten(1)).with(EACCES),
     refuse(Scope::OpenTruncation, "empties a file that it opens only to read", &[Call("openat", 257, Some(56))])

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, RenameFlags, StatxFlags, Uid};
 use rustix::io::Errno;
-use stell_plan::{Brokered, Plan};
+use stell_plan::{ABI_TRUNCATE, Brokered, Plan};
 
 use super::call::{Amendment, Call, New};
 use super::caller::{Caller, REFERENCE, Status, own_path};
@@ -40,6 +40,8 @@ pub(super) struct Broker {
     /// Whether the observer lets some files through for their content, which must then stay as it is.
     judges_content: bool,
     pub has_mounts: bool,
+    /// Whether Landlock is too old to cover `truncate`, which is then never left to the kernel.
+    truncates_all: bool,
     pub inner: InnerSandboxes,
     pub fresh: FreshFiles,
     pub waiters: Waiters,
@@ -68,6 +70,7 @@ impl Broker {
             started: UNIX_EPOCH + Duration::new(plan.seen.at.0 as u64, plan.seen.at.1 as u32),
             judges_content: !plan.branches.names.is_empty(),
             has_mounts: plan.mounts(),
+            truncates_all: plan.mounts() && plan.fence.abi < ABI_TRUNCATE,
             inner: InnerSandboxes::new(),
             fresh: FreshFiles::default(),
             waiters: Waiters::default(),
@@ -105,6 +108,7 @@ impl Errand<'_> {
             Call::Rename(from, to, _) | Call::Link(from, to) => {
                 self.covers(from) || self.covers(to)
             }
+            Call::Truncate(..) if self.broker.truncates_all => true,
             Call::Truncate(found, _)
             | Call::Remove(found, _)
             | Call::Make(found, _)

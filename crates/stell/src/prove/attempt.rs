@@ -102,7 +102,10 @@ fn step_on_linux<'a>(verb: &str, mut word: impl FnMut() -> &'a Path) -> io::Resu
         "rooted" => {
             let flags = OFlags::WRONLY | OFlags::TRUNC;
             let in_root = rustix::fs::ResolveFlags::IN_ROOT;
-            rustix::fs::openat2(File::open(word())?, word(), flags, Mode::empty(), in_root)?;
+            let opened =
+                rustix::fs::openat2(File::open(word())?, word(), flags, Mode::empty(), in_root);
+            // Where the filter refuses the call, it says that there is none. That is a refusal too.
+            opened.map_err(io::Error::other)?;
         }
         "peek" if stell_sandbox::reads_memory() => {}
         _ => return Err(io::ErrorKind::Unsupported.into()),
