@@ -102,10 +102,16 @@ fn step_on_linux<'a>(verb: &str, mut word: impl FnMut() -> &'a Path) -> io::Resu
         "rooted" => {
             let flags = OFlags::WRONLY | OFlags::TRUNC;
             let in_root = rustix::fs::ResolveFlags::IN_ROOT;
-            let opened =
-                rustix::fs::openat2(File::open(word())?, word(), flags, Mode::empty(), in_root);
-            // Where the filter refuses the call, it says that there is none. That is a refusal too.
-            opened.map_err(io::Error::other)?;
+            let folder = File::open(word())?;
+            let path = word();
+            match rustix::fs::openat2(&folder, path, flags, Mode::empty(), in_root) {
+                // The filter says so before Linux 6.2, and a program then opens the file as usual.
+                Err(rustix::io::Errno::NOSYS) => {
+                    let relative = path.strip_prefix("/").unwrap_or(path);
+                    rustix::fs::openat(&folder, relative, flags, Mode::empty())?
+                }
+                other => other?,
+            };
         }
         "peek" if stell_sandbox::reads_memory() => {}
         _ => return Err(io::ErrorKind::Unsupported.into()),
