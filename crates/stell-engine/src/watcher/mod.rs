@@ -4,6 +4,7 @@
 mod denials;
 mod findings;
 mod moves;
+mod plain;
 mod quiet;
 mod reaching;
 mod referee;

@@ -1,6 +1,6 @@
 //! Puts each path that a call would change to the plan, and notes what is refused.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -11,16 +11,16 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 use stell_base::paths::{exists, open_regular};
 use stell_git::Becomes;
-use stell_plan::{Area, Denial, PlainFolder, Plan, Rule, Verdict};
+use stell_plan::{Area, Denial, Plan, Rule, Verdict};
 use stell_sandbox::Place;
 
 use super::denials::Denials;
+use super::plain::PlainFolders;
 use super::rehold::Reholder;
 use super::ruling::{Facts, Ruling, rule};
 use super::strays::Strays;
 
 const MOST_PRIVATE_PATHS: usize = 1000;
-const MOST_FOLDERS: usize = 256;
 
 /// Where a change goes that the watcher does not refuse.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,8 +40,7 @@ pub(super) struct Referee {
     pub reholder: Reholder,
     /// The thread whose call is being decided.
     pub thread: u32,
-    /// The folders that the latest calls have named.
-    folders: HashMap<OsString, Option<PlainFolder>>,
+    folders: PlainFolders,
     /// The work trees of the repositories that the run has made.
     new_repos: Vec<PathBuf>,
 }
@@ -55,7 +54,7 @@ impl Referee {
             private_home: BTreeSet::new(),
             strays: Strays::default(),
             thread: 0,
-            folders: HashMap::new(),
+            folders: PlainFolders::default(),
             new_repos: Vec::new(),
         }
     }
@@ -241,18 +240,7 @@ impl Referee {
     /// The quick way to a yes, for an ordinary name in an ordinary folder.
     pub(super) fn is_plain(&mut self, path: &Path) -> bool {
         let Some((folder, name)) = path.parent().zip(path.file_name()) else { return false };
-        if !self.folders.contains_key(folder.as_os_str()) {
-            if self.folders.len() >= MOST_FOLDERS {
-                self.folders.clear();
-            }
-            let branches = &self.plan.branches;
-            let has_refs = !branches.names.is_empty() && folder.starts_with(&branches.common_dir);
-            let plain = if has_refs { None } else { self.plan.plain_folder(folder, exists) };
-            self.folders.insert(folder.into(), plain);
-        }
-        self.folders[folder.as_os_str()]
-            .as_ref()
-            .is_some_and(|folder| self.plan.is_plain(folder, name))
+        self.folders.is_plain(&self.plan, folder, name)
     }
 
     fn ask_plan(&mut self, path: &Path, becomes: Becomes) -> Result<Lands, Errno> {

@@ -25,6 +25,7 @@ use stell_base::text::shown;
 use stell_plan::{Arrival, Plan};
 use stell_sandbox::Remounter;
 
+use super::plain::PlainFolders;
 use super::rounds::Rounds;
 
 /// Most commands are over by then, and pay nothing.
@@ -149,6 +150,7 @@ impl Listening<'_> {
             self.watch(folder.as_ref());
         }
         let mut missed_some = true;
+        let mut plain = PlainFolders::default();
         loop {
             if std::mem::take(&mut missed_some) {
                 let changed = self.folders.values().filter(|folder| has_changed(self.plan, folder));
@@ -175,18 +177,10 @@ impl Listening<'_> {
                     arrivals.push((event.wd(), name, event.events().contains(ReadFlags::ISDIR)));
                 }
             }
-            arrivals.sort_by_key(|(folder, ..)| *folder);
-            for batch in arrivals.chunk_by(|a, b| a.0 == b.0) {
-                let Some(folder) = self.folders.get(&batch[0].0).cloned() else { continue };
-                let plain = self.plan.plain_folder(&folder, exists);
-                for (_, name, is_folder) in batch {
-                    if *is_folder
-                        || !plain
-                            .as_ref()
-                            .is_some_and(|plain| self.plan.is_plain(plain, name.as_os_str()))
-                    {
-                        self.look(&folder, Some(name.as_os_str()), &|_| false);
-                    }
+            for (id, name, is_folder) in &arrivals {
+                let Some(folder) = self.folders.get(id) else { continue };
+                if *is_folder || !plain.is_plain(self.plan, folder, name.as_os_str()) {
+                    self.look(&folder.clone(), Some(name.as_os_str()), &|_| false);
                 }
             }
             std::thread::sleep(if arrivals.len() > 4 { BREATH } else { BREATH / 10 });

@@ -172,7 +172,7 @@ impl Matcher {
 
     /// `**` also matches no folder at all, so the position after it is alive as well.
     fn close(&self, positions: impl Iterator<Item = usize>) -> Alive {
-        let mut alive = Vec::new();
+        let mut alive = Vec::with_capacity(positions.size_hint().1.unwrap_or_default());
         for mut at in positions {
             // Positions arrive in order, so one that is not past the last is already there.
             while alive.last().is_none_or(|last| *last < at) {

@@ -16,19 +16,21 @@ use stell_plan::{ABI_TRUNCATE, Brokered, Plan};
 use super::call::{Amendment, Call, New};
 use super::caller::{Caller, REFERENCE, Status, own_path};
 use super::creation::Creation;
+use super::delivery::Delivery;
 use super::found::{Entry, Found, Nameless};
 use super::fresh::FreshFiles;
 use super::inner::{InnerSandboxes, on_own_thread};
 use super::pipes::Waiters;
 use super::view::{Stat, View};
-use crate::sys::Result;
+use crate::sys::{Notification, Result};
 
 /// What becomes of a call.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reply {
     /// The kernel carries on with it, with the command's own rights.
     Continue,
     Return(Result<i32>),
+    /// It has made a file, which the caller is yet to get.
+    Deliver(Delivery),
     /// It would block, and is to be tried again.
     Later,
 }
@@ -55,7 +57,7 @@ pub(super) struct Errand<'a> {
     pub view: &'a mut View,
     pub caller: &'a mut Caller,
     pub listener: BorrowedFd<'a>,
-    pub id: u64,
+    pub notification: &'a Notification,
 }
 
 impl Broker {
@@ -80,15 +82,15 @@ impl Broker {
 }
 
 impl Errand<'_> {
-    pub(super) fn run(&mut self, call: &Call) -> Reply {
+    pub(super) fn run(&mut self, call: Call) -> Reply {
         let done = |result: Result| Reply::Return(result.map(|()| 0));
-        match call {
+        match &call {
             Call::Amend(found, amendment) => done(self.amend(found, amendment)),
             Call::Restrict(ruleset) => match self.note_inner_sandbox(*ruleset) {
                 Ok(()) => Reply::Continue,
                 failed => done(failed),
             },
-            _ if !self.is_the_brokers(call) => Reply::Continue,
+            _ if !self.is_the_brokers(&call) => Reply::Continue,
             Call::Bind(found, socket, text) => done(self.bind(found, *socket, text)),
             _ => self.change_as_caller(call).unwrap_or_else(|errno| done(Err(errno))),
         }
@@ -118,7 +120,7 @@ impl Errand<'_> {
     }
 
     /// Makes the change under whatever Landlock rules the caller has taken on itself.
-    fn change_as_caller(&mut self, call: &Call) -> Result<Reply> {
+    fn change_as_caller(&mut self, call: Call) -> Result<Reply> {
         let rulesets = self.broker.inner.rulesets_of(self.caller.thread)?;
         if rulesets.is_empty() {
             return self.change(call);
@@ -128,14 +130,14 @@ impl Errand<'_> {
         on_own_thread(&rulesets, || self.change(call))?
     }
 
-    fn change(&mut self, call: &Call) -> Result<Reply> {
+    fn change(&mut self, call: Call) -> Result<Reply> {
         match call {
             Call::Open(open) => return self.open(open),
-            Call::Truncate(found, length) => self.truncate(found, *length)?,
-            Call::Remove(found, flags) => self.remove(found, *flags)?,
-            Call::Make(found, new) => self.make(found, new)?,
-            Call::Rename(from, to, flags) => self.rename(from, to, *flags)?,
-            Call::Link(from, to) => self.link(from, to)?,
+            Call::Truncate(found, length) => self.truncate(&found, length)?,
+            Call::Remove(found, flags) => self.remove(&found, flags)?,
+            Call::Make(found, new) => self.make(&found, &new)?,
+            Call::Rename(from, to, flags) => self.rename(&from, &to, flags)?,
+            Call::Link(from, to) => self.link(&from, &to)?,
             _ => return Ok(Reply::Continue),
         }
         Ok(Reply::Return(Ok(0)))

@@ -103,6 +103,15 @@ impl New {
 }
 
 impl Call {
+    /// Whether it writes, moves, links or removes something that is there.
+    pub(super) fn builds_on_a_file(&self) -> bool {
+        match self {
+            Self::Open(Open { found, .. }) => matches!(found, Found::File(..)),
+            Self::Truncate(..) | Self::Remove(..) | Self::Rename(..) | Self::Link(..) => true,
+            _ => false,
+        }
+    }
+
     /// The error of a call that is bound to fail for its last names, whatever mounts they are on.
     pub(super) fn foregone_error(&self) -> Option<Errno> {
         let is_file =

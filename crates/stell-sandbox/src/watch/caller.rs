@@ -8,20 +8,24 @@ use std::path::PathBuf;
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Resource, getrlimit};
 use stell_base::paths::from_bytes;
 
 use crate::sys::{self, Result};
 
 /// Names a file without opening it.
 pub(super) const REFERENCE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
-/// Each takes up to three descriptors.
-const MOST_REMEMBERED: usize = 64;
+const MOST_REMEMBERED: u64 = 128;
 const PATH_MAX: usize = 4096;
 
 /// A path by which the broker reaches the very file that `fd` names, even if that is a link.
 pub(super) fn own_path(fd: impl AsFd) -> String {
     format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd())
+}
+
+/// The device and inode of `file`.
+pub(super) fn identity(file: impl AsFd) -> Result<(u64, u64)> {
+    rustix::fs::fstat(file).map(|found| (found.st_dev, found.st_ino))
 }
 
 /// What a relative path starts from.
@@ -47,12 +51,12 @@ impl Base {
 }
 
 /// The thread whose call is being answered.
-#[derive(Default)]
 pub(super) struct Caller {
     pub thread: u32,
     own: Handles,
     /// Those of the last few others stay open, since their next calls are not far off.
     others: HashMap<u32, Handles>,
+    most_others: usize,
 }
 
 #[derive(Default)]
@@ -63,12 +67,19 @@ struct Handles {
 }
 
 impl Caller {
+    pub(super) fn new() -> Self {
+        // Each takes up to three descriptors, and most of those are needed for other things.
+        let spare = getrlimit(Resource::Nofile).current.map_or(u64::MAX, |most| most / 8);
+        let most_others = spare.min(MOST_REMEMBERED) as usize;
+        Self { thread: 0, own: Handles::default(), others: HashMap::new(), most_others }
+    }
+
     pub(super) fn turn_to(&mut self, thread: u32) {
         if thread == self.thread {
             return;
         }
         let own = self.others.remove(&thread).unwrap_or_default();
-        if self.others.len() >= MOST_REMEMBERED {
+        if self.others.len() >= self.most_others {
             self.others.clear();
         }
         self.others.insert(self.thread, std::mem::replace(&mut self.own, own));

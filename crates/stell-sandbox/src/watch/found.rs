@@ -12,6 +12,7 @@ use rustix::io::Errno;
 
 use super::Place;
 use super::caller::Base;
+use super::caller::identity;
 use crate::sys::Result;
 
 /// A path as a call gives it.
@@ -106,7 +107,7 @@ impl Found {
         match self {
             Self::Entry(Entry { is_doomed: true, .. }) => None,
             Self::Entry(Entry { place, folder: anchor, .. }) | Self::File(place, anchor) => {
-                let anchor = rustix::fs::fstat(anchor).ok().map(|it| (it.st_dev, it.st_ino));
+                let anchor = identity(anchor).ok();
                 Some(Place { anchor, ..place.clone() })
             }
             other => other.place().cloned(),

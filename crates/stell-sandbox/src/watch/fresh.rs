@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 
 use rustix::fs::Mode;
 
-use super::caller::Caller;
+use super::caller::{Caller, identity};
 use crate::sys::{Notification, Result};
 
 const MOST: usize = 1024;
@@ -14,10 +14,6 @@ const MOST: usize = 1024;
 /// The device and inode of the file that each thread has made last.
 #[derive(Default)]
 pub(super) struct FreshFiles(HashMap<u32, (u64, u64)>);
-
-fn identity(file: &OwnedFd) -> Option<(u64, u64)> {
-    rustix::fs::fstat(file).ok().map(|found| (found.st_dev, found.st_ino))
-}
 
 impl FreshFiles {
     pub(super) fn add(&mut self, thread: u32, file: &OwnedFd) {
@@ -39,7 +35,7 @@ impl FreshFiles {
         }
         let made = self.0.remove(&call.pid)?;
         let [number, mode, ..] = call.data.args;
-        let file = caller.share(number as i32).ok().filter(|file| identity(file) == Some(made))?;
+        let file = caller.share(number as i32).ok().filter(|file| identity(file) == Ok(made))?;
         Some(rustix::fs::fchmod(file, Mode::from_bits_retain(mode as u32 & 0o7777)))
     }
 }

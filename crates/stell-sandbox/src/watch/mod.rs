@@ -2,7 +2,7 @@
 //! brokered area, the [`broker`] does for the command. The rest is left to the kernel.
 //!
 //! Calls are taken one at a time, so nothing in the sandbox can change a brokered area between the
-//! judging of a call and its doing.
+//! judging of a call and its doing. Only the answers may go out from another thread, the [`courier`].
 //!
 //! A plan with no brokered areas leaves every call to the kernel. A hostile thread can then change
 //! the path after it has been read, which is what the level `watched` means.
@@ -12,8 +12,10 @@ mod bind;
 mod broker;
 mod call;
 mod caller;
+mod courier;
 mod creation;
 mod decode;
+mod delivery;
 mod dial;
 mod found;
 mod fresh;
@@ -28,6 +30,7 @@ mod view;
 mod walk;
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -41,6 +44,7 @@ use crate::sys::{self, Notification, Result};
 use broker::{Broker, Errand, Reply};
 use call::Call;
 use caller::Caller;
+use courier::{Courier, Parcel};
 use decode::Waiting;
 use dial::Dialler;
 use powers::Powers;
@@ -55,7 +59,8 @@ const RESTART: i32 = 512;
 
 /// The calls of one sandbox. If it is dropped, they fail.
 pub struct Listener {
-    fd: OwnedFd,
+    fd: Arc<OwnedFd>,
+    courier: Courier,
     view: View,
     caller: Caller,
     broker: Option<Broker>,
@@ -68,11 +73,12 @@ pub struct Listener {
 
 impl Listener {
     pub(crate) fn new(fd: OwnedFd, plan: &Plan) -> Result<Self> {
-        sys::wake_synchronously(fd.as_fd());
+        let fd = Arc::new(fd);
         Ok(Self {
+            courier: Courier::new(fd.clone()),
             fd,
             view: View::new(plan),
-            caller: Caller::default(),
+            caller: Caller::new(),
             broker: Broker::new(plan)?,
             dialler: Dialler::new(plan),
             sees_reads: plan.watch == Watch::Everything,
@@ -105,14 +111,16 @@ impl Listener {
                         self.answer(call, observer, &powers);
                     }
                 }
-                Ok(events) if events.contains(PollFlags::HUP) => return,
+                Ok(events) if events.contains(PollFlags::HUP) => break,
                 Ok(events) if events.is_empty() => self.let_idle(observer, &powers),
                 _ => {}
             }
         }
+        self.courier.wait();
     }
 
     fn let_idle(&mut self, observer: &mut impl Observer, powers: &Powers) {
+        self.courier.wait();
         if let Some(broker) = &mut self.broker {
             broker.fresh.forget();
         }
@@ -143,13 +151,15 @@ impl Listener {
         if observer.is_behind() {
             self.let_idle(observer, powers);
         }
+        let follows_another = self.caller.thread != notification.pid;
         self.caller.turn_to(notification.pid);
-        let result = match self.reply_to(&notification, observer, powers) {
+        let parcel = match self.reply_to(&notification, observer, powers) {
             Reply::Later => return self.blocked.push((Instant::now() + RETRY, notification)),
-            Reply::Continue => None,
-            Reply::Return(result) => Some(result),
+            Reply::Continue => Parcel::Answer(None),
+            Reply::Return(result) => Parcel::Answer(Some(result)),
+            Reply::Deliver(delivery) => Parcel::File(delivery),
         };
-        let _ = sys::answer_call(self.fd.as_fd(), notification.id, result);
+        self.courier.dispatch(parcel, notification, follows_another);
     }
 
     fn reply_to(
@@ -192,10 +202,14 @@ impl Listener {
         if let Some(errno) = call.foregone_error() {
             return refuse(errno);
         }
+        // A new file is removed again if its caller cannot take it, and must not be built on till then.
+        if call.builds_on_a_file() && self.courier.wait() {
+            return Reply::Later;
+        }
         if matches!(call, Call::Rename(..) | Call::Link(..) | Call::Remove(..)) {
             broker.fresh.forget();
         }
-        let mut errand = Errand { broker, view, caller, listener, id: notification.id };
+        let mut errand = Errand { broker, view, caller, listener, notification };
         let mut decision = call.action().map_or(Decision::Allow, &mut decide);
         if let Decision::Again = decision {
             decision = match errand.find_again(&mut call) {
@@ -204,7 +218,7 @@ impl Listener {
             };
         }
         match decision {
-            Decision::Allow => errand.run(&call),
+            Decision::Allow => errand.run(call),
             Decision::Refuse(errno) => refuse(errno),
             Decision::Done => Reply::Return(Ok(0)),
             Decision::Again => refuse(Errno::STALE),

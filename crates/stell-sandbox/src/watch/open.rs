@@ -1,30 +1,30 @@
 //! Opens a file for the caller, and hands it the descriptor.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::broker::{Errand, Reply};
 use super::call::Open;
 use super::caller::own_path;
+use super::delivery::{Delivery, hand_over};
 use super::found::{Entry, Found, Nameless};
-use super::together::on_one_processor;
-use crate::sys::{self, Result};
+use crate::sys::Result;
 
 /// The broker's copy must not reach a program that the supervisor starts, nor become its terminal.
 pub(super) const OWN: OFlags = OFlags::CLOEXEC.union(OFlags::NOCTTY);
 
 impl Errand<'_> {
-    pub(super) fn open(&mut self, call: &Open) -> Result<Reply> {
+    pub(super) fn open(&mut self, call: Open) -> Result<Reply> {
         match &call.found {
             Found::Entry(_) if call.flags.contains(OFlags::CREATE) => self.create(call),
-            _ if call.flags.contains(OFlags::TMPFILE) => self.create_nameless(call),
-            _ => self.reopen(call),
+            _ if call.flags.contains(OFlags::TMPFILE) => self.create_nameless(&call),
+            _ => self.reopen(&call),
         }
     }
 
-    fn create(&mut self, call: &Open) -> Result<Reply> {
+    fn create(&mut self, call: Open) -> Result<Reply> {
         let Entry { folder, name, is_doomed, .. } = call.found.entry()?;
         if *is_doomed {
             // It cannot be made, and the kernel has the reason.
@@ -44,13 +44,9 @@ impl Errand<'_> {
             other => other?,
         };
         creation.complete(|| Ok(&file));
-        // A caller with no descriptor to spare would have failed before it made anything.
-        let take_back = |_: &Errno| {
-            let _ = rustix::fs::unlinkat(folder, name, AtFlags::empty());
-        };
-        let number = self.hand_over(&file, call).inspect_err(take_back)?;
         self.broker.fresh.add(self.caller.thread, &file);
-        Ok(Reply::Return(Ok(number)))
+        let Found::Entry(Entry { folder, name, .. }) = call.found else { return Err(Errno::NOENT) };
+        Ok(Reply::Deliver(Delivery { file, flags: call.flags, folder, name }))
     }
 
     fn create_nameless(&mut self, call: &Open) -> Result<Reply> {
@@ -102,12 +98,7 @@ impl Errand<'_> {
         Ok(Reply::Return(Ok(number)))
     }
 
-    /// Returns the caller's number for `file`. The call is answered only once the broker has closed
-    /// its own copy: a program that is open for writing cannot be run.
-    pub(super) fn hand_over(&mut self, file: &OwnedFd, call: &Open) -> Result<i32> {
-        let flags = call.flags & OFlags::CLOEXEC;
-        on_one_processor(self.caller.thread, || {
-            sys::add_descriptor(self.listener, self.id, file.as_fd(), None, flags.bits())
-        })
+    pub(super) fn hand_over(&self, file: &OwnedFd, call: &Open) -> Result<i32> {
+        hand_over(self.listener, self.notification, file, call.flags)
     }
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{Mode, OFlags};
 
-use super::caller::own_path;
+use super::caller::{identity, own_path};
 use crate::sys::Result;
 
 const MOST: usize = 64;
@@ -25,10 +25,6 @@ struct Waiter {
     pipe: OwnedFd,
     thread: Option<JoinHandle<Result<OwnedFd>>>,
     last_wanted: Instant,
-}
-
-fn identity(pipe: &OwnedFd) -> Result<(u64, u64)> {
-    rustix::fs::fstat(pipe).map(|found| (found.st_dev, found.st_ino))
 }
 
 impl Waiters {

@@ -7,7 +7,7 @@ use rustix::io::Errno;
 
 use super::broker::{Errand, Reply};
 use super::call::{Call, Open};
-use super::caller::own_path;
+use super::caller::{identity, own_path};
 use super::found::Found;
 use super::open::OWN;
 use crate::sys::Result;
@@ -71,8 +71,7 @@ impl Errand<'_> {
         if self.broker.has_mounts {
             // The first descriptor is on the host's mount, and has no path inside.
             let inside = self.view.open(self.caller, &entry.place.path, OFlags::NOFOLLOW)?;
-            let [made, shown] = [&file, &inside].map(rustix::fs::fstat);
-            if made.map(|it| (it.st_dev, it.st_ino)) != shown.map(|it| (it.st_dev, it.st_ino)) {
+            if identity(&file)? != identity(&inside)? {
                 return Err(Errno::STALE);
             }
             let flags = flags - OFlags::CREATE - OFlags::EXCL - OFlags::NOFOLLOW;

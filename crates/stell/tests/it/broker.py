@@ -2,7 +2,9 @@
 
 import ctypes
 import errno
+import multiprocessing
 import os
+import resource
 import shutil
 import signal
 import socket
@@ -172,6 +174,34 @@ def storm():
                 break
     signal.setitimer(signal.ITIMER_REAL, 0)
     print("done")
+
+
+def crowd():
+    """Many write at once, and every other one has no descriptor to spare for the same names."""
+
+    def work(number):
+        is_full = number % 2 == 1
+        if is_full:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
+        for name in range(100):
+            if is_full:
+                assert outcome(os.open, f"shared{name}", os.O_CREAT | os.O_WRONLY) == "EMFILE"
+                assert outcome(os.open, f"never{name}", os.O_CREAT | os.O_WRONLY) == "EMFILE"
+                continue
+            for path in (f"shared{name}", f"draft{number}"):
+                file = os.open(path, os.O_CREAT | os.O_WRONLY | os.O_APPEND, 0o600)
+                os.write(file, b"x")
+                os.fchmod(file, 0o640)
+                os.close(file)
+            os.rename(f"draft{number}", f"own{number}-{name}")
+
+    process = multiprocessing.get_context("fork").Process
+    writers = [process(target=work, args=[number]) for number in range(32)]
+    for writer in writers:
+        writer.start()
+    for writer in writers:
+        writer.join()
+    print({writer.exitcode for writer in writers}, sum(map(os.path.getsize, os.listdir())))
 
 
 def uncover(secret):

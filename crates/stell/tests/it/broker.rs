@@ -78,6 +78,11 @@ fn under_a_storm_of_signals_a_call_happens_or_fails_but_never_both() {
 }
 
 #[test]
+fn a_crowd_of_writers_loses_nothing_to_those_that_cannot_take_their_files() {
+    for_each_backend(|world, _| assert_eq!(assert_alike(world, "crowd"), "{0} 3200\n"));
+}
+
+#[test]
 fn standard_output_can_be_opened_by_name_wherever_it_leads() {
     for_each_backend(|world, _| {
         let script = "echo 1 > /dev/stdout; echo 2 >> /dev/fd/1; echo 3 >> /proc/self/fd/1

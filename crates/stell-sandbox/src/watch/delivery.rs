@@ -1,0 +1,47 @@
+//! Hands a caller the file that has been made for it.
+//!
+//! The kernel has the caller itself take the descriptor, so the broker waits until that has had its
+//! turn on a processor. Nothing is judged or changed meanwhile, and other calls need not wait too.
+
+use std::ffi::OsString;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::fs::{AtFlags, OFlags};
+
+use super::together::on_one_processor;
+use crate::sys::{self, Notification, Result};
+
+/// A file that has just been made, for a call that has yet to be answered.
+pub(super) struct Delivery {
+    pub file: OwnedFd,
+    /// Those that the caller has asked for.
+    pub flags: OFlags,
+    pub folder: OwnedFd,
+    pub name: OsString,
+}
+
+impl Delivery {
+    /// Returns the answer to `call`. Nothing must have been moved or removed since the file was made.
+    pub(super) fn make(self, listener: BorrowedFd, call: &Notification) -> Result<i32> {
+        let number = hand_over(listener, call, self.file, self.flags);
+        // A caller with no descriptor to spare would have failed before it made anything.
+        if number.is_err() {
+            let _ = rustix::fs::unlinkat(&self.folder, &self.name, AtFlags::empty());
+        }
+        number
+    }
+}
+
+/// Returns the caller's number for `file`. The call must be answered only once the broker has closed
+/// its own copy: a program that is open for writing cannot be run.
+pub(super) fn hand_over(
+    listener: BorrowedFd,
+    call: &Notification,
+    file: impl AsFd,
+    flags: OFlags,
+) -> Result<i32> {
+    let flags = flags & OFlags::CLOEXEC;
+    on_one_processor(call.pid, || {
+        sys::add_descriptor(listener, call.id, file.as_fd(), None, flags.bits())
+    })
+}
