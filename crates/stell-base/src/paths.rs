@@ -124,6 +124,14 @@ pub fn identity(metadata: &Metadata) -> Identity {
     (metadata.dev(), metadata.ino())
 }
 
+/// What a folder keeps when it is moved: its inode number and, where the file system has one, its
+/// birth time since 1970.
+pub fn inode_and_birth(folder: &Path) -> io::Result<(u64, Option<std::time::Duration>)> {
+    let found = folder.metadata()?;
+    let born = found.created().ok().and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
+    Ok((found.ino(), born))
+}
+
 /// Whether there is anything at `path`, a link to nothing included.
 pub fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()

@@ -1,10 +1,10 @@
 //! The first line of a journal: which run it is of, and which of the paths there are git's.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use stell_base::RunId;
+use stell_base::paths::inode_and_birth;
 use stell_base::state::now_ms;
 use stell_git::RefFile;
 use stell_plan::{Guarantee, Guarantees, Level};
@@ -170,9 +170,8 @@ impl Header {
 
 /// As [`Header::root_inode`].
 pub(crate) fn inode_of(folder: &Path) -> Option<(u64, u64)> {
-    let found = folder.metadata().ok()?;
-    let born = found.created().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?;
-    Some((found.ino(), born.as_micros() as u64))
+    let (inode, born) = inode_and_birth(folder).ok()?;
+    Some((inode, born?.as_micros() as u64))
 }
 
 /// Whether `folder` is a git folder now, under any name.

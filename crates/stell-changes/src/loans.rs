@@ -6,12 +6,11 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::Mode;
 use serde::{Deserialize, Serialize};
 use stell_base::{Context, Result};
 use stell_plan::Overlay;
 
-use crate::likeness::{Sharing, clone_entry};
+use crate::host_writer::HostWriter;
 use crate::run::Status;
 use crate::stage::{Stage, runs_with_layers, stage_removal};
 use crate::state::{FileId, Kind, State, Text};
@@ -136,9 +135,7 @@ fn repay(loans: &[Loan]) -> io::Result<Vec<PathBuf>> {
             }
             Loan::Removed(Text(path), Text(saved), Text(staged)) => {
                 seen.insert(path);
-                let has_room =
-                    tree.look(path)?.kind == Kind::Missing && make_folders_to(tree, path).is_ok();
-                if has_room && clone_entry(tree, saved, path, Sharing::Copy).is_ok() {
+                if HostWriter::after_a_kill().put_back(saved, path).unwrap_or(false) {
                     // This fails within a folder whose own removal is staged.
                     let _ = stage_removal(staged);
                 }
@@ -146,13 +143,4 @@ fn repay(loans: &[Loan]) -> io::Result<Vec<PathBuf>> {
         }
     }
     Ok(contested)
-}
-
-fn make_folders_to(tree: &mut Tree, path: &Path) -> io::Result<()> {
-    let Some(folder) = path.parent() else { return Ok(()) };
-    if tree.look(folder)?.kind != Kind::Missing {
-        return Ok(());
-    }
-    make_folders_to(tree, folder)?;
-    tree.within(folder, |above, name| Ok(rustix::fs::mkdirat(above, name, Mode::from(0o777))?))
 }

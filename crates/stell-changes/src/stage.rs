@@ -8,7 +8,7 @@ use rustix::fs::{CWD, FileType, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 use stell_base::state::{self, make_private};
 use stell_base::{Context, Result, RunId};
-use stell_git::{Repo, changed_keys, with_changes};
+use stell_git::{Repo, changed_keys, keys_clash, with_changes};
 use stell_plan::Overlay;
 
 use crate::attributes;
@@ -325,11 +325,8 @@ impl Stage {
                 continue;
             };
             let keys = changed_keys(&base, &copy);
-            let users = changed_keys(&base, &now);
             // A key that the user has set since is a conflict.
-            if now == base
-                || keys.iter().any(|key| users.iter().any(|other| key.clashes_with(other)))
-            {
+            if now == base || keys_clash(&keys, &changed_keys(&base, &now)) {
                 continue;
             }
             state::deliver(&source, &with_changes(&now, &keys))?;

@@ -237,6 +237,11 @@ impl State {
         self.kind == Kind::File && other.kind == Kind::File && self.inode.id == other.inode.id
     }
 
+    /// Whether git would take it for a program.
+    pub fn is_executable(&self) -> bool {
+        self.mode & 0o100 != 0
+    }
+
     /// Whether it is a regular file with more than one name.
     pub(crate) fn has_other_names(&self) -> bool {
         self.kind == Kind::File && self.inode.links > 1

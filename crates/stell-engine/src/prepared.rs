@@ -31,7 +31,7 @@ pub struct Prepared {
     /// Where it runs.
     pub project: Project,
     /// What it may do.
-    pub policy: Policy,
+    pub policy: Arc<Policy>,
     /// What was asked for.
     pub invocation: Invocation,
     /// Its id, and what this host can enforce it with.
@@ -63,7 +63,7 @@ impl Prepared {
         Ok(Self {
             project: Project::of(&policy, frontend),
             prompt: prompt_file.as_deref().map(prompt_digest).transpose().map_err(Error::Policy)?,
-            policy,
+            policy: policy.into(),
             invocation,
             target,
             plan: plan.into(),

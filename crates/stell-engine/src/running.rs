@@ -208,7 +208,7 @@ fn attempt(
     let starting = launch(run, stdio, Some(&for_init), &copies).start(foreground)?;
 
     // All this is done while init makes the mounts.
-    reviewing.prepare(run)?;
+    reviewing.prepare()?;
     let recording = Recording::begin(&run.project, reserved, Opening::of(run, redactor))?;
     let mut network = match Network::prepare(run, recording.recorder()?.clone()) {
         Ok(network) => network,
@@ -254,7 +254,7 @@ fn make_layers(run: &Prepared) -> stell_base::Result<()> {
         overlays: &run.plan.overlays,
         repos: &run.plan.seen.repos,
         standing,
-        terms: Terms::of(run),
+        terms: Terms::later(run)(),
     };
     Stage::begin(&run.project.store, &run.target.run, stage)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stell_base::{Context, Result};
-use stell_changes::{Stage, Text};
+use stell_changes::{LazyTerms, Stage, Text};
 use stell_ledger::Prompt;
 use stell_plan::Preset;
 use stell_policy::Flags;
@@ -28,20 +28,26 @@ pub(crate) struct Terms {
 }
 
 impl Terms {
-    /// Those of `run`, as a stage stores them.
-    pub(crate) fn of(run: &Prepared) -> Value {
-        let Prepared { policy, invocation, .. } = run;
-        let [protect, hide] = policy.manifest.patterns_from_flags();
-        json!(Self {
-            preset: policy.manifest.preset,
-            agent: policy.manifest.agent.as_ref().map(|agent| agent.name.clone()),
-            protect,
-            hide,
-            branches: run.plan.branches.names.clone(),
-            author: invocation.actor.author.as_str().into(),
-            force_overwrite: invocation.actor.forced(&policy.host).into_iter().map(Text).collect(),
-            manifest: policy.manifest_json(),
-            prompt: prompt_of(&run.command(), run.prompt.clone()),
+    /// What gives those of `run`, as a stage stores them.
+    pub(crate) fn later(run: &Prepared) -> LazyTerms {
+        let policy = run.policy.clone();
+        let plan = run.plan.clone();
+        let actor = run.invocation.actor.clone();
+        let command = run.command();
+        let prompt = run.prompt.clone();
+        Box::new(move || {
+            let [protect, hide] = policy.manifest.patterns_from_flags();
+            json!(Self {
+                preset: policy.manifest.preset,
+                agent: policy.manifest.agent.as_ref().map(|agent| agent.name.clone()),
+                protect,
+                hide,
+                branches: plan.branches.names.clone(),
+                author: actor.author.as_str().into(),
+                force_overwrite: actor.forced(&policy.host).into_iter().map(Text).collect(),
+                manifest: policy.manifest_json(),
+                prompt: prompt_of(&command, prompt.clone()),
+            })
         })
     }
 

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use stell_base::text::{shell_word, shown, some_of};
 use stell_changes::{Change, Stage, Standing};
 use stell_plan::Denied;
+use stell_policy::Policy;
 
 use crate::applying::{Applied, ApplyOutcome, Objection, Selection, apply_stage};
 use crate::error::Error;
@@ -282,9 +283,10 @@ impl<'a> Transaction<'a> {
             events: Vec::new(),
             ..run.invocation.clone()
         };
-        let checked = Prepared::new(run.policy.clone(), invocation, run.project.frontend.clone())
-            .and_then(|check| overseer.run_check(check))
-            .map_err(|error| Rejection::CheckNotRun(name.clone(), error))?;
+        let checked =
+            Prepared::new(Policy::clone(&run.policy), invocation, run.project.frontend.clone())
+                .and_then(|check| overseer.run_check(check))
+                .map_err(|error| Rejection::CheckNotRun(name.clone(), error))?;
         match Failure::of(&checked) {
             Some(failure) => Err(Rejection::Check(name, failure)),
             None => Ok(json!({"command": command, "run": checked.run.target.run, "exit_code": 0})),

@@ -1,5 +1,6 @@
 //! Walks commits, each checked against its id. Replace refs and grafts are never read.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
 use std::path::{Path, PathBuf};
 
@@ -20,19 +21,34 @@ const MOST_WALKED: usize = 50_000;
 /// What the refs of a repository point at, each by the path that it has as a loose ref.
 pub type Tips = BTreeMap<PathBuf, String>;
 
-/// Those of the repository in `common_dir`, with its other work trees'. Refs that cannot be read
-/// are left out, and so are those that could be changed under another path.
-pub fn tips_of(common_dir: &Path) -> Tips {
-    let has_one_path = |path: &Path| {
-        let is_only_name = path.metadata().is_ok_and(|found| found.nlink() == 1);
-        path.canonicalize().ok().filter(|real| real == path && is_only_name)
-    };
-    tips_in(common_dir, &has_one_path)
+/// The refs of a repository, with its other work trees'. Those that cannot be read are left out.
+#[derive(Debug, Default)]
+pub struct AllTips {
+    /// Those that can be changed only under their own paths.
+    pub sure: Tips,
+    /// Those that could be changed under another: by a link, or a second name.
+    pub doubtful: Tips,
 }
 
-/// The same with those that could be changed under another path: by a link, or a second name.
-pub fn all_tips_of(common_dir: &Path) -> Tips {
-    tips_in(common_dir, &as_it_is)
+/// Those of the repository in `common_dir`.
+pub fn tips_of(common_dir: &Path) -> AllTips {
+    let has_left_out = Cell::new(false);
+    let with_one_path = |path: &Path| {
+        let found = path.metadata().ok()?;
+        let real = path.canonicalize().ok().filter(|real| real == path && found.nlink() == 1);
+        has_left_out.set(has_left_out.get() || real.is_none());
+        real
+    };
+    let sure = tips_in(common_dir, &with_one_path);
+    if !has_left_out.get() {
+        return AllTips { sure, doubtful: Tips::new() };
+    }
+    let mut doubtful = tips_in(common_dir, &as_it_is);
+    doubtful.retain(|path, id| sure.get(path) != Some(id));
+    // Git may only have been at work between the two looks.
+    let sure = tips_in(common_dir, &with_one_path);
+    doubtful.retain(|path, id| sure.get(path) != Some(id));
+    AllTips { sure, doubtful }
 }
 
 fn tips_in(common_dir: &Path, view: View) -> Tips {

@@ -43,11 +43,9 @@ impl Key {
     }
 }
 
-impl KeyChange {
-    /// Whether `other` gives the same key other values.
-    pub fn clashes_with(&self, other: &Self) -> bool {
-        self.key == other.key && self.new != other.new
-    }
+/// Whether `ours` and `theirs` give any one key different values.
+pub fn keys_clash(ours: &[KeyChange], theirs: &[KeyChange]) -> bool {
+    ours.iter().any(|our| theirs.iter().any(|their| our.key == their.key && our.new != their.new))
 }
 
 /// The key's name, escaped for display.

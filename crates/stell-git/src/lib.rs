@@ -24,12 +24,12 @@ mod scratch;
 mod user;
 mod vet;
 
-pub use ancestry::{Brought, Tips, all_tips_of, brought, tips_of};
+pub use ancestry::{AllTips, Brought, Tips, brought, tips_of};
 pub use branches::{Becomes, Branches, packed_values};
 pub use config::Config;
 pub use harmless::{Circumstances, Remotes, Sorted, is_git_config, sort_changes};
 pub use index::{Index, IndexEntry};
-pub use keys::{KeyChange, changed_keys, with_changes};
+pub use keys::{KeyChange, changed_keys, keys_clash, with_changes};
 pub use objects::{Incoming, Objects, has_object};
 pub use provenance::Provenance;
 pub use refs::{

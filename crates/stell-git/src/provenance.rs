@@ -149,7 +149,7 @@ mod tests {
         "put() { mkdir -p .vscode; echo $1 > .vscode/x; git add .; git commit -qm $1; }";
 
     fn tips_of(git_dir: &Path) -> BTreeSet<String> {
-        crate::tips_of(git_dir).into_values().collect()
+        crate::tips_of(git_dir).sure.into_values().collect()
     }
 
     fn has(repo: &Scratch, known: &mut Provenance, content: &str) -> bool {

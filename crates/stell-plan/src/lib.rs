@@ -32,7 +32,7 @@ pub use guarantee::{Guarantee, Guarantees, Level};
 pub use guard::{Arrival, PlainFolder};
 pub use holds::{Hold, Patterns, Rule, RuleKind, Shape};
 pub use key_path::KeyPath;
-pub use origin::Origin;
+pub use origin::{AGENT_LOCK, Origin, STELL_YAML};
 pub use plan::{Bound, Fence, GeneratedFile, Overlay, Plan, Right, Seen, Sockets, StateFiles};
 pub use spellings::Spellings;
 pub use target::{ABI_ALONE, ABI_SCOPES, ABI_TCP, ABI_TRUNCATE, Staging, Target, Watch};

@@ -2,6 +2,11 @@
 
 use std::fmt;
 
+/// The project's full policy file.
+pub const STELL_YAML: &str = "stell.yaml";
+/// The project's list of protected paths, in Ralon's format.
+pub const AGENT_LOCK: &str = "agent.lock";
+
 /// Where a rule was written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Origin {

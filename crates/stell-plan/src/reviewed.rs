@@ -4,10 +4,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::{Plan, Rule, RuleKind, Shape};
+use crate::{AGENT_LOCK, Plan, Rule, RuleKind, STELL_YAML, Shape};
 
 /// A policy file in a folder of the project would be obeyed even while it is empty.
-const POLICY_FILES: [&str; 2] = ["stell.yaml", "agent.lock"];
+const POLICY_FILES: [&str; 2] = [STELL_YAML, AGENT_LOCK];
 
 impl Plan {
     /// Whether this run may change `path` for itself, though the host gets only what is harmless.

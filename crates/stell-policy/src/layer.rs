@@ -15,11 +15,6 @@ use crate::route::RouteKeys;
 use crate::scalars::{Branch, Count, Place, Port, Size, Time, Value, Variable, Version};
 use crate::{Flags, GrantKeys};
 
-/// The project's full policy file.
-pub const STELL_YAML: &str = "stell.yaml";
-/// The project's list of protected paths, in Ralon's format.
-pub const AGENT_LOCK: &str = "agent.lock";
-
 /// The keys of `stell.yaml`, and the two that only the user's config may hold.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

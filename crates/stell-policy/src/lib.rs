@@ -38,9 +38,9 @@ pub use flags::Flags;
 #[cfg(unix)]
 pub use furnish::furnish_private_folders;
 pub use grant::{Grant, GrantKeys};
-pub use layer::{AGENT_LOCK, STELL_YAML};
 pub use manifest::{Manifest, ToolPolicy};
 pub use policy::{Policy, project_root};
 pub use prepare::{conclude, prepare};
 pub use scan::look_again;
 pub use scan::sockets::is_live as is_live_socket;
+pub use stell_plan::{AGENT_LOCK, STELL_YAML};

@@ -46,11 +46,9 @@ impl Copies {
     pub fn take_on_earlier(
         &mut self,
         journal: &mut Journal,
-        terms: impl Fn() -> serde_json::Value,
         may_show: impl Fn(&Path, Kind) -> bool,
     ) -> io::Result<()> {
         for stage in unreviewed(&self.store) {
-            self.terms = terms();
             for Change { path, before, after, .. } in &stage.changes {
                 let overlaps = self.top_of(path).is_some()
                     || self.shown.keys().any(|other| other.starts_with(path));

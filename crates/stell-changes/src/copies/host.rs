@@ -6,45 +6,16 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::{FileType, Mode, OFlags};
-use rustix::io::Errno;
-use stell_base::text::hex;
 
 use super::{Copies, is_folder};
-use crate::content::{Intent, Refusal};
+use crate::content::Intent;
 use crate::copy::copy_over;
+use crate::host_writer::HostWriter;
 use crate::journal::Journal;
-use crate::likeness::{Sharing, clone_entry, remove_tree};
+use crate::likeness::{Sharing, clone_entry};
 use crate::loans::{Loan, unused_stand_in};
 use crate::state::{Kind, Text};
 use crate::tree::Tree;
-
-/// Has `change` make or replace or remove what is at `path`, so that it can be undone.
-fn on_record(
-    journal: &mut Journal,
-    path: &Path,
-    change: impl FnOnce(&mut Tree) -> io::Result<()>,
-) -> io::Result<()> {
-    let is_free = Tree::default().look(path)?.kind == Kind::Missing;
-    on_record_as(journal, path, if is_free { Intent::Create } else { Intent::Remove }, change)
-}
-
-fn on_record_as(
-    journal: &mut Journal,
-    path: &Path,
-    intent: Intent,
-    change: impl FnOnce(&mut Tree) -> io::Result<()>,
-) -> io::Result<()> {
-    let kept = journal.keep(path, intent);
-    let is_covered = kept.map_err(|refusal| match refusal {
-        Refusal::Full => Errno::DQUOT.into(),
-        Refusal::Failed(error) => error,
-    })?;
-    change(&mut Tree::default())?;
-    if is_covered {
-        journal.note_left(path, |_| false);
-    }
-    Ok(())
-}
 
 /// How a harmless file gets to the host. Git has noted the inode of the copy, and takes another one
 /// for a change.
@@ -60,25 +31,12 @@ pub(super) enum Landing {
 impl Copies {
     /// Puts the entry at `source` on the host at `path`, in one step. A folder arrives empty.
     pub fn write_out(journal: &mut Journal, source: &Path, path: &Path) -> io::Result<()> {
-        Self::put(journal, source, path, Sharing::Copy)
-    }
-
-    fn put(journal: &mut Journal, source: &Path, path: &Path, sharing: Sharing) -> io::Result<()> {
-        let draft =
-            path.with_file_name(format!(".stell-{}", hex(&stell_base::state::random::<8>()?)));
-        on_record(journal, path, |tree| {
-            let written =
-                clone_entry(tree, source, &draft, sharing).and_then(|()| tree.rename(&draft, path));
-            written.inspect_err(|_| drop(remove_tree(&draft)))
-        })
+        HostWriter::on_record(journal).put(source, path, Sharing::Copy)
     }
 
     /// Removes the host's entry at `path` for good.
     pub fn remove_from_host(journal: &mut Journal, path: &Path) -> io::Result<()> {
-        on_record(journal, path, |tree| {
-            let kind = tree.look(path)?.kind;
-            tree.remove(path, kind)
-        })
+        HostWriter::on_record(journal).remove(path)
     }
 
     /// Moves the host's folder `from`, once the journal has that.
@@ -119,13 +77,14 @@ impl Copies {
             let state = Tree::default().read_as(path, false)?;
             self.at_start.insert(path.into(), if was_there { state } else { Default::default() });
         }
+        let mut writer = HostWriter::on_record(journal);
         if self.stand_in_at(&mut Tree::default(), path)?.is_some() {
-            on_record_as(journal, path, Intent::Create, |_| Ok(()))?;
+            writer.change(path, Intent::Create, |_| Ok(()))?;
         }
         match how {
-            Landing::Copy => Self::put(journal, source, path, Sharing::Copy)?,
-            Landing::SameFile => Self::put(journal, source, path, Sharing::Link)?,
-            Landing::InPlace => on_record_as(journal, path, Intent::Write, |tree| {
+            Landing::Copy => writer.put(source, path, Sharing::Copy)?,
+            Landing::SameFile => writer.put(source, path, Sharing::Link)?,
+            Landing::InPlace => writer.change(path, Intent::Write, |tree| {
                 let new = tree.open(source, OFlags::RDONLY)?;
                 let old = tree.open(path, OFlags::WRONLY)?;
                 let found = new.metadata()?;

@@ -1,61 +1,34 @@
-//! A live run's private copies of files that the host obeys.
+//! A live run's private copies of files that the host obeys, and where what the command sees really is.
 //!
 //! A copy lies in the run's folder of staged changes, laid out as an overlay's upper layer is, and is
-//! mounted on its path in the sandbox. What is left of the copies when the run ends is a [`Stage`].
+//! mounted on its path in the sandbox. What is left of the copies when the run ends is a [`Stage`](crate::Stage).
 //!
 //! A mount can cover a name, but can neither make one nor take one away. So a new copy gets an empty
 //! stand-in on the host, and what the command removes leaves the host until the run ends.
 
 mod earlier;
 mod host;
+mod making;
 mod settle;
+mod showing;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::fd::OwnedFd;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
-use rustix::io::Errno;
 use stell_base::RunId;
 use stell_plan::Overlay;
 
 pub use settle::{Reviewer, Waits};
+pub use showing::{Screen, Sight};
 
-use crate::journal::Journal;
 use crate::layers::source_in;
-use crate::likeness::{Sharing, clone_entry, remove_tree};
-use crate::loans::Loan;
-use crate::stage::{Stage, base_of};
-use crate::state::{FileId, Kind, State, Text};
+use crate::state::{FileId, State};
 use crate::store::Store;
 use crate::tree::Tree;
 
 use earlier::Earlier;
-
-/// What puts copies in the command's view.
-pub trait Screen: Send + Sync {
-    /// Shows `source` at `path`. It is relative to the project's folder of staged changes.
-    fn show(&self, source: &Path, path: &Path) -> io::Result<()>;
-    /// Whether the command sees a copy at its path, and not only by a descriptor.
-    fn mounts(&self) -> bool;
-    /// Shows the host's file at `path` again.
-    fn withdraw(&self, path: &Path);
-    /// How the copy at `source` stands, which was shown at `path`.
-    fn sight(&self, source: &Path, path: &Path) -> Sight;
-}
-
-/// How a copy stands in the sandbox.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Sight {
-    /// Nothing has it open.
-    Idle,
-    /// Something has.
-    InUse,
-    /// Its mount has fallen off, since the host has replaced or removed what it was on.
-    Lost,
-}
 
 /// A copy that the command sees: a file, a link, or a folder with all that is in it.
 #[derive(Debug, Clone)]
@@ -77,6 +50,9 @@ pub struct Seen {
     pub kind: FileType,
 }
 
+/// Works out what a [`Stage`](crate::Stage) needs to be applied. Most runs never ask.
+pub type LazyTerms = Box<dyn Fn() -> serde_json::Value + Send + Sync>;
+
 /// The copies of one run.
 pub struct Copies {
     store: Store,
@@ -84,7 +60,7 @@ pub struct Copies {
     folder: PathBuf,
     roots: Vec<PathBuf>,
     /// What the stage is begun with, once there is a first copy.
-    terms: serde_json::Value,
+    terms: LazyTerms,
     has_stage: bool,
     screen: Option<Box<dyn Screen>>,
     shown: BTreeMap<PathBuf, Shown>,
@@ -109,13 +85,13 @@ pub fn beneath(top: &Path, relative: &Path) -> PathBuf {
 
 impl Copies {
     /// Those of `run`, which has none yet, for paths beneath `roots`.
-    pub fn new(store: &Store, run: &RunId, roots: &[PathBuf]) -> Self {
+    pub fn new(store: &Store, run: &RunId, roots: &[PathBuf], terms: LazyTerms) -> Self {
         Self {
             store: store.clone(),
             run: run.clone(),
             folder: Overlay::folder_of(&store.folder, run),
             roots: roots.into(),
-            terms: serde_json::Value::Null,
+            terms,
             has_stage: false,
             screen: None,
             shown: BTreeMap::new(),
@@ -127,11 +103,6 @@ impl Copies {
             contested: Vec::new(),
             spare_names: 0,
         }
-    }
-
-    /// Gives it what a [`Stage`] needs to be applied.
-    pub fn set_terms(&mut self, terms: serde_json::Value) {
-        self.terms = terms;
     }
 
     /// Gives it the means to show copies.
@@ -195,201 +166,6 @@ impl Copies {
             seen.push(Seen { relative, source, kind });
         }
         Ok(seen)
-    }
-
-    fn begin_stage(&mut self) -> io::Result<()> {
-        if !self.has_stage {
-            Stage::begin_unreviewed(&self.store, &self.run, &self.roots, self.terms.clone())
-                .map_err(io::Error::other)?;
-            self.has_stage = true;
-        }
-        Ok(())
-    }
-
-    /// Makes the folder in the stage that `path` is to be in.
-    fn make_room(&mut self, path: &Path) -> io::Result<()> {
-        self.begin_stage()?;
-        let folder = path.parent().unwrap_or(path);
-        fs::create_dir_all(folder)
-    }
-
-    /// A free path in the run's folder.
-    fn spare_name(&mut self) -> io::Result<PathBuf> {
-        self.spare_names += 1;
-        let path = self.folder.join(SPARE).join(self.spare_names.to_string());
-        self.make_room(&path)?;
-        Ok(path)
-    }
-
-    /// Frees the place of this run's copy of `path`, and returns that place. What was there is moved
-    /// aside: to remove it would take off whatever is mounted on top of it.
-    fn vacate(&mut self, path: &Path) -> io::Result<PathBuf> {
-        let own = self.own_source(path);
-        self.make_room(&own)?;
-        if own.symlink_metadata().is_ok() {
-            let aside = self.spare_name()?;
-            Tree::default().rename(&own, &aside)?;
-        }
-        Ok(own)
-    }
-
-    /// Takes a snapshot of what [`Copies::list`] has found, for [`Copies::place`] or [`Copies::write_out`].
-    pub fn snapshot(&mut self, entries: &[Seen]) -> io::Result<PathBuf> {
-        let snapshot = self.spare_name()?;
-        let tree = &mut Tree::default();
-        for Seen { relative, source, .. } in entries {
-            // A copy that is moved stays the same file, for whoever has it open.
-            let is_own = source.starts_with(&self.folder);
-            let sharing = if is_own { Sharing::Link } else { Sharing::Copy };
-            clone_entry(tree, source, &beneath(&snapshot, relative), sharing)?;
-        }
-        Ok(snapshot)
-    }
-
-    /// Makes `snapshot` what the command sees at `path`, in the place of whatever it saw.
-    pub fn place(&mut self, journal: &mut Journal, snapshot: &Path, path: &Path) -> io::Result<()> {
-        let outer = path.parent().and_then(|folder| self.top_of(folder));
-        if let Some(top) = outer {
-            self.make_own(journal, top)?;
-        }
-        let own = self.vacate(path)?;
-        Tree::default().rename(snapshot, &own)?;
-        if outer.is_some() { Ok(()) } else { self.show(journal, path) }
-    }
-
-    /// Makes sure that the command sees this run's own copy at `path`, where it sees something now.
-    pub fn make_own(&mut self, journal: &mut Journal, path: &Path) -> io::Result<()> {
-        let top = self.top_of(path).unwrap_or(path);
-        if self.source_of(top) == self.own_source(top) {
-            return self.mend(journal, top).map(drop);
-        }
-        let snapshot = self.snapshot(&self.list(top)?)?;
-        self.place(journal, &snapshot, top)
-    }
-
-    /// The folder in which something new for `path` is to be made, before [`Copies::show`].
-    pub fn folder_for(&mut self, path: &Path) -> io::Result<OwnedFd> {
-        let own = self.vacate(path)?;
-        Tree::default().reference(own.parent().unwrap_or(&own))
-    }
-
-    /// Shows this run's copy of `path`, which is in no other copy.
-    pub fn show(&mut self, journal: &mut Journal, path: &Path) -> io::Result<()> {
-        let source = self.own_source(path);
-        self.show_from(journal, source, path).inspect_err(|_| {
-            if !self.shown.contains_key(path) {
-                let _ = remove_tree(&self.own_source(path));
-                let _ = self.remove_stand_in(path);
-            }
-        })
-    }
-
-    fn show_from(&mut self, journal: &mut Journal, source: PathBuf, path: &Path) -> io::Result<()> {
-        let is_folder = Tree::default().look(&source)?.kind == Kind::Folder;
-        self.provide_mount_point(journal, path, is_folder)?;
-        let beneath = match self.shown.get(path) {
-            Some(shown) => shown.beneath.clone(),
-            None if self.stand_ins.contains_key(path) => State::default(),
-            None => Tree::default().read_as(path, false)?,
-        };
-        if let Some(screen) = &self.screen {
-            let all = self.store.folder.join(Overlay::FOLDER);
-            screen.show(source.strip_prefix(all).or(Err(Errno::INVAL))?, path)?;
-        }
-        self.shown.insert(path.into(), Shown { source, beneath: State::default() });
-        self.note_beneath(path, beneath)
-    }
-
-    /// Notes that the host has `state` beneath the copy at `path`, as far as the run knows.
-    fn note_beneath(&mut self, path: &Path, state: State) -> io::Result<()> {
-        let Some(shown) = self.shown.get_mut(path).filter(|it| !it.beneath.is_same(&state)) else {
-            return Ok(());
-        };
-        shown.beneath = state.clone();
-        self.begin_stage()?;
-        Loan::Covered(Text(path.into()), state).note(&self.folder)
-    }
-
-    /// Notes that the user has changed `path` too, so that to apply its copy is a conflict.
-    pub fn note_contested(&mut self, path: &Path) {
-        self.contested.push(path.into());
-    }
-
-    /// Shows the copy at `top` again if its mount has fallen off. Returns how it stood.
-    pub fn mend(&mut self, journal: &mut Journal, top: &Path) -> io::Result<Sight> {
-        let source = self.source_of(top);
-        let sight = self.screen.as_ref().map_or(Sight::Idle, |screen| screen.sight(&source, top));
-        // An earlier run's copy is gone once the user has applied or discarded it.
-        if source.symlink_metadata().is_err() {
-            self.forget(top)?;
-        } else if sight == Sight::Lost {
-            self.show_from(journal, source, top)?;
-        }
-        Ok(sight)
-    }
-
-    /// Shows git's config at `path` with this `content`, which was made from the host's `base`.
-    pub fn show_config(
-        &mut self,
-        journal: &mut Journal,
-        path: &Path,
-        [base, content]: [&[u8]; 2],
-    ) -> io::Result<()> {
-        let snapshot = self.spare_name()?;
-        let mut file = File::create_new(&snapshot)?;
-        file.write_all(content)?;
-        if let Ok(real) = path.metadata() {
-            file.set_permissions(real.permissions())?;
-        }
-        let kept = base_of(&self.folder, &self.own_source(path));
-        self.make_room(&kept)?;
-        fs::write(kept, base)?;
-        self.place(journal, &snapshot, path)
-    }
-
-    /// Drops the copy at `path`, if there is one. The command sees the host's again.
-    pub fn forget(&mut self, path: &Path) -> io::Result<()> {
-        if self.shown.remove(path).is_some()
-            && let Some(screen) = &self.screen
-        {
-            screen.withdraw(path);
-        }
-        remove_tree(&self.own_source(path))?;
-        self.remove_stand_in(path)
-    }
-
-    /// Removes the entry at `path` from the command's view. A folder must be empty there.
-    pub fn remove(&mut self, journal: &mut Journal, path: &Path) -> io::Result<()> {
-        let tree = &mut Tree::default();
-        let source = self.source_of(path);
-        if tree.look(&source)?.kind == Kind::Folder && !tree.names_in(&source)?.is_empty() {
-            return Err(Errno::NOTEMPTY.into());
-        }
-        match self.top_of(path) {
-            Some(top) if top != path => {
-                self.make_own(journal, top)?;
-                return remove_tree(&self.own_source(path));
-            }
-            Some(_) if !self.is_on_host(path) => return self.forget(path),
-            _ => {}
-        }
-        self.take_from_host(journal, path)?;
-        self.forget(path)
-    }
-
-    /// Notes that the folder at `path`, which the command is making on the host, is only for its files' sake.
-    pub fn note_passage(&mut self, path: &Path) {
-        self.passages.push(path.into());
-    }
-
-    /// If the command has removed the host's folder at `path`, that no longer counts, since it is
-    /// about to make one there. Says whether it had.
-    pub fn reinstate_folder(&mut self, path: &Path) -> bool {
-        let was_folder = self.removed.get(path).is_some_and(|saved| is_folder(saved));
-        if was_folder {
-            self.removed.remove(path);
-        }
-        was_folder
     }
 }
 

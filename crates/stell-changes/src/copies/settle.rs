@@ -7,6 +7,7 @@ use rustix::fs::FileType;
 
 use super::host::Landing;
 use super::{Copies, SPARE, Seen, Sight, beneath, is_folder};
+use crate::host_writer::HostWriter;
 use crate::journal::Journal;
 use crate::likeness::remove_tree;
 use crate::loans;
@@ -50,8 +51,10 @@ enum Fate {
     Contested,
 }
 
-fn is_executable(state: &State) -> bool {
-    state.mode & 0o100 != 0
+/// Whether the host has a file at `path`, be it a stand-in, that has no other name.
+fn can_be_written_over(path: &Path) -> io::Result<bool> {
+    let real = Tree::default().look(path)?;
+    Ok(real.kind == Kind::File && !real.has_other_names())
 }
 
 impl Copies {
@@ -70,15 +73,11 @@ impl Copies {
             return Ok(sight);
         }
         let is_mounted = self.screen.as_ref().is_some_and(|screen| screen.mounts());
-        let tree = &mut Tree::default();
-        let real = tree.read_as(top, false)?;
-        let copy = tree.read_as(&source, false)?;
-        match self.fate_of(top, reviewer)? {
+        let [copy, real] = self.both_versions(top)?;
+        match self.fate_of(top, [&copy, &real], reviewer) {
             Fate::Waits | Fate::Contested => return Ok(sight),
             Fate::Harmless if !is_mounted => self.land(journal, &source, top, Landing::SameFile)?,
-            Fate::Harmless
-                if [real.kind, copy.kind] == [Kind::File; 2] && !real.has_other_names() =>
-            {
+            Fate::Harmless if copy.kind == Kind::File && can_be_written_over(top)? => {
                 self.land(journal, &source, top, Landing::InPlace)?;
                 self.note_beneath(top, copy)?;
                 return Ok(sight);
@@ -98,27 +97,35 @@ impl Copies {
         Ok(sight)
     }
 
-    fn fate_of(&self, path: &Path, reviewer: &mut impl Reviewer) -> io::Result<Fate> {
+    /// The command's version of `path` and the host's, of which a stand-in is none.
+    fn both_versions(&self, path: &Path) -> io::Result<[State; 2]> {
         let tree = &mut Tree::default();
-        let source = self.source_of(path);
-        let copy = tree.read_as(&source, false)?;
+        let copy = tree.read_as(&self.source_of(path), false)?;
         let is_stand_in = self.stand_in_at(tree, path)?.is_some();
-        let real = if is_stand_in { State::default() } else { tree.read_as(path, false)? };
+        Ok([copy, if is_stand_in { State::default() } else { tree.read_as(path, false)? }])
+    }
+
+    fn fate_of(
+        &self,
+        path: &Path,
+        [copy, real]: [&State; 2],
+        reviewer: &mut impl Reviewer,
+    ) -> Fate {
         let covered = self.shown.get(path).map(|shown| shown.beneath.clone()).unwrap_or_default();
-        if copy.is_same(&real) || copy.is_same(&covered) {
-            return Ok(Fate::Needless);
+        if copy.is_same(real) || copy.is_same(&covered) {
+            return Fate::Needless;
         }
         // What the user has done there meanwhile stands.
         if !real.is_same(&covered) {
-            return Ok(Fate::Contested);
+            return Fate::Contested;
         }
         let is_as_it_was =
-            |old: &State| old.has_same_content(&copy) && is_executable(old) == is_executable(&copy);
+            |old: &State| old.has_same_content(copy) && old.is_executable() == copy.is_executable();
         let is_harmless = [&covered].into_iter().chain(self.at_start.get(path)).any(is_as_it_was)
             || (copy.kind == Kind::File
-                && content_of(&source)
-                    .is_ok_and(|content| reviewer.accepts(path, &content, is_executable(&copy))));
-        Ok(if is_harmless { Fate::Harmless } else { Fate::Waits })
+                && content_of(&self.source_of(path))
+                    .is_ok_and(|content| reviewer.accepts(path, &content, copy.is_executable())));
+        if is_harmless { Fate::Harmless } else { Fate::Waits }
     }
 
     /// Gives the host what is harmless in the copy at `top`. Says whether anything waits; the rest leaves
@@ -139,7 +146,7 @@ impl Copies {
                 FileType::Directory if has_entries => continue,
                 FileType::Directory if is_folder(&path) => Fate::Needless,
                 FileType::Directory => Fate::Waits,
-                _ => self.fate_of(&path, reviewer)?,
+                _ => self.fate_of(&path, self.both_versions(&path)?.each_ref(), reviewer),
             };
             if fate == Fate::Harmless && !self.make_folders(journal, top, &path)? {
                 fate = Fate::Waits;
@@ -242,7 +249,7 @@ impl Copies {
             let state = Tree::default().look(saved)?;
             let is_the_runs = self.at_start.get(path).is_some_and(|it| it.kind == Kind::Missing);
             let content = content_of(saved).ok();
-            let file = content.as_deref().map(|content| (content, is_executable(&state)));
+            let file = content.as_deref().map(|content| (content, state.is_executable()));
             if state.kind != Kind::Folder && !is_the_runs && !reviewer.accepts_removal(path, file) {
                 needed.push(path);
             }
@@ -250,27 +257,11 @@ impl Copies {
         let mut restored = Vec::new();
         for (path, saved) in &removed {
             let is_needed = needed.iter().any(|file| file.starts_with(path));
-            // The user may have put something there since.
-            if is_needed
-                && path.symlink_metadata().is_err_and(|it| it.kind() == io::ErrorKind::NotFound)
-            {
-                self.restore_folder_of(journal, path)?;
-                Self::write_out(journal, saved, path)?;
+            if is_needed && HostWriter::on_record(journal).put_back(saved, path)? {
                 restored.push(path.clone());
             }
         }
         Ok(restored)
-    }
-
-    /// `.claude` is not held, though some of its files are.
-    fn restore_folder_of(&mut self, journal: &mut Journal, path: &Path) -> io::Result<()> {
-        let Some(folder) = path.parent().filter(|it| it.symlink_metadata().is_err()) else {
-            return Ok(());
-        };
-        self.restore_folder_of(journal, folder)?;
-        let empty = self.spare_name()?;
-        std::fs::create_dir(&empty)?;
-        Self::write_out(journal, &empty, folder)
     }
 
     /// Removes the folders that no longer lead to anything that is `waiting`.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use stell_base::text::some_of;
 use stell_changes::{Journal, Sight};
-use stell_git::{KeyChange, Sorted, changed_keys, with_changes};
+use stell_git::{KeyChange, Sorted, changed_keys, keys_clash, with_changes};
 
 use super::Reviewing;
 
@@ -70,8 +70,7 @@ impl Reviewing {
         if !is_made(&sorted) {
             return Ok(sorted.others);
         }
-        let users = changed_keys(&base, &real);
-        if sorted.others.iter().any(|key| users.iter().any(|other| key.clashes_with(other))) {
+        if keys_clash(&sorted.others, &changed_keys(&base, &real)) {
             self.copies.note_contested(path);
         }
         let for_host = with_changes(&real, &sorted.harmless);

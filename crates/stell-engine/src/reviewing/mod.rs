@@ -46,7 +46,6 @@ pub(crate) struct Reviewing {
     /// When the copies are next to be settled.
     due: Option<Instant>,
     is_live: bool,
-    failure: Option<String>,
 }
 
 impl Reviewing {
@@ -56,31 +55,28 @@ impl Reviewing {
         let origins = Origins::new(&project.host, &target.run);
         let mut reviewing = Self {
             plan: plan.clone(),
-            copies: Copies::new(&project.store, &target.run, &plan.reviewed),
+            copies: Copies::new(&project.store, &target.run, &plan.reviewed, Terms::later(run)),
             judge: Judge::new(plan.clone(), project.host.clone(), origins),
             configs: BTreeMap::new(),
             earlier_keys: BTreeMap::new(),
             fresh: BTreeSet::new(),
             due: None,
             is_live: true,
-            failure: None,
         };
         if plan.makes_copies() && plan.mounts() {
-            reviewing
-                .take_on_earlier(run, journal)
-                .step("show the changes that wait for review")?;
+            reviewing.take_on_earlier(journal).step("show the changes that wait for review")?;
         }
         Ok(reviewing)
     }
 
-    fn take_on_earlier(&mut self, run: &Prepared, journal: &mut Journal) -> io::Result<()> {
+    fn take_on_earlier(&mut self, journal: &mut Journal) -> io::Result<()> {
         let plan = &self.plan;
         let may_show = |path: &Path, kind| {
             let mut held = plan.holds.keys().filter(|held| held.starts_with(path));
             (plan.is_reviewed(path) || (kind == Kind::Link && plan.is_reviewable_link(path)))
                 && held.all(|held| plan.is_reviewed(held))
         };
-        self.copies.take_on_earlier(journal, || Terms::of(run), may_show)?;
+        self.copies.take_on_earlier(journal, may_show)?;
         for (_, path) in self.shown().into_iter().filter(|(_, path)| is_git_config(path)) {
             self.note_config(&path)?;
             self.earlier_keys.insert(path.clone(), self.configs[&path].changes());
@@ -94,10 +90,7 @@ impl Reviewing {
     }
 
     /// Does the rest of what is needed before the command starts.
-    pub(crate) fn prepare(&mut self, run: &Prepared) -> Result<()> {
-        if self.plan.makes_copies() {
-            self.copies.set_terms(Terms::of(run));
-        }
+    pub(crate) fn prepare(&mut self) -> Result<()> {
         note_unwatched(&mut self.judge.origins, &self.plan)
     }
 
@@ -168,16 +161,18 @@ impl Reviewing {
     pub(crate) fn finish(&mut self, journal: &mut Journal, ending: &mut Ending) {
         self.is_live = false;
         self.copies.stop_showing();
+        let mut failures = Vec::new();
         match self.sum_up(journal) {
             Ok(waiting) => ending.waiting = waiting,
-            Err(error) => self.failure = Some(error.to_string()),
+            Err(error) => failures.push(error.to_string()),
         }
         ending.waiting_from = self.copies.earlier_runs();
         let is_watched = self.plan.watch != Watch::Off;
         let concluded =
             self.judge.origins.conclude(|path| !is_watched || journal.has_touched(path));
-        let failures = concluded.err().into_iter().chain(self.judge.failure.take());
-        for failure in failures.map(|error| error.to_string()).chain(self.failure.take()) {
+        failures.extend(concluded.err().map(|error| error.to_string()));
+        failures.extend(self.judge.failure.take().map(|error| error.to_string()));
+        for failure in failures {
             ending
                 .findings
                 .push(format!("changes to settings could not all be reviewed: {failure}"));

@@ -10,14 +10,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use stell_base::paths::bytes;
+use stell_base::paths::{bytes, inode_and_birth};
 use stell_base::text::shown;
 use stell_base::{Context, Host, Result, RunId, state};
-use stell_git::{Brought, Remotes, Tips, all_tips_of, brought, tips_of};
+use stell_git::{AllTips, Brought, Remotes, Tips, brought, tips_of};
 
 const VERSION: u32 = 1;
 const FOLDER: &str = "origins";
@@ -88,14 +87,7 @@ fn update<T>(folder: &Path, change: impl FnOnce(&mut Record) -> Result<T>) -> Re
 /// The refs of the repository in `common_dir` that can be gone by. Its record is in `folder`.
 fn sure_tips(folder: &Path, common_dir: &Path) -> Result<Tips> {
     let name = |path: &Path| shown(path.strip_prefix(common_dir).unwrap_or(path));
-    let mut sure = tips_of(common_dir);
-    let mut doubtful = all_tips_of(common_dir);
-    doubtful.retain(|path, id| sure.get(path) != Some(id));
-    if !doubtful.is_empty() {
-        // Git may only have been at work between the two looks.
-        sure = tips_of(common_dir);
-        doubtful.retain(|path, id| sure.get(path) != Some(id));
-    }
+    let AllTips { mut sure, doubtful } = tips_of(common_dir);
     if doubtful.is_empty() && !folder.join(RECORD).exists() {
         return Ok(sure);
     }
@@ -113,10 +105,8 @@ impl Origins {
     }
 
     fn folder_of(&self, common_dir: &Path) -> Result<PathBuf> {
-        let found = common_dir.metadata().on("read", common_dir)?;
-        let born =
-            found.created().ok().and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
-        Ok(self.all.join(format!("{}-{}", found.ino(), born.unwrap_or_default().as_nanos())))
+        let (inode, born) = inode_and_birth(common_dir).on("read", common_dir)?;
+        Ok(self.all.join(format!("{inode}-{}", born.unwrap_or_default().as_nanos())))
     }
 
     /// A quick test that most paths fail.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use stell_base::os::MetadataExt;
 use stell_base::{Context, Result};
-use stell_changes::{Change, Kind, Reviewer, Stage, State, Waits};
+use stell_changes::{Change, Kind, Reviewer, Stage, Waits};
 use stell_git::{changed_keys, is_git_config, with_changes};
 use stell_plan::Plan;
 
@@ -61,7 +61,6 @@ pub(crate) fn sift(
         let source = Some(stage.source(path)).filter(|_| after.kind != Kind::Missing);
         judge.staged.insert(path.clone(), source);
     }
-    let is_executable = |state: &State| state.mode & 0o100 != 0;
     for Change { path, before, after, .. } in reviewed {
         let source = stage.source(path);
         // Under a second name it could be changed unreviewed.
@@ -71,7 +70,7 @@ pub(crate) fn sift(
         let is_harmless = match content {
             _ if after.kind == Kind::Missing => {
                 let old = stell_changes::content_of(path).ok();
-                judge.accepts_removal(path, old.as_deref().map(|old| (old, is_executable(before))))
+                judge.accepts_removal(path, old.as_deref().map(|old| (old, before.is_executable())))
             }
             Some(content) if is_git_config(path) => {
                 let real = config::read(path).on("read", path)?;
@@ -84,7 +83,7 @@ pub(crate) fn sift(
                 keys = sorted.others;
                 keys.is_empty()
             }
-            Some(content) => judge.accepts(path, &content, is_executable(after)),
+            Some(content) => judge.accepts(path, &content, after.is_executable()),
             None => false,
         };
         if is_harmless {
