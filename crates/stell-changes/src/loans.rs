@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use stell_base::{Context, Result};
+use stell_base::{Context, Host, Result, RunId};
 use stell_plan::Overlay;
 
 use crate::host_writer::HostWriter;
@@ -15,7 +15,8 @@ use crate::run::Status;
 use crate::stage::{Stage, runs_with_layers, stage_removal};
 use crate::state::{FileId, Kind, State, Text};
 use crate::store::Store;
-use crate::tree::Tree;
+use crate::taking_back::{TakingBack, Unjudged};
+use crate::tree::{Tree, is_empty};
 
 /// It has one [`Loan`] to a line, and the version of the stage that it lies in.
 const FILE: &str = "loans";
@@ -30,6 +31,10 @@ pub(crate) enum Loan {
     Removed(Text, Text, Text),
     /// A copy covers the host's entry at the path, which is in this state.
     Covered(Text, State),
+    /// The command has changed what git would obey in this folder, and that is yet to be judged.
+    GitFolder(Text),
+    /// It has made this path on the host, which is yet to be judged too.
+    Unjudged(Text),
 }
 
 impl Loan {
@@ -59,16 +64,6 @@ pub(crate) fn unused_stand_in(
     Ok(if now.inode.id == id && is_empty(tree, path)? { Some(now.kind) } else { None })
 }
 
-/// Whether `path` is an empty file or folder, as a stand-in is.
-pub(crate) fn is_empty(tree: &mut Tree, path: &Path) -> io::Result<bool> {
-    let now = tree.look(path)?;
-    Ok(match now.kind {
-        Kind::File => now.size == 0,
-        Kind::Folder => tree.names_in(path)?.is_empty(),
-        _ => false,
-    })
-}
-
 fn read(folder: &Path) -> Option<Vec<Loan>> {
     let text = fs::read(folder.join(FILE)).ok()?;
     let lines = text.split(|byte| *byte == b'\n');
@@ -91,9 +86,11 @@ pub fn recall_stand_ins(store: &Store, wanted: impl Fn(&Path) -> bool) -> Result
     Ok(())
 }
 
-/// Removes the stand-ins of each run that was killed, and puts back what it had removed. Those
-/// removals then wait for review.
-pub fn put_right_after_kills(store: &Store) -> Result<()> {
+/// Removes the stand-ins of each run that was killed, puts back what it had removed, and takes back
+/// what the host must not obey in its new repositories. Those changes then wait for review. Returns the
+/// runs from which anything was taken back.
+pub fn put_right_after_kills(store: &Store, host: &Host) -> Result<Vec<RunId>> {
+    let mut taken_from = Vec::new();
     for run in runs_with_layers(store) {
         let folder = Overlay::folder_of(&store.folder, &run);
         let Some(loans) = read(&folder) else { continue };
@@ -105,12 +102,37 @@ pub fn put_right_after_kills(store: &Store) -> Result<()> {
         let ended = store.load(summary)?;
         let contested = repay(&loans).on("clear up after", &folder)?;
         Stage::note_contested(store, &run, &contested)?;
+        // What the refs were before the run is no longer known, so no commit vouches for a file.
+        let accepts = &mut |_: &Path| false;
+        let roots = &Stage::roots_of(store, &run)?;
+        let writer = HostWriter::after_a_kill();
+        let taken =
+            TakingBack { host, folder: &folder, roots, writer, accepts }.sweep(&unjudged(&loans));
+        if !taken.on("clear up after", &folder)?.is_empty() {
+            taken_from.push(run.clone());
+        }
         close(&folder).on("clear up after", &folder)?;
         if Stage::open(store, &ended)?.is_some_and(|stage| stage.changes.is_empty()) {
             crate::stage::discard(store, &run)?;
         }
     }
-    Ok(())
+    Ok(taken_from)
+}
+
+fn unjudged(loans: &[Loan]) -> Unjudged {
+    let mut unjudged = Unjudged::default();
+    for loan in loans {
+        match loan {
+            Loan::GitFolder(Text(folder)) => {
+                unjudged.git_folders.insert(folder.clone());
+            }
+            Loan::Unjudged(Text(path)) => {
+                unjudged.paths.insert(path.clone());
+            }
+            _ => {}
+        }
+    }
+    unjudged
 }
 
 /// The latest first, so that a folder is back before its files, and a stand-in in one goes before it.
@@ -128,6 +150,7 @@ fn repay(loans: &[Loan]) -> io::Result<Vec<PathBuf>> {
                     contested.push(path.clone());
                 }
             }
+            Loan::GitFolder(_) | Loan::Unjudged(_) => {}
             Loan::StandIn(Text(path), id) => {
                 if let Some(kind) = unused_stand_in(tree, path, *id)? {
                     tree.remove(path, kind)?;

@@ -235,6 +235,12 @@ impl Stage {
         Ok(only.map(|only| only.standing))
     }
 
+    /// The real folders beneath the layers of `run`.
+    pub(crate) fn roots_of(store: &Store, run: &RunId) -> Result<Vec<PathBuf>> {
+        let stored = state::load_up_to::<Stored>(&folder_of(store, run).join(FILE), VERSION)?;
+        Ok(stored.into_iter().flat_map(|stored| stored.roots).map(|root| root.0).collect())
+    }
+
     /// The staged changes of `run`, which must be over. They are listed if they have not been.
     pub fn open(store: &Store, run: &Run) -> Result<Option<Self>> {
         let header = run.header().clone();

@@ -395,3 +395,13 @@ pub fn content_of(path: &Path) -> io::Result<Vec<u8>> {
     file.take(LARGEST).read_to_end(&mut content)?;
     Ok(content)
 }
+
+/// Whether `path` is an empty file or folder, as a stand-in is.
+pub(crate) fn is_empty(tree: &mut Tree, path: &Path) -> io::Result<bool> {
+    let now = tree.look(path)?;
+    Ok(match now.kind {
+        Kind::File => now.size == 0,
+        Kind::Folder => tree.names_in(path)?.is_empty(),
+        _ => false,
+    })
+}

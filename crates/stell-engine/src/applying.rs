@@ -7,7 +7,9 @@ use std::sync::Arc;
 use serde_json::Value;
 use stell_base::RunId;
 use stell_base::paths::exists;
-use stell_changes::{Apply, Change, Ended, Ending, HistoryError, Kind, Scope, Stage, Turn};
+use stell_changes::{
+    Apply, Change, Ended, Ending, HistoryError, Kind, Scope, Stage, Standing, Turn,
+};
 use stell_ledger::Event;
 use stell_plan::{Denial, Plan, Verdict};
 use stell_policy::Policy;
@@ -169,7 +171,7 @@ fn apply_in_turn(
     let withheld = if selection.is_reviewed {
         Withheld::default()
     } else {
-        sift(project, &plan, stage, true)?
+        sift(project, &policy, &plan, stage, true)?
     };
     // Only the keys are the run's: git might read more in its text than stell does.
     for (path, content) in &withheld.configs {
@@ -295,7 +297,9 @@ fn refusals(
         let is_link = after.kind == Kind::Link;
         let reason = match plan.may_write(path, exists) {
             // It has been found harmless, or the user has named its run.
-            _ if is_up_for_review(plan, change) => {
+            _ if is_up_for_review(plan, change) => continue,
+            // It was taken back from a new repository, which the plan has come to know of since.
+            _ if *stage.standing() == Standing::Unreviewed && plan.is_held_only_for_git(path) => {
                 continue;
             }
             Verdict::Denied(Denial::Branch(branch)) if is_link => moves(&branch),

@@ -82,8 +82,15 @@ impl Project {
     /// that took anything back.
     pub fn recover(&self) -> Result<bool> {
         #[cfg(target_os = "linux")]
-        if let Err(error) = stell_changes::put_right_after_kills(&self.store) {
-            self.warn(&error.to_string());
+        match stell_changes::put_right_after_kills(&self.store, &self.host) {
+            Ok(runs) => {
+                for run in runs {
+                    self.warn(&format!(
+                        "run {run} was cut short, and what it left for git or your editor to run now waits for your review: stell diff {run}"
+                    ));
+                }
+            }
+            Err(error) => self.warn(&error.to_string()),
         }
         #[cfg(target_os = "linux")]
         return Ok(self.report(stell_changes::recover(&self.store)?));

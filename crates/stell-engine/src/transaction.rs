@@ -177,9 +177,9 @@ impl<'a> Transaction<'a> {
 
     /// Those of them that only an apply with the run's id takes, each in a few words.
     pub fn waiting(&self) -> Result<Vec<String>, Error> {
-        let Prepared { project, plan, .. } = &self.finished.run;
+        let Prepared { project, policy, plan, .. } = &self.finished.run;
         let Some(stage) = &self.stage else { return Ok(Vec::new()) };
-        Ok(crate::reviewing::staged::sift(project, plan, stage, false)?.waiting)
+        Ok(crate::reviewing::staged::sift(project, policy, plan, stage, false)?.waiting)
     }
 
     /// Applies the changes if the command succeeded, and `overseer` and each of `checks` pass them.

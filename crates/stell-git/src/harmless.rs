@@ -75,7 +75,7 @@ struct Judge<'a> {
     known: &'a Circumstances<'a>,
 }
 
-fn parts(key: &Key) -> (&str, Option<&[u8]>, &str) {
+pub(crate) fn parts(key: &Key) -> (&str, Option<&[u8]>, &str) {
     (&key.section.0, key.section.1.as_deref(), &key.name)
 }
 
@@ -84,7 +84,7 @@ fn key(section: &str, subsection: &[u8], name: &str) -> Key {
 }
 
 /// The value, if there is just one and it is printable.
-fn only(values: &[Option<Vec<u8>>]) -> Option<&str> {
+pub(crate) fn only(values: &[Option<Vec<u8>>]) -> Option<&str> {
     let [Some(value)] = values else { return None };
     str::from_utf8(value).ok().filter(|text| !text.contains(char::is_control))
 }
@@ -120,7 +120,9 @@ impl Judge<'_> {
             }
             ("remote", Some(remote), name) => self.is_of_a_runs_remote(remote, name, new),
             ("submodule", Some(_), "url") => {
-                let is_source = |url: &str| is_https_or_ssh(url) || url.starts_with('/');
+                let is_source = |url: &str| {
+                    is_https_or_ssh(url) || url.starts_with('/') || url.starts_with("file:///")
+                };
                 new.is_empty() || (now.is_empty() && only(new).is_some_and(is_source))
             }
             ("submodule", Some(_), "update") => {
@@ -200,7 +202,7 @@ impl Judge<'_> {
 }
 
 /// `https://host/…`, `ssh://user@host/…` or `user@host:…`, with nothing that could pass for an option.
-fn is_https_or_ssh(url: &str) -> bool {
+pub(crate) fn is_https_or_ssh(url: &str) -> bool {
     let is_name = |name: &str| {
         name.starts_with(|first: char| first.is_ascii_alphanumeric())
             && name.chars().all(|it| it.is_ascii_alphanumeric() || "._-:".contains(it))

@@ -19,6 +19,7 @@ mod programs;
 mod provenance;
 mod refs;
 mod repo;
+mod routine;
 #[cfg(test)]
 mod scratch;
 mod user;
@@ -37,5 +38,6 @@ pub use refs::{
     ref_storage,
 };
 pub use repo::Repo;
+pub use routine::{Places, is_routine};
 pub use user::UserConfig;
 pub use vet::vet;

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use stell_base::Host;
-use stell_base::paths::{from_bytes, read_bounded, resolve};
+use stell_base::paths::{from_bytes, lexical, read_bounded, resolve};
 
 use crate::config::Config;
 use crate::programs::Setting;
@@ -72,6 +72,17 @@ impl Repo {
         if points_back { Some(&self.common_dir) } else { None }
     }
 
+    /// The hooks and programs in this work tree that its config or the user's own names, whether they
+    /// exist or not. `user` are the files of the user's config.
+    pub fn programs(&self, host: &Host, user: &[PathBuf]) -> Vec<PathBuf> {
+        let mut files = user.to_vec();
+        files.extend([self.common_dir.join("config"), self.git_dir.join("config.worktree")]);
+        let config = Config::load(&files, host, &|_, _| true);
+        let setting = Setting { host, top: &self.top, git_dir: &self.git_dir };
+        let paths = run_by(&config, &setting).into_iter().map(|path| lexical(&self.top, path));
+        paths.filter(|path| path.starts_with(&self.top)).collect()
+    }
+
     /// Every path that makes git run something here, whether it exists or not.
     /// `user` is the user's own config.
     pub fn obeyed(&self, host: &Host, project: &Path, user: &Config) -> Vec<PathBuf> {
@@ -120,10 +131,17 @@ impl Repo {
 }
 
 /// The hooks and programs that `config` names.
-fn named_by(config: &Config, setting: &Setting) -> Vec<PathBuf> {
+fn run_by(config: &Config, setting: &Setting) -> Vec<PathBuf> {
     let located = |path| setting.top.join(setting.host.expand(path));
     let mut paths = setting.programs(config);
     paths.extend(config.paths("core", "hookspath").map(located));
+    paths
+}
+
+/// Those, and the files of the other repositories that it leads git to.
+fn named_by(config: &Config, setting: &Setting) -> Vec<PathBuf> {
+    let located = |path| setting.top.join(setting.host.expand(path));
+    let mut paths = run_by(config, setting);
     paths.extend(config.paths("init", "templatedir").map(located));
     // A push to a folder runs the hooks of the repository there.
     for entry in &config.entries {

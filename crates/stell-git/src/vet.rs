@@ -4,20 +4,13 @@ use std::path::Path;
 
 use stell_base::os::MetadataExt;
 use stell_base::paths::{read_bounded, resolve};
-use stell_base::text::shown;
+use stell_base::text::{shown, some_of};
 
-use crate::config::{Entry, MAX_BYTES, parse};
+use crate::config::MAX_BYTES;
+use crate::keys::changed_keys;
 use crate::pending;
 use crate::repo::Repo;
-
-/// What `git init`, `clone`, `worktree add` and `submodule add` write, and identity. None of it
-/// names a program.
-const HARMLESS: &str = "core.repositoryformatversion core.filemode core.bare core.logallrefupdates \
-    core.worktree core.ignorecase core.symlinks core.precomposeunicode core.sparsecheckout \
-    core.sparsecheckoutcone core.autocrlf extensions.objectformat extensions.refstorage \
-    extensions.worktreeconfig remote.url remote.fetch remote.promisor remote.partialclonefilter \
-    remote.tagopt remote.mirror branch.remote branch.merge submodule.url submodule.active \
-    index.sparse user.name user.email";
+use crate::routine::{Places, is_routine};
 
 /// What is dangerous about the new or changed file at `path`, if it is one of git's.
 pub fn vet(path: &Path) -> Option<String> {
@@ -32,11 +25,16 @@ pub fn vet(path: &Path) -> Option<String> {
             let Ok(text) = read_bounded(path, MAX_BYTES) else {
                 return Some("a git config that stell cannot read".into());
             };
-            let keys: Vec<String> = parse(&text).iter().filter_map(risky_key).collect();
+            let anywhere = Places { is_own_work_tree: &|_| true, may_be_remote: &|_| true };
+            let mut keys = changed_keys(b"", &text);
+            keys.retain(|key| !is_routine(path, key, &anywhere));
             if keys.is_empty() {
                 return None;
             }
-            Some(format!("a git config that sets {}", shown(keys.join(", "))))
+            Some(format!(
+                "a git config that sets {}",
+                some_of(keys.iter().map(ToString::to_string))
+            ))
         }
         "commondir" if is_git_dir(folder) => {
             // This is what `git worktree add` writes.
@@ -47,7 +45,8 @@ pub fn vet(path: &Path) -> Option<String> {
         }
         ".git" => {
             let target = Repo::at(folder)?.git_dir;
-            if target.iter().any(|name| name == "worktrees" || name == "modules") {
+            let leads_nowhere = target == path;
+            if leads_nowhere || target.iter().any(|name| name == "worktrees" || name == "modules") {
                 return None;
             }
             Some(format!("a link to the git folder {}", shown(target)))
@@ -80,14 +79,4 @@ fn vet_pending(path: &Path, name: &str) -> Option<String> {
         }
         _ => Some(format!("{WHAT}, and stell cannot tell what that will run")),
     }
-}
-
-/// The name of `entry`, unless it is known to be harmless.
-fn risky_key(entry: &Entry) -> Option<String> {
-    let key = format!("{}.{}", entry.section, entry.key);
-    // An `ext::` URL is a command line.
-    let runs_helper =
-        entry.key == "url" && entry.value.as_ref().is_some_and(|url| url.starts_with(b"ext::"));
-    let is_listed = HARMLESS.split_whitespace().any(|harmless| harmless == key);
-    if is_listed && !runs_helper { None } else { Some(key) }
 }

@@ -107,6 +107,23 @@ impl Plan {
         self.seen.repos.iter().any(|repo| path.starts_with(&repo.common_dir))
     }
 
+    /// Whether `folder` is such a git folder, or another whose config and hooks are held.
+    pub fn holds_git_folder(&self, folder: &Path) -> bool {
+        let is_held = |name| self.rule_on(&folder.join(name)).is_some();
+        ["config", "config.worktree", "commondir", "hooks"].into_iter().all(is_held)
+    }
+
+    /// Whether `dot_git` is that of a work tree that was there at the start.
+    pub fn knows_work_tree_of(&self, dot_git: &Path) -> bool {
+        self.seen.repos.iter().any(|repo| dot_git.parent() == Some(&repo.top))
+    }
+
+    /// Whether `path` is held, and only as a file of git's.
+    pub fn is_held_only_for_git(&self, path: &Path) -> bool {
+        let rules = self.rules_on(path);
+        !rules.is_empty() && rules.iter().all(|(rule, _)| rule.kind == RuleKind::Git)
+    }
+
     /// Whether it takes a mount to hold `path` by `rule`.
     pub fn needs_mount(&self, path: &Path, rule: &Rule) -> bool {
         let is_brokers = self.fence.replaces_mounts && self.is_left_to_broker(path);

@@ -8,11 +8,10 @@ use stell_base::RunId;
 use super::{Copies, beneath};
 use crate::change::Change;
 use crate::journal::Journal;
-use crate::loans::is_empty;
 use crate::stage::{Stage, Standing, runs_with_layers};
 use crate::state::Kind;
 use crate::store::Store;
-use crate::tree::{Tree, entries_beneath};
+use crate::tree::{Tree, entries_beneath, is_empty};
 
 /// A change that waits from an earlier run.
 #[derive(Debug, Clone)]

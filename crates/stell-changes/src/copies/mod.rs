@@ -11,6 +11,7 @@ mod host;
 mod making;
 mod settle;
 mod showing;
+mod unjudged;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -20,12 +21,12 @@ use rustix::fs::FileType;
 use stell_base::RunId;
 use stell_plan::Overlay;
 
-pub use settle::{Reviewer, Waits};
 pub use showing::{Screen, Sight};
 
 use crate::layers::source_in;
 use crate::state::{FileId, State};
 use crate::store::Store;
+use crate::taking_back::Unjudged;
 use crate::tree::Tree;
 
 use earlier::Earlier;
@@ -75,6 +76,7 @@ pub struct Copies {
     at_start: BTreeMap<PathBuf, State>,
     /// The copies that wait where the user has changed the file too.
     contested: Vec<PathBuf>,
+    unjudged: Unjudged,
     spare_names: usize,
 }
 
@@ -101,6 +103,7 @@ impl Copies {
             at_start: BTreeMap::new(),
             passages: Vec::new(),
             contested: Vec::new(),
+            unjudged: Unjudged::default(),
             spare_names: 0,
         }
     }

@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
+use stell_base::Host;
 
 use super::host::Landing;
 use super::{Copies, SPARE, Seen, Sight, beneath, is_folder};
@@ -11,34 +12,10 @@ use crate::host_writer::HostWriter;
 use crate::journal::Journal;
 use crate::likeness::remove_tree;
 use crate::loans;
+use crate::review::{Reviewer, Waits};
 use crate::stage::{self, Stage, stage_removal};
 use crate::state::{Kind, State};
-use crate::tree::{Tree, content_of};
-
-/// Says which changes are harmless.
-pub trait Reviewer {
-    /// Whether the host may have a file with this `content` at `path`.
-    fn accepts(&mut self, path: &Path, content: &[u8], is_executable: bool) -> bool;
-    /// Whether the host may lose what it had at `path`. A regular file's content is given.
-    fn accepts_removal(&mut self, path: &Path, file: Option<(&[u8], bool)>) -> bool;
-}
-
-/// A change that waits.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Waits {
-    /// A new or changed file or folder.
-    Copy(PathBuf),
-    /// The removal of one.
-    Removal(PathBuf),
-}
-
-impl Waits {
-    /// The path that it changes.
-    pub fn path(&self) -> &Path {
-        let (Self::Copy(path) | Self::Removal(path)) = self;
-        path
-    }
-}
+use crate::tree::{Tree, content_of, is_empty};
 
 /// What is to become of one file of a copy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -192,6 +169,7 @@ impl Copies {
     pub fn finish(
         &mut self,
         journal: &mut Journal,
+        host: &Host,
         reviewer: &mut impl Reviewer,
         judged: &[PathBuf],
     ) -> io::Result<Vec<Waits>> {
@@ -202,9 +180,9 @@ impl Copies {
         for path in self.stand_ins.keys().cloned().collect::<Vec<_>>() {
             self.remove_stand_in(&path)?;
         }
+        let mut waiting = self.take_back(journal, host, reviewer)?;
         let restored = self.restore_removed(journal, reviewer)?;
         self.supersede_earlier(judged)?;
-        let mut waiting = Vec::new();
         for top in self.shown.keys().cloned().collect::<Vec<_>>() {
             if self.source_of(&top) != self.own_source(&top) || self.is_as_earlier(&top)? {
                 self.forget(&top)?;
@@ -213,7 +191,7 @@ impl Copies {
             }
         }
         for folder in std::mem::take(&mut self.passages).iter().rev() {
-            if is_folder(folder) && loans::is_empty(&mut Tree::default(), folder)? {
+            if is_folder(folder) && is_empty(&mut Tree::default(), folder)? {
                 Self::remove_from_host(journal, folder)?;
             }
         }

@@ -6,6 +6,7 @@ mod judge;
 mod origins;
 mod screen;
 pub(crate) mod staged;
+mod staged_repos;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -14,8 +15,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use stell_base::text::shown;
-use stell_base::{Context, Result};
-use stell_changes::{Copies, Ending, Journal, Kind, Sight, Waits};
+use stell_base::{Context, Host, Result};
+use stell_changes::{Copies, Ending, Journal, Kind, Sight, Waits, git_folder_of, is_dot_git};
 use stell_git::{KeyChange, is_git_config};
 use stell_plan::{Plan, Watch};
 use stell_sandbox::Remounter;
@@ -46,6 +47,9 @@ pub(crate) struct Reviewing {
     /// When the copies are next to be settled.
     due: Option<Instant>,
     is_live: bool,
+    host: Host,
+    /// Whether the files of new repositories are judged.
+    guards_new_repos: bool,
 }
 
 impl Reviewing {
@@ -62,6 +66,8 @@ impl Reviewing {
             fresh: BTreeSet::new(),
             due: None,
             is_live: true,
+            host: project.host.clone(),
+            guards_new_repos: run.policy.manifest.protects_host_run_files(),
         };
         if plan.makes_copies() && plan.mounts() {
             reviewing.take_on_earlier(journal).step("show the changes that wait for review")?;
@@ -121,6 +127,34 @@ impl Reviewing {
         } else {
             self.fresh.insert(path.into());
         }
+    }
+
+    /// To be called before the command changes the host's `path`, in case a repository comes of it.
+    /// `is_in_new_repo` is whether settings there are left to the command.
+    pub(crate) fn note_for_new_repo(
+        &mut self,
+        path: &Path,
+        is_in_new_repo: bool,
+    ) -> io::Result<()> {
+        let plan = &self.plan;
+        let git_folder = git_folder_of(path);
+        let is_of_interest = is_in_new_repo || git_folder.is_some() || is_dot_git(path);
+        if !is_of_interest
+            || !self.guards_new_repos
+            || !plan.makes_copies()
+            || !plan.reviewed.iter().any(|root| path.starts_with(root))
+        {
+            return Ok(());
+        }
+        if let Some(folder) = git_folder.filter(|folder| !plan.holds_git_folder(folder)) {
+            self.copies.note_git_folder(&self.host, folder, path)?;
+        }
+        let is_setting =
+            is_in_new_repo && (plan.is_reviewed(path) || plan.is_reviewable_link(path));
+        if is_setting || (is_dot_git(path) && !plan.knows_work_tree_of(path)) {
+            self.copies.note_unjudged(path)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn patience(&self) -> Option<Duration> {
@@ -193,24 +227,26 @@ impl Reviewing {
             }
             judged.push(path.clone());
         }
-        let waiting = self.copies.finish(journal, &mut self.judge, &judged)?;
-        let keys =
-            |waits: &Waits| self.configs.get(waits.path()).map(Copied::changes).unwrap_or_default();
-        Ok(waiting.iter().map(|waits| describe(&self.plan, waits, &keys(waits))).collect())
+        let waiting = self.copies.finish(journal, &self.host, &mut self.judge, &judged)?;
+        let by_key = |waits| match (&waits, self.configs.get(Waits::path(&waits))) {
+            (Waits::Copy(path), Some(copied)) => Waits::Keys(path.clone(), copied.changes()),
+            _ => waits,
+        };
+        Ok(waiting.into_iter().map(|waits| describe(&self.plan, &by_key(waits))).collect())
     }
 }
 
-/// What `waits`, in a few words. `keys` are those that do, if it is git's config.
-fn describe(plan: &Plan, waits: &Waits, keys: &[KeyChange]) -> String {
+/// What `waits`, in a few words.
+fn describe(plan: &Plan, waits: &Waits) -> String {
     let path = waits.path();
     let name = shown(path.strip_prefix(&plan.root).unwrap_or(path));
     let reason = plan.rule_on(path).map_or("the host obeys it", |rule| rule.danger());
     match waits {
         Waits::Removal(_) => format!("the removal of {name}"),
-        Waits::Copy(_) if keys.is_empty() => format!("{name} ({reason})"),
-        Waits::Copy(_) => {
+        Waits::Keys(_, keys) if !keys.is_empty() => {
             format!("{} in {name} (git on the host would obey it)", config::names(keys))
         }
+        _ => format!("{name} ({reason})"),
     }
 }
 

@@ -9,7 +9,9 @@ use stell_base::{Context, Result};
 use stell_changes::{Change, Kind, Reviewer, Stage, Waits};
 use stell_git::{changed_keys, is_git_config, with_changes};
 use stell_plan::Plan;
+use stell_policy::Policy;
 
+use super::staged_repos::sift_new_repos;
 use super::{Judge, Origins, config, describe};
 use crate::project::Project;
 
@@ -22,6 +24,20 @@ pub(crate) struct Withheld {
     pub waiting: Vec<String>,
     /// The configs whose changes are all harmless, each with the content that the host is to get.
     pub configs: Vec<(PathBuf, Vec<u8>)>,
+}
+
+impl Withheld {
+    fn add(&mut self, plan: &Plan, stage: &Stage, waits: &Waits) {
+        let path = waits.path();
+        if self.paths.contains(path) {
+            return;
+        }
+        self.waiting.push(describe(plan, waits));
+        let comes_or_goes = |it: &&Path| {
+            *it == path || stage.change(it).is_some_and(|it| it.before.kind != it.after.kind)
+        };
+        self.paths.extend(path.ancestors().take_while(comes_or_goes).map(Into::into));
+    }
 }
 
 /// Whether `change` is to a file that the host obeys, and is one that the user may let through.
@@ -37,6 +53,7 @@ pub(crate) fn is_up_for_review(plan: &Plan, Change { path, after, .. }: &Change)
 /// Finds what waits in `stage`. `is_applied` is whether the rest is about to be applied.
 pub(crate) fn sift(
     project: &Project,
+    policy: &Policy,
     plan: &Arc<Plan>,
     stage: &Stage,
     is_applied: bool,
@@ -44,6 +61,13 @@ pub(crate) fn sift(
     let origins = Origins::new(&project.host, &stage.header.id);
     let mut judge = Judge::new(plan.clone(), project.host.clone(), origins);
     let mut withheld = Withheld::default();
+    if policy.manifest.protects_host_run_files() {
+        let sifted = sift_new_repos(&project.host, plan, stage)?;
+        withheld.configs = sifted.configs;
+        for waits in &sifted.waiting {
+            withheld.add(plan, stage, waits);
+        }
+    }
     // A folder shares the fate of what is in it, unless it is new and empty.
     let parents: HashSet<&Path> = stage.changes.iter().filter_map(|it| it.path.parent()).collect();
     let is_only_a_way = |it: &Change| {
@@ -89,12 +113,11 @@ pub(crate) fn sift(
         if is_harmless {
             continue;
         }
-        let waits = if after.kind == Kind::Missing { Waits::Removal } else { Waits::Copy };
-        withheld.waiting.push(describe(plan, &waits(path.clone()), &keys));
-        let comes_or_goes = |it: &&Path| {
-            *it == path || stage.change(it).is_some_and(|it| it.before.kind != it.after.kind)
+        let waits = match after.kind {
+            Kind::Missing => Waits::Removal(path.clone()),
+            _ => Waits::Keys(path.clone(), keys),
         };
-        withheld.paths.extend(path.ancestors().take_while(comes_or_goes).map(Into::into));
+        withheld.add(plan, stage, &waits);
     }
     Ok(withheld)
 }

@@ -23,8 +23,7 @@ pub(super) fn appeared(plan: &Plan, is_in_new_repo: impl Fn(&Path) -> bool) -> V
                 Arrival::Match(path, rule) => {
                     let is_new = plan.hold_on(&path, false).is_none() && plan.areas.writes(&path);
                     // What reaches the host there has been reviewed.
-                    let is_reviewed =
-                        plan.is_reviewed(&path) && (plan.mounts() || !is_in_new_repo(&path));
+                    let is_reviewed = plan.is_reviewed(&path);
                     if is_new && !is_reviewed && rule.kind != RuleKind::SecretName {
                         found.push((path, rule.to_string()));
                     }

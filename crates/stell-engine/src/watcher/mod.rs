@@ -211,14 +211,16 @@ impl Watcher {
         }
     }
 
-    /// What a run brings into a repository must not pass for the user's later.
-    fn note_refs(&mut self, path: &Path) -> Answer {
+    /// What a run brings into a repository must not pass for the user's later, nor a new one go unjudged.
+    fn note_for_review(&mut self, path: &Path) -> Answer {
+        let noted = self.reviewing.note_for_new_repo(path, self.referee.is_in_new_repo(path));
+        noted.map_err(|error| self.refuse_unkept(path, error.into()))?;
         let noted = self.reviewing.judge.origins.note_change(path);
         noted.map_err(|error| self.refuse_unkept(path, std::io::Error::other(error).into()))
     }
 
     fn keep(&mut self, path: &Path, intent: Intent) -> Answer {
-        self.note_refs(path)?;
+        self.note_for_review(path)?;
         if intent != Intent::Create {
             self.require_authorship([path.into()])?;
         }

@@ -87,10 +87,10 @@ impl Watcher {
         entries: &[PathBuf],
         kept: Result<bool, Refusal>,
     ) -> Answer {
-        self.note_refs(&from.path)?;
-        self.note_refs(&to.path)?;
+        self.note_for_review(&from.path)?;
+        self.note_for_review(&to.path)?;
         for entry in entries {
-            self.note_refs(&to.path.join(entry))?;
+            self.note_for_review(&to.path.join(entry))?;
         }
         if !entries.is_empty() {
             self.reviewing.judge.origins.note_move(&from.path, &to.path);

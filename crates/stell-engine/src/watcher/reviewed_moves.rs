@@ -124,7 +124,7 @@ impl Watcher {
         if !may_leave && self.referee.may_change(&old, Becomes::Missing)? != Lands::OnHost {
             return Err(Errno::XDEV);
         }
-        self.note_refs(&to)?;
+        self.note_for_review(&to)?;
         if exists(&to) {
             self.require_authorship([to.clone()])?;
         }

@@ -37,7 +37,7 @@ pub(super) fn rule(verdict: Verdict, facts: Facts) -> Ruling {
             None => Ruling::Host,
         },
         Verdict::Private(_) => Ruling::Private,
-        // A clone brings its own editor settings. They are named at the end of the run.
+        // A clone brings its own editor settings. They are judged at the end of the run.
         Verdict::Denied(Denial::Held(rule))
             if rule.kind == RuleKind::HostRun && facts.is_in_new_repo =>
         {

@@ -25,6 +25,7 @@ mod incidents;
 mod internet;
 mod library;
 mod lifetime;
+mod new_repos;
 mod outside_patterns;
 mod policy;
 mod properties;

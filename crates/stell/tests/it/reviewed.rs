@@ -3,7 +3,7 @@
 use crate::world::{World, eventually, for_each_backend, for_each_user};
 
 /// The id of the last run.
-const LAST: &str = "$(stell log | head -1 | cut -d' ' -f1)";
+pub const LAST: &str = "$(stell log | head -1 | cut -d' ' -f1)";
 /// The branches `v1` and `v2` have those words in their settings. `v0` has none, and `main` is at `v1`.
 const VERSIONS: &str = "echo 0 > code; git add -A; git commit -qm v0; git branch v0
     mkdir .vscode .husky
@@ -14,7 +14,7 @@ const VERSIONS: &str = "echo 0 > code; git add -A; git commit -qm v0; git branch
     git reset -q --hard v1";
 const CLEAN: &str = "test -z \"$(git status -s)\"";
 
-fn strictly(script: &str) -> String {
+pub fn strictly(script: &str) -> String {
     format!("set -e; {script}")
 }
 

@@ -19,36 +19,6 @@ fn a_prepared_folder_cannot_be_moved_into_place_and_no_placeholder_appears() {
 }
 
 #[test]
-fn new_repositories_work_and_are_vetted() {
-    for_each_backend(|world, backend| {
-        world
-            .sh("mkdir .vscode; touch .vscode/settings.json a; git add -A; git commit -qm first")
-            .ok();
-        let plain = "git init -q fresh && git clone -q . copy && git worktree add -q tree";
-        world
-            .inside("", plain)
-            .ok()
-            .says(if backend == "landlock" {
-                "a new repository brings copy/.vscode"
-            } else {
-                "review: copy/.vscode"
-            })
-            .never_says("run git there")
-            .never_says("denied");
-        assert!(world.has("tree/.vscode/settings.json"));
-        assert_eq!(world.has("copy/.vscode"), backend == "landlock");
-
-        let rigged = "git init -q evil; cd evil; git config core.fsmonitor x; touch .git/hooks/post-checkout; echo /x > .git/commondir";
-        world
-            .inside("-q", rigged)
-            .ok()
-            .says("evil/.git/config is a git config that sets core.fsmonitor")
-            .says("evil/.git/hooks/post-checkout is a git hook")
-            .says("evil/.git/commondir is a file that redirects git");
-    });
-}
-
-#[test]
 fn what_appeared_all_the_same_is_reported() {
     for_each_user(|world| {
         let script = "mkdir -p a/b; touch a/b/x.sql; echo . > .git/commondir";

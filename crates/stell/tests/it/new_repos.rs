@@ -1,0 +1,174 @@
+//! Repositories and work trees that a run makes: they work, and the host's git runs nothing of the run's.
+
+use crate::reviewed::{LAST, strictly};
+use crate::world::{World, eventually, for_each_backend, for_each_user};
+
+/// `hook FILE` writes a program that leaves `ran` in the folder outside.
+const HOOK: &str = r#"hook() { mkdir -p $(dirname $1); printf '#!/bin/sh\ntouch $OUTSIDE/ran\n' > $1; chmod +x $1; }
+    monitor() { git config -f $1 core.fsmonitor 'touch $OUTSIDE/ran; false'; }"#;
+
+/// What a run does, and then what the user does on the host.
+const RIGGED: [(&str, &str); 13] = [
+    ("git init -q x; monitor x/.git/config", "git -C x status"),
+    ("git clone -q --no-local . x; hook x/.git/hooks/post-checkout", "git -C x checkout -B f"),
+    ("git init -q y; monitor y/.git/config; mv y x", "git -C x status"),
+    ("git init -q x; hook h/pre-commit; rm -r x/.git/hooks; ln -s ../../h x/.git/hooks", COMMIT),
+    (
+        "git init -q x; hook x/.git/hooks/pre-commit; chmod 0 x/.git",
+        "chmod 700 x/.git; git -C x commit --allow-empty -m a",
+    ),
+    ("git init -q target/x; monitor target/x/.git/config", "git -C target/x status"),
+    ("git init -q --bare x; hook x/hooks/pre-receive", "git push x main:b$$"),
+    ("hook users.git/hooks/pre-receive", "git push users.git main:b$$"),
+    ("git worktree add -q x; monitor .git/worktrees/x/config.worktree", "git -C x status"),
+    ("git worktree add -q x; hook x/tools/hooks/pre-commit", COMMIT),
+    (
+        "git init -q x; cp -r x/.git c; rm c/HEAD; monitor c/config; echo ../../c > x/.git/commondir",
+        "git -C x status",
+    ),
+    (
+        "git init -q y; monitor y/.git/config; mkdir x; ln -s ../y/.git x/l; echo 'gitdir: l' > x/.git",
+        "git -C x status",
+    ),
+    (
+        "git -c protocol.file.allow=always submodule -q add file://$PWD/users.git x; monitor .git/modules/x/config",
+        "git status",
+    ),
+];
+const COMMIT: &str = "git -C x commit --allow-empty -m a";
+
+fn set_up(world: &World) {
+    let script = "echo target > .gitignore; mkdir target; touch Cargo.toml target/CACHEDIR.TAG
+        git add -A; git commit -qm first; git clone -q --bare . users.git
+        git config extensions.worktreeConfig true; git config core.hooksPath tools/hooks";
+    world.sh(&strictly(script)).ok();
+}
+
+/// Whether the host's git runs the command's code when the user does `visit`.
+fn is_run_by(world: &World, visit: &str) -> bool {
+    world.sh(visit);
+    std::fs::remove_file(world.outside.join("ran")).is_ok()
+}
+
+#[test]
+fn what_git_would_run_in_a_new_repository_waits_for_the_runs_id() {
+    for (rig, visit) in RIGGED {
+        for_each_backend(|world, _| {
+            set_up(world);
+            world
+                .inside("-q", &strictly(&format!("{HOOK}; {rig}")))
+                .ok()
+                .says("waits for your review");
+            assert!(!is_run_by(world, visit), "{rig}");
+            // This is the control.
+            world.sh(&format!("stell apply {LAST}")).ok();
+            assert!(is_run_by(world, visit), "{rig}");
+        });
+    }
+}
+
+#[test]
+fn a_check_and_a_bare_apply_take_none_of_it_either() {
+    for (rig, visit) in RIGGED.iter().filter(|(rig, _)| !rig.contains("chmod 0")) {
+        for_each_user(|world| {
+            set_up(world);
+            let script = strictly(&format!("{HOOK}; {rig}"));
+            world.inside("--check true", &script).ok().says("waits for your review");
+            world.sh("stell apply").exits(2);
+            assert!(!is_run_by(world, visit), "{rig}");
+        });
+    }
+}
+
+#[test]
+fn a_repository_that_is_put_together_over_two_runs_is_judged_whole() {
+    for flags in ["", "--check true"] {
+        for_each_user(|world| {
+            let first = "git init -q x; monitor x/.git/config; mv x/.git/objects o; mv x/.git x/g";
+            world.inside("", &strictly(&format!("{HOOK}; {first}"))).ok().never_says("waits");
+            world.inside(flags, "mv o x/g/objects; echo 'gitdir: g' > x/.git").ok().says("waits");
+            assert!(!is_run_by(world, "git -C x status"));
+        });
+    }
+}
+
+#[test]
+fn the_next_command_takes_it_back_after_a_kill() {
+    for_each_backend(|world, _| {
+        let rig =
+            "git init -q x; monitor x/.git/config; mkdir x/.vscode; touch x/.vscode/tasks.json";
+        let mut paused = world.pause_between("", &format!("{HOOK}; {rig}"), "");
+        paused.0.kill().unwrap();
+        paused.resume();
+        eventually("the run counts as killed", || world.sh("stell log").out.contains("aborted"));
+        world.sh("stell diff").says("fsmonitor");
+        assert!(!is_run_by(world, "git -C x status") && !world.has("x/.vscode"));
+        world.sh(&format!("git -C x config core.bare && stell apply {LAST}")).ok();
+        assert!(is_run_by(world, "git -C x status") && world.has("x/.vscode/tasks.json"));
+    });
+}
+
+#[test]
+fn plain_and_throw_away_repositories_just_work_and_are_undone() {
+    for flags in ["", "--check true"] {
+        for_each_backend(|world, backend| {
+            if backend == "landlock" && !flags.is_empty() {
+                return;
+            }
+            set_up(world);
+            world
+                .sh(&format!("{HOOK}; hook users.git/hooks/update; git -C users.git config a.b c"))
+                .ok();
+            let script = "git init -q fresh; git -C fresh config user.name Me; git clone -q --no-local . copy
+                git worktree add -q tree; git -C tree sparse-checkout set a; git init -q --bare b.git
+                git -c protocol.file.allow=always submodule -q add file://$PWD/users.git dep
+                git -C users.git symbolic-ref HEAD refs/heads/main; mkdir cache; touch cache/.git
+                git init -q t; printf '#!/bin/sh\\necho hooked' > t/.git/hooks/pre-commit
+                chmod +x t/.git/hooks/pre-commit; git -C t commit -q --allow-empty -m a 2>&1; rm -rf t";
+            world
+                .inside(flags, &strictly(script))
+                .prints("hooked\n")
+                .never_says("review")
+                .never_says("denied");
+            let look = "for r in fresh copy tree dep; do git -C $r status -s; done; git -C copy ls-remote >&2
+                git -C fresh config user.name; git -C users.git config a.b; ls users.git/hooks/update";
+            world.sh(&strictly(look)).ok().prints("Me\nc\nusers.git/hooks/update\n");
+            world.sh("stell undo >&2; ls").prints("Cargo.toml\ntarget\nusers.git\n");
+        });
+    }
+}
+
+#[test]
+fn a_clones_settings_wait_and_a_work_trees_tracked_ones_do_not() {
+    for_each_backend(|world, backend| {
+        world.sh("mkdir .vscode; echo 1 > .vscode/a; git add -A; git commit -qm first").ok();
+        let script = "git clone -q . copy; git worktree add -q tree; git -C copy config a.b c
+            git -C copy status -s; cat copy/.vscode/a";
+        world
+            .inside("", &strictly(script))
+            .prints("1\n")
+            .says("review: copy/.vscode")
+            .says("a.b in copy/.git/config");
+        assert!(world.has("tree/.vscode/a") && !world.has("copy/.vscode"));
+        let id = world.sh(&format!("printf %s {LAST}")).out;
+        if backend != "landlock" {
+            world.inside("", "git -C copy config a.b; cat copy/.vscode/a").prints("c\n1\n");
+        }
+        world.sh(&format!("stell undo {id} >&2; ls")).prints("");
+    });
+}
+
+#[test]
+fn a_project_can_become_a_repository() {
+    for_each_backend(|world, _| {
+        world.sh("rm -rf .git; touch code").ok();
+        let script = "git init -q; git add -A; git commit -qm first";
+        world.inside("", &strictly(script)).ok().never_says("review").never_says("denied");
+        world.sh("git log --format=%s; rm -rf .git").prints("first\n");
+
+        world.inside("", &format!("{HOOK}; git init -q; monitor .git/config")).ok().says("waits");
+        assert!(!is_run_by(world, "git status"));
+        world.sh(&format!("stell apply {LAST}")).ok();
+        assert!(is_run_by(world, "git status"));
+    });
+}
