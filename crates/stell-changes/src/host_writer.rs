@@ -21,8 +21,8 @@ impl<'a> HostWriter<'a> {
         Self(Some(journal))
     }
 
-    /// For a run whose journal has been ended, as stell was killed.
-    pub(crate) fn after_a_kill() -> Self {
+    /// For a run whose journal is no longer open: stell was killed, or the command never started.
+    pub(crate) fn off_record() -> Self {
         Self(None)
     }
 
@@ -65,7 +65,7 @@ impl<'a> HostWriter<'a> {
     /// Puts what was `saved` back at `path`, unless the user has put something there since. Says
     /// whether it did.
     pub(crate) fn put_back(&mut self, saved: &Path, path: &Path) -> io::Result<bool> {
-        if !is_free(path)? || !self.make_folders_to(path)? {
+        if is_free(saved)? || !is_free(path)? || !self.make_folders_to(path)? {
             return Ok(false);
         }
         self.put(saved, path, Sharing::Copy)?;

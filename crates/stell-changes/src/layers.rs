@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, FileType};
+use rustix::fs::{AtFlags, FileType, Mode};
 use stell_plan::Overlay;
 
 use crate::attributes::overlay_note;
@@ -39,6 +39,14 @@ pub(crate) fn source_in(folder: &Path, roots: &[PathBuf], path: &Path) -> PathBu
     let innermost = within.min_by_key(|(_, relative)| relative.as_os_str().len());
     let (at, relative) = innermost.unwrap_or((0, "".as_ref()));
     Overlay::upper_in(folder, at).join(relative).components().collect()
+}
+
+/// Stages the removal of the real path whose place in a layer is `source`, as an overlay would.
+pub(crate) fn stage_removal(source: &Path) -> io::Result<()> {
+    std::fs::create_dir_all(source.parent().unwrap_or(source))?;
+    Tree::default().within(source, |folder, name| {
+        Ok(rustix::fs::mknodat(folder, name, FileType::CharacterDevice, Mode::empty(), 0)?)
+    })
 }
 
 impl Layers {

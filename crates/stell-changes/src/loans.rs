@@ -11,8 +11,10 @@ use stell_base::{Context, Host, Result, RunId};
 use stell_plan::Overlay;
 
 use crate::host_writer::HostWriter;
+use crate::layers::stage_removal;
+use crate::likeness::remove_tree;
 use crate::run::Status;
-use crate::stage::{Stage, runs_with_layers, stage_removal};
+use crate::stage::{Stage, runs_with_layers};
 use crate::state::{FileId, Kind, State, Text};
 use crate::store::Store;
 use crate::taking_back::{TakingBack, Unjudged};
@@ -29,6 +31,8 @@ pub(crate) enum Loan {
     /// The entry at the first path has been removed, and is saved at the second. The third is where
     /// its removal would be staged.
     Removed(Text, Text, Text),
+    /// The same for an entry whose removal an earlier run has staged.
+    Withheld(Text, Text),
     /// A copy covers the host's entry at the path, which is in this state.
     Covered(Text, State),
     /// The command has changed what git would obey in this folder, and that is yet to be judged.
@@ -70,20 +74,46 @@ fn read(folder: &Path) -> Option<Vec<Loan>> {
     Some(lines.filter_map(|line| serde_json::from_slice(line).ok()).collect())
 }
 
+/// Those of all runs, each run's latest first.
+fn all_loans(store: &Store) -> Vec<Loan> {
+    let of_run = |run: RunId| read(&Overlay::folder_of(&store.folder, &run)).unwrap_or_default();
+    runs_with_layers(store).into_iter().flat_map(of_run).rev().collect()
+}
+
 /// Removes the stand-ins that runs have at those paths that are `wanted` for the real thing.
-pub fn recall_stand_ins(store: &Store, wanted: impl Fn(&Path) -> bool) -> Result<()> {
+pub(crate) fn recall_stand_ins(store: &Store, wanted: impl Fn(&Path) -> bool) -> io::Result<()> {
     let tree = &mut Tree::default();
-    for run in runs_with_layers(store) {
-        for loan in read(&Overlay::folder_of(&store.folder, &run)).unwrap_or_default() {
-            if let Loan::StandIn(Text(path), id) = loan
-                && wanted(&path)
-                && let Some(kind) = unused_stand_in(tree, &path, id).on("read", &path)?
-            {
-                tree.remove(&path, kind).on("remove", &path)?;
-            }
+    for loan in all_loans(store) {
+        if let Loan::StandIn(Text(path), id) = loan
+            && wanted(&path)
+            && let Some(kind) = unused_stand_in(tree, &path, id)?
+        {
+            tree.remove(&path, kind)?;
         }
     }
     Ok(())
+}
+
+/// Gives the host back its own state of those paths that are `wanted` for an apply, where a run that is
+/// going has a stand-in or shows an earlier removal.
+pub fn recall_loans(store: &Store, wanted: impl Fn(&Path) -> bool) -> Result<()> {
+    recall_stand_ins(store, &wanted).step("remove the stand-ins of other runs")?;
+    for loan in all_loans(store) {
+        if let Loan::Withheld(Text(path), Text(saved)) = loan
+            && wanted(&path)
+        {
+            HostWriter::off_record().put_back(&saved, &path).on("put back", &path)?;
+            // With nothing saved, the run does not put it back a second time.
+            remove_tree(&saved).on("remove", &saved)?;
+        }
+    }
+    Ok(())
+}
+
+/// Leaves the host as it was before `run`, whose command has never started.
+pub fn repay_loans(store: &Store, run: &RunId) -> Result<()> {
+    let folder = Overlay::folder_of(&store.folder, run);
+    repay(store, &read(&folder).unwrap_or_default()).map(drop).on("clear up after", &folder)
 }
 
 /// Removes the stand-ins of each run that was killed, puts back what it had removed, and takes back
@@ -100,12 +130,12 @@ pub fn put_right_after_kills(store: &Store, host: &Host) -> Result<Vec<RunId>> {
         }
         // The journal is ended first, or it would take this for someone else's work.
         let ended = store.load(summary)?;
-        let contested = repay(&loans).on("clear up after", &folder)?;
+        let contested = repay(store, &loans).on("clear up after", &folder)?;
         Stage::note_contested(store, &run, &contested)?;
         // What the refs were before the run is no longer known, so no commit vouches for a file.
         let accepts = &mut |_: &Path| false;
         let roots = &Stage::roots_of(store, &run)?;
-        let writer = HostWriter::after_a_kill();
+        let writer = HostWriter::off_record();
         let taken =
             TakingBack { host, folder: &folder, roots, writer, accepts }.sweep(&unjudged(&loans));
         if !taken.on("clear up after", &folder)?.is_empty() {
@@ -137,7 +167,7 @@ fn unjudged(loans: &[Loan]) -> Unjudged {
 
 /// The latest first, so that a folder is back before its files, and a stand-in in one goes before it.
 /// Returns the covered paths that the user has changed.
-fn repay(loans: &[Loan]) -> io::Result<Vec<PathBuf>> {
+fn repay(store: &Store, loans: &[Loan]) -> io::Result<Vec<PathBuf>> {
     let mut seen = HashSet::new();
     let mut contested = Vec::new();
     let tree = &mut Tree::default();
@@ -156,9 +186,15 @@ fn repay(loans: &[Loan]) -> io::Result<Vec<PathBuf>> {
                     tree.remove(path, kind)?;
                 }
             }
+            Loan::Withheld(Text(path), Text(saved)) => {
+                seen.insert(path);
+                recall_stand_ins(store, |it| it == path)?;
+                HostWriter::off_record().put_back(saved, path)?;
+            }
             Loan::Removed(Text(path), Text(saved), Text(staged)) => {
                 seen.insert(path);
-                if HostWriter::after_a_kill().put_back(saved, path).unwrap_or(false) {
+                recall_stand_ins(store, |it| it == path)?;
+                if HostWriter::off_record().put_back(saved, path).unwrap_or(false) {
                     // This fails within a folder whose own removal is staged.
                     let _ = stage_removal(staged);
                 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use stell_base::RunId;
 use stell_git::KeyChange;
 
 /// Says which changes are harmless.
@@ -29,4 +30,13 @@ impl Waits {
         let (Self::Copy(path) | Self::Keys(path, _) | Self::Removal(path)) = self;
         path
     }
+}
+
+/// A change that waits from an earlier run.
+#[derive(Debug, Clone)]
+pub struct Earlier {
+    /// That run.
+    pub run: RunId,
+    /// Where its copy is. `None` if the change is a removal.
+    pub source: Option<PathBuf>,
 }

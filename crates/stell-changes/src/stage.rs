@@ -1,10 +1,10 @@
 //! The changes of a staged run, which lie in the upper layers of its overlays until they are applied.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::fs::{CWD, FileType, Mode, OFlags};
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 use stell_base::state::{self, make_private};
 use stell_base::{Context, Result, RunId};
@@ -15,8 +15,10 @@ use crate::attributes;
 use crate::change::Change;
 
 use crate::header::Header;
+use crate::inherited::{self, Inherited};
 use crate::layers::{Layers, index_copy};
 use crate::line::RefChange;
+use crate::review::Earlier;
 use crate::run::Run;
 use crate::staged_refs::{RefsAtStart, changed_refs, note_refs};
 use crate::state::{FileTime, Kind, State, Text};
@@ -73,6 +75,12 @@ struct Stored {
     /// Those whose copies a later run has changed or removed, so that they are no longer shown.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     superseded: Vec<Text>,
+    /// What the layers began with from earlier runs, until the changes are listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    inherited: Vec<Inherited>,
+    /// From then on, those of its paths that the run changed, each with the earlier run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    supersedes: Vec<(RunId, Text)>,
     /// Which start of the machine the run was in.
     #[serde(default)]
     boot: Option<String>,
@@ -87,6 +95,8 @@ pub struct NewStage<'a> {
     pub overlays: &'a [Overlay],
     /// The repositories in and around the project.
     pub repos: &'a [Repo],
+    /// What waits from earlier runs, and the run is to see.
+    pub earlier: &'a BTreeMap<PathBuf, Earlier>,
     /// What the changes are if nothing more is said of them.
     pub standing: Standing,
     /// Whatever the caller needs to know when it applies them.
@@ -111,12 +121,6 @@ fn folder_of(store: &Store, run: &RunId) -> PathBuf {
 /// Where a stage in `folder` has the config that its copy at `source` was made from.
 pub(crate) fn base_of(folder: &Path, source: &Path) -> PathBuf {
     folder.join("bases").join(source.strip_prefix(folder).unwrap_or(source))
-}
-
-/// Stages the removal of the real path whose place in a layer is `source`, as an overlay would.
-pub(crate) fn stage_removal(source: &Path) -> io::Result<()> {
-    fs::create_dir_all(source.parent().unwrap_or(source))?;
-    Ok(rustix::fs::mknodat(CWD, source, FileType::CharacterDevice, Mode::empty(), 0)?)
 }
 
 fn this_boot() -> Option<String> {
@@ -155,10 +159,13 @@ impl Stage {
                 indexes.push(Text(index));
             }
         }
+        let roots: Vec<PathBuf> = new.overlays.iter().map(|it| it.path.clone()).collect();
+        let inherited = inherited::lay_out(&folder, &roots, new.earlier)
+            .step("show the changes that wait for review")?;
         let stored = Stored {
             version: VERSION,
             started: (now.as_secs() as i64, now.subsec_nanos().into()),
-            roots: new.overlays.iter().map(|overlay| Text(overlay.path.clone())).collect(),
+            roots: roots.into_iter().map(Text).collect(),
             terms: new.terms,
             standing: new.standing,
             indexes,
@@ -167,6 +174,8 @@ impl Stage {
             derived: Vec::new(),
             contested: Vec::new(),
             superseded: Vec::new(),
+            inherited,
+            supersedes: Vec::new(),
             boot: this_boot(),
             changes: None,
         };
@@ -187,8 +196,13 @@ impl Stage {
             Overlay { path: root.clone(), work: upper.clone(), upper, over: None }
         };
         let overlays: Vec<Overlay> = roots.iter().enumerate().map(layer).collect();
-        let new =
-            NewStage { overlays: &overlays, repos: &[], standing: Standing::Unreviewed, terms };
+        let new = NewStage {
+            overlays: &overlays,
+            repos: &[],
+            earlier: &BTreeMap::new(),
+            standing: Standing::Unreviewed,
+            terms,
+        };
         Self::begin(store, run, new)
     }
 
@@ -213,6 +227,14 @@ impl Stage {
     /// Notes that the copy that `run` has of `path` is no longer to be shown to later runs.
     pub(crate) fn supersede(store: &Store, run: &RunId, path: &Path) -> Result<()> {
         Self::amend(store, run, |stored| stored.superseded.push(Text(path.into())))
+    }
+
+    /// Has later runs no longer shown what waited from earlier ones, where this run has changed it.
+    pub fn supersede_earlier(&self, store: &Store) -> Result<()> {
+        for (run, Text(path)) in &self.stored.supersedes {
+            Self::supersede(store, run, path)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn is_superseded(&self, path: &Path) -> bool {
@@ -280,7 +302,12 @@ impl Stage {
     }
 
     fn list(&mut self, run: &Run) -> Result<()> {
+        let inherited = std::mem::take(&mut self.stored.inherited);
+        let uses = inherited::sort_out(&self.layers, inherited)
+            .on("list the changes in", &self.layers.folder)?;
         self.changes = self.layers.list(run).on("list the changes in", &self.layers.folder)?;
+        uses.drop_untouched(&mut self.changes);
+        self.stored.supersedes = uses.changed;
         if self.stored.standing == Standing::Unreviewed {
             // The run itself has changed the real tree, and its folders here only lead to the copies.
             self.changes

@@ -405,3 +405,8 @@ pub(crate) fn is_empty(tree: &mut Tree, path: &Path) -> io::Result<bool> {
         _ => false,
     })
 }
+
+/// `top.join(relative)`, with no slash after it if `relative` is empty.
+pub fn beneath(top: &Path, relative: &Path) -> PathBuf {
+    top.join(relative).components().collect()
+}

@@ -180,7 +180,7 @@ fn apply_in_turn(
     let wanted =
         |change: &Change| (selection.wanted)(change) && !withheld.paths.contains(&change.path);
 
-    stell_changes::recall_stand_ins(&project.store, |path| stage.change(path).is_some_and(wanted))?;
+    stell_changes::recall_loans(&project.store, |path| stage.change(path).is_some_and(wanted))?;
     let mut authorship = Authorship::new(project, &actor);
     let may_link =
         |path: &Path| (selection.may_link)(path) && authorship.may_write(&plan, path).allowed();
@@ -253,6 +253,7 @@ fn apply_in_turn(
         })?;
     turn.release()?;
     turn.unstage(&apply, stage)?;
+    stage.supersede_earlier(&project.store)?;
     let is_all_withheld = stage.changes.iter().all(|change| withheld.paths.contains(&change.path));
     if !withheld.paths.is_empty() && (is_all_withheld || selection.drops_the_rest) {
         stage.keep_for_review(&withheld.paths)?;

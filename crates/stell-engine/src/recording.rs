@@ -59,6 +59,10 @@ impl Drop for Reserved {
 
 #[cfg(target_os = "linux")]
 fn abandon(store: &Store, journal: Journal) {
+    // The layers may have the only copy of a file. Left so, the run counts as killed, and is put right later.
+    if stell_changes::repay_loans(store, &journal.header().id).is_err() {
+        return;
+    }
     // Layers that cannot be removed now are swept later.
     let _ = stell_changes::discard(store, &journal.header().id);
     store.abandon(journal);

@@ -202,7 +202,7 @@ fn attempt(
     let tips = run.plan.branches.tips();
     let for_init =
         reserved.journal().descriptor().try_clone_to_owned().step("share the journal with init")?;
-    make_layers(run)?;
+    make_layers(run, &reviewing)?;
     let courier = Courier::start(&run.plan)?;
     stell_policy::furnish_private_folders(&run.plan, &run.policy.host)?;
     let starting = launch(run, stdio, Some(&for_init), &copies).start(foreground)?;
@@ -240,7 +240,7 @@ fn attempt(
 }
 
 /// Makes the layers that the run's overlays write to, if it has any.
-fn make_layers(run: &Prepared) -> stell_base::Result<()> {
+fn make_layers(run: &Prepared, reviewing: &Reviewing) -> stell_base::Result<()> {
     let standing = match run.invocation.purpose {
         Purpose::Live | Purpose::ReadOnly => return Ok(()),
         Purpose::CheckOf(_) => return stell_changes::make_layers(&run.plan.overlays),
@@ -253,6 +253,7 @@ fn make_layers(run: &Prepared) -> stell_base::Result<()> {
     let stage = NewStage {
         overlays: &run.plan.overlays,
         repos: &run.plan.seen.repos,
+        earlier: &reviewing.earlier,
         standing,
         terms: Terms::later(run)(),
     };

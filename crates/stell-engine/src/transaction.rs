@@ -165,8 +165,13 @@ impl<'a> Transaction<'a> {
             Ok(books) => books.journal.summary(),
             Err(_) => store.await_end(store.find(&target.run)?)?,
         };
-        let stage =
-            Stage::open(store, &store.load(summary)?)?.filter(|stage| !stage.changes.is_empty());
+        let mut stage = Stage::open(store, &store.load(summary)?)?;
+        // It may have taken back a change that waits, and no apply is coming to note that.
+        if let Some(empty) = stage.take_if(|stage| stage.changes.is_empty())
+            && finished.exit_code() == 0
+        {
+            empty.supersede_earlier(store)?;
+        }
         Ok(Self { finished, stage })
     }
 

@@ -1,89 +1,59 @@
-//! Shows a run what waits from the runs before it.
+//! Shows a live run what waits from the runs before it.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use stell_base::RunId;
 
-use super::{Copies, beneath};
-use crate::change::Change;
+use super::{Copies, beneath, is_folder};
 use crate::journal::Journal;
-use crate::stage::{Stage, Standing, runs_with_layers};
-use crate::state::Kind;
-use crate::store::Store;
-use crate::tree::{Tree, entries_beneath, is_empty};
+use crate::review::Earlier;
+use crate::stage::Stage;
+use crate::tree::{Tree, entries_beneath};
 
-/// A change that waits from an earlier run.
+/// A copy that waits from an earlier run.
 #[derive(Debug, Clone)]
-pub(super) struct Earlier {
+pub(super) struct EarlierCopy {
     /// That run.
     pub run: RunId,
-    /// Where its copy is.
+    /// Where it is.
     pub source: PathBuf,
 }
 
-/// The changes that wait for review, the newest run's first. One that cannot be read is left out:
-/// naming its run gives the error.
-fn unreviewed(store: &Store) -> Vec<Stage> {
-    let open = |run: RunId| {
-        Stage::standing_of(store, &run).ok()?.filter(|it| *it == Standing::Unreviewed)?;
-        let summary = store.find(&run).ok().filter(|it| it.status != crate::Status::Running)?;
-        Stage::open(store, &store.load(summary).ok()?).ok()?
-    };
-    let mut stages: Vec<Stage> = runs_with_layers(store).into_iter().filter_map(open).collect();
-    stages.sort_by_key(|stage| std::cmp::Reverse(stage.header.started_ms));
-    stages
-}
-
-fn is_stand_in_for(tree: &mut Tree, path: &Path, kind: Kind) -> io::Result<bool> {
-    Ok(is_empty(tree, path)? && (tree.look(path)?.kind == Kind::Folder) == (kind == Kind::Folder))
-}
-
 impl Copies {
-    /// Takes on each earlier copy that `may_show` allows, unless the host's file has changed since.
-    /// They are [`Copies::shown`] from then on, and it is for the caller to mount them.
+    /// Takes on these `earlier` changes. The copies are [`Copies::shown`] from then on, and it is for the
+    /// caller to mount them. No mount can take a name away, so what is removed leaves the host for as
+    /// long as this run lasts.
     pub fn take_on_earlier(
         &mut self,
         journal: &mut Journal,
-        may_show: impl Fn(&Path, Kind) -> bool,
+        earlier: &BTreeMap<PathBuf, Earlier>,
     ) -> io::Result<()> {
-        for stage in unreviewed(&self.store) {
-            for Change { path, before, after, .. } in &stage.changes {
-                let overlaps = self.top_of(path).is_some()
-                    || self.shown.keys().any(|other| other.starts_with(path));
-                if overlaps
-                    || after.kind == Kind::Missing
-                    || stage.is_superseded(path)
-                    || !may_show(path, after.kind)
-                {
-                    continue;
-                }
-                let tree = &mut Tree::default();
-                let changes_kind = before.kind != Kind::Missing
-                    && (before.kind == Kind::Folder) != (after.kind == Kind::Folder);
-                let has_folder = tree.look(path.parent().unwrap_or(path))?.kind == Kind::Folder;
-                // Another run that is going has its own stand-in there.
-                let is_as_it_was = tree.read_as(path, false)?.is_same(before)
-                    || (before.kind == Kind::Missing && is_stand_in_for(tree, path, after.kind)?);
-                if changes_kind || !has_folder || !is_as_it_was {
-                    continue;
-                }
-                let source = stage.source(path);
+        // A folder goes after its entries.
+        for (path, Earlier { run, source }) in earlier.iter().rev() {
+            let run = run.clone();
+            if let Some(source) = source.clone() {
                 self.show_from(journal, source.clone(), path)?;
-                self.earlier.insert(path.clone(), Earlier { run: stage.header.id.clone(), source });
+                self.earlier.insert(path.clone(), EarlierCopy { run, source });
+            } else {
+                self.earlier_removals.insert(path.clone(), run);
+                self.take_from_host(journal, path)?;
             }
         }
         Ok(())
     }
 
-    /// The runs whose changes were shown, and still wait.
-    pub fn earlier_runs(&self) -> Vec<RunId> {
-        let mut runs: Vec<RunId> =
-            self.earlier.values().map(|earlier| earlier.run.clone()).collect();
-        runs.sort();
-        runs.dedup();
-        runs.retain(|run| Stage::exists(&self.store, run));
-        runs
+    /// Has later runs no longer shown the earlier removals that this one has taken back or made for
+    /// good. Those that are `restored` stand.
+    pub(super) fn supersede_removals(&self, restored: &[PathBuf]) -> io::Result<()> {
+        for (path, run) in &self.earlier_removals {
+            // A folder's removal is shown only if those of all its entries are.
+            if !restored.contains(path) && !is_folder(path) {
+                Stage::supersede(&self.store, run, path).map_err(io::Error::other)?;
+            }
+        }
+        Ok(())
     }
 
     /// Has later runs no longer shown those earlier copies that this one has changed or removed. `judged`

@@ -100,8 +100,12 @@ impl Copies {
     pub(super) fn take_from_host(&mut self, journal: &mut Journal, path: &Path) -> io::Result<()> {
         let saved = self.spare_name()?;
         clone_entry(&mut Tree::default(), path, &saved, Sharing::Copy)?;
-        Loan::Removed(Text(path.into()), Text(saved.clone()), Text(self.own_source(path)))
-            .note(&self.folder)?;
+        let loan = if self.earlier_removals.contains_key(path) {
+            Loan::Withheld(Text(path.into()), Text(saved.clone()))
+        } else {
+            Loan::Removed(Text(path.into()), Text(saved.clone()), Text(self.own_source(path)))
+        };
+        loan.note(&self.folder)?;
         Self::remove_from_host(journal, path)?;
         self.removed.insert(path.into(), saved);
         Ok(())

@@ -27,9 +27,9 @@ use crate::layers::source_in;
 use crate::state::{FileId, State};
 use crate::store::Store;
 use crate::taking_back::Unjudged;
-use crate::tree::Tree;
+use crate::tree::{Tree, beneath};
 
-use earlier::Earlier;
+use earlier::EarlierCopy;
 
 /// A copy that the command sees: a file, a link, or a folder with all that is in it.
 #[derive(Debug, Clone)]
@@ -66,7 +66,9 @@ pub struct Copies {
     screen: Option<Box<dyn Screen>>,
     shown: BTreeMap<PathBuf, Shown>,
     /// What waits from earlier runs, and was shown from the start.
-    earlier: BTreeMap<PathBuf, Earlier>,
+    earlier: BTreeMap<PathBuf, EarlierCopy>,
+    /// The same for removals, each with its run.
+    earlier_removals: BTreeMap<PathBuf, RunId>,
     stand_ins: BTreeMap<PathBuf, FileId>,
     /// What the command has removed from the host, each with where it is saved.
     removed: BTreeMap<PathBuf, PathBuf>,
@@ -78,11 +80,6 @@ pub struct Copies {
     contested: Vec<PathBuf>,
     unjudged: Unjudged,
     spare_names: usize,
-}
-
-/// `top.join(relative)`, with no slash after it if `relative` is empty.
-pub fn beneath(top: &Path, relative: &Path) -> PathBuf {
-    top.join(relative).components().collect()
 }
 
 impl Copies {
@@ -98,6 +95,7 @@ impl Copies {
             screen: None,
             shown: BTreeMap::new(),
             earlier: BTreeMap::new(),
+            earlier_removals: BTreeMap::new(),
             stand_ins: BTreeMap::new(),
             removed: BTreeMap::new(),
             at_start: BTreeMap::new(),
@@ -177,16 +175,4 @@ const SPARE: &str = "spare";
 
 fn is_folder(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|found| found.is_dir())
-}
-
-/// A run whose command never starts leaves no stand-in behind.
-impl Drop for Copies {
-    fn drop(&mut self) {
-        let tree = &mut Tree::default();
-        for path in self.stand_ins.keys().rev() {
-            if let Ok(Some(kind)) = self.stand_in_at(tree, path) {
-                let _ = tree.remove(path, kind);
-            }
-        }
-    }
 }

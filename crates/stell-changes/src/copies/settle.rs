@@ -10,10 +10,11 @@ use super::host::Landing;
 use super::{Copies, SPARE, Seen, Sight, beneath, is_folder};
 use crate::host_writer::HostWriter;
 use crate::journal::Journal;
+use crate::layers::stage_removal;
 use crate::likeness::remove_tree;
 use crate::loans;
 use crate::review::{Reviewer, Waits};
-use crate::stage::{self, Stage, stage_removal};
+use crate::stage::{self, Stage};
 use crate::state::{Kind, State};
 use crate::tree::{Tree, content_of, is_empty};
 
@@ -183,6 +184,7 @@ impl Copies {
         let mut waiting = self.take_back(journal, host, reviewer)?;
         let restored = self.restore_removed(journal, reviewer)?;
         self.supersede_earlier(judged)?;
+        self.supersede_removals(&restored)?;
         for top in self.shown.keys().cloned().collect::<Vec<_>>() {
             if self.source_of(&top) != self.own_source(&top) || self.is_as_earlier(&top)? {
                 self.forget(&top)?;
@@ -198,7 +200,9 @@ impl Copies {
         self.remove_empty_folders(&waiting)?;
         self.contested.retain(|path| !restored.contains(path));
         for path in restored {
-            if !waiting.iter().any(|waits| path.starts_with(waits.path())) {
+            let waits_already = self.earlier_removals.contains_key(&path)
+                || waiting.iter().any(|waits| path.starts_with(waits.path()));
+            if !waits_already {
                 stage_removal(&self.vacate(&path)?)?;
                 waiting.push(Waits::Removal(path));
             }
@@ -232,10 +236,14 @@ impl Copies {
                 needed.push(path);
             }
         }
+        let is_needed = |path: &Path| needed.iter().any(|file| file.starts_with(path));
+        if !needed.is_empty() {
+            // Another run may have found the name free meanwhile.
+            loans::recall_stand_ins(&self.store, is_needed)?;
+        }
         let mut restored = Vec::new();
         for (path, saved) in &removed {
-            let is_needed = needed.iter().any(|file| file.starts_with(path));
-            if is_needed && HostWriter::on_record(journal).put_back(saved, path)? {
+            if is_needed(path) && HostWriter::on_record(journal).put_back(saved, path)? {
                 restored.push(path.clone());
             }
         }

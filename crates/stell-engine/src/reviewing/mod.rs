@@ -16,7 +16,10 @@ use std::time::{Duration, Instant};
 
 use stell_base::text::shown;
 use stell_base::{Context, Host, Result};
-use stell_changes::{Copies, Ending, Journal, Kind, Sight, Waits, git_folder_of, is_dot_git};
+use stell_changes::{
+    Copies, Earlier, Ending, Journal, Kind, Sight, Stage, Store, Waits, earlier_changes,
+    git_folder_of, is_dot_git,
+};
 use stell_git::{KeyChange, is_git_config};
 use stell_plan::{Plan, Watch};
 use stell_sandbox::Remounter;
@@ -40,6 +43,8 @@ pub(crate) struct Reviewing {
     pub copies: Copies,
     pub judge: Judge,
     configs: BTreeMap<PathBuf, Copied>,
+    /// What waits from earlier runs, and this one sees.
+    pub earlier: BTreeMap<PathBuf, Earlier>,
     /// The keys that waited in each config when the run began.
     earlier_keys: BTreeMap<PathBuf, Vec<KeyChange>>,
     /// With no mounts: the copies that have not been judged.
@@ -48,6 +53,7 @@ pub(crate) struct Reviewing {
     due: Option<Instant>,
     is_live: bool,
     host: Host,
+    store: Store,
     /// Whether the files of new repositories are judged.
     guards_new_repos: bool,
 }
@@ -67,22 +73,25 @@ impl Reviewing {
             due: None,
             is_live: true,
             host: project.host.clone(),
+            store: project.store.clone(),
+            earlier: BTreeMap::new(),
             guards_new_repos: run.policy.manifest.protects_host_run_files(),
         };
-        if plan.makes_copies() && plan.mounts() {
-            reviewing.take_on_earlier(journal).step("show the changes that wait for review")?;
-        }
+        reviewing.take_on_earlier(journal).step("show the changes that wait for review")?;
         Ok(reviewing)
     }
 
     fn take_on_earlier(&mut self, journal: &mut Journal) -> io::Result<()> {
         let plan = &self.plan;
-        let may_show = |path: &Path, kind| {
-            let mut held = plan.holds.keys().filter(|held| held.starts_with(path));
-            (plan.is_reviewed(path) || (kind == Kind::Link && plan.is_reviewable_link(path)))
-                && held.all(|held| plan.is_reviewed(held))
-        };
-        self.copies.take_on_earlier(journal, may_show)?;
+        // A check finds them in the layers of the run that it checks.
+        if plan.reviewed.is_empty() || plan.overlays.iter().any(|it| it.over.is_some()) {
+            return Ok(());
+        }
+        self.earlier = earlier_changes(&self.store, |path, kind| may_show(plan, path, kind))?;
+        if !plan.makes_copies() {
+            return Ok(());
+        }
+        self.copies.take_on_earlier(journal, &self.earlier)?;
         for (_, path) in self.shown().into_iter().filter(|(_, path)| is_git_config(path)) {
             self.note_config(&path)?;
             self.earlier_keys.insert(path.clone(), self.configs[&path].changes());
@@ -200,7 +209,9 @@ impl Reviewing {
             Ok(waiting) => ending.waiting = waiting,
             Err(error) => failures.push(error.to_string()),
         }
-        ending.waiting_from = self.copies.earlier_runs();
+        let runs: BTreeSet<_> = self.earlier.values().map(|it| it.run.clone()).collect();
+        ending.waiting_from =
+            runs.into_iter().filter(|it| Stage::exists(&self.store, it)).collect();
         let is_watched = self.plan.watch != Watch::Off;
         let concluded =
             self.judge.origins.conclude(|path| !is_watched || journal.has_touched(path));
@@ -234,6 +245,21 @@ impl Reviewing {
         };
         Ok(waiting.into_iter().map(|waits| describe(&self.plan, &by_key(waits))).collect())
     }
+}
+
+/// Whether a run with this `plan` may be shown an earlier change that leaves this `kind` at `path`.
+fn may_show(plan: &Plan, path: &Path, kind: Kind) -> bool {
+    let can_show = match kind {
+        _ if !plan.makes_copies() => true,
+        // The host would lack it meanwhile, and git would run without a hook or its config.
+        Kind::Missing => !plan.is_in_git_dir(path),
+        _ => plan.mounts(),
+    };
+    let is_link = kind == Kind::Link
+        && plan.reviewed.iter().any(|root| path.starts_with(root))
+        && plan.is_reviewable_link(path);
+    let mut held = plan.holds.keys().filter(|held| held.starts_with(path));
+    can_show && (plan.is_reviewed(path) || is_link) && held.all(|held| plan.is_reviewed(held))
 }
 
 /// What `waits`, in a few words.

@@ -1,7 +1,7 @@
 //! The calls that change a reviewed path. Each goes to the run's own copy.
 
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
@@ -33,7 +33,21 @@ impl Watcher {
         if self.referee.is_plain(path) || !self.plan.is_reviewed(path) {
             return false;
         }
-        self.plan.mounts() || (is_checking_out(path) && !self.referee.is_in_new_repo(path))
+        self.plan.mounts() || (self.is_checking_out(path) && !self.referee.is_in_new_repo(path))
+    }
+
+    /// Whether git seems to be writing the work tree that `path` is in. Anyone can seem so, and this
+    /// keeps nothing safe: it only lets other writes fail at once.
+    fn is_checking_out(&self, path: &Path) -> bool {
+        let Some(repo) = path.parent().and_then(Repo::around) else { return false };
+        if repo.git_dir.join("index.lock").exists() {
+            return true;
+        }
+        // A stash has these two remove and restore untracked files, and neither locks the index.
+        let command =
+            fs::read(format!("/proc/{}/cmdline", self.referee.thread)).unwrap_or_default();
+        let words: Vec<&[u8]> = command.split(|byte| *byte == 0).take(2).collect();
+        matches!(words[..], [program, b"clean" | b"checkout-index"] if program.ends_with(b"git"))
     }
 
     fn is_own(&self, place: &Place) -> bool {
@@ -119,6 +133,7 @@ impl Watcher {
 
     fn make_reviewed(&mut self, place: &Place, kind: FileType) -> Answer<Decision> {
         let path = &place.path;
+        let is_passage = kind == FileType::Directory && self.is_checking_out(path);
         let copies = &mut self.reviewing.copies;
         if let Some(top) = copies.top_of(path) {
             copies.make_own(self.recording.journal(), top).map_err(errno)?;
@@ -126,7 +141,7 @@ impl Watcher {
         }
         // An empty folder is harmless. With its files as copies of their own, each can reach the host at once.
         let was_there = kind == FileType::Directory && copies.reinstate_folder(path);
-        if was_there || (kind == FileType::Directory && is_checking_out(path)) {
+        if was_there || is_passage {
             if !was_there {
                 copies.note_passage(path);
             }
@@ -239,12 +254,4 @@ impl Watcher {
         self.reviewing.note_call();
         Ok(Decision::Done)
     }
-}
-
-/// Git locks the index for as long as it writes a work tree. Anyone can, so this keeps nothing safe:
-/// it only lets other writes fail at once.
-fn is_checking_out(path: &Path) -> bool {
-    path.parent()
-        .and_then(Repo::around)
-        .is_some_and(|repo| repo.git_dir.join("index.lock").exists())
 }

@@ -48,6 +48,7 @@ mod syscalls;
 mod terminal;
 mod tools;
 mod undo;
+mod waiting;
 mod watched;
 mod work;
 mod world;

@@ -12,13 +12,13 @@ const VERSIONS: &str = "echo 0 > code; git add -A; git commit -qm v0; git branch
         chmod +x .husky/pre-push; git add -A; git commit -qm $v; git branch $v
     done
     git reset -q --hard v1";
-const CLEAN: &str = "test -z \"$(git status -s)\"";
+pub const CLEAN: &str = "test -z \"$(git status -s)\"";
 
 pub fn strictly(script: &str) -> String {
     format!("set -e; {script}")
 }
 
-fn with_versions(world: &World) {
+pub fn with_versions(world: &World) {
     world.sh(&strictly(VERSIONS)).ok();
 }
 
