@@ -82,7 +82,7 @@ pub use new_repos::{Outcome, git_folder_of, is_dot_git};
 pub use patch::{FilePatch, Patches};
 pub use purge::Judge;
 pub use retention::{Dropped, Why, collect, collect_if_due};
-pub use review::{Earlier, Reviewer, Waits};
+pub use review::{Earlier, Reviewer, Waits, blob_at};
 pub use run::{Run, Status, Summary, visit_changes};
 pub use stage::{NewStage, Stage, Standing, discard, make_layers};
 pub use state::{Kind, State, Text};

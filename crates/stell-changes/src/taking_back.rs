@@ -145,8 +145,9 @@ impl TakingBack<'_> {
             .and_then(|()| clone_entry(tree, path, &staged, Sharing::Copy))
             .and_then(|()| self.writer.remove(path));
         taken.or_else(|error| {
-            let aside = path.with_added_extension("unreviewed");
-            tree.rename(path, &aside)?;
+            let mut aside = path.as_os_str().to_owned();
+            aside.push(".unreviewed");
+            tree.rename(path, aside.as_ref())?;
             Err(io::Error::other(format!("{error}; see {}", stell_base::text::shown(aside))))
         })
     }

@@ -10,11 +10,24 @@ pub const PARAMETERS: &str = "GIT_CONFIG_PARAMETERS";
 /// The same settings for a config file. Git drops the variable for the far side of a local push.
 pub const CONFIG: &str = "[gc]\n\tautoDetach = false\n[maintenance]\n\tautoDetach = false\n";
 
+/// What becomes of a settings file after git has written it and noted its state in the index.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Afterwards {
+    /// Nothing that git can see.
+    Stays,
+    /// It is linked into place, which moves its change time.
+    IsLinked,
+    /// It is copied into place, and so has another inode too.
+    IsCopied,
+}
+
 /// The value for [`PARAMETERS`]. What the user `passed` in it comes last, and so wins.
-pub fn parameters(passed: Option<&OsStr>, trusts_change_times: bool) -> OsString {
+pub fn parameters(passed: Option<&OsStr>, afterwards: Afterwards) -> OsString {
     let mut value = OsString::from("'gc.autoDetach=false' 'maintenance.autoDetach=false'");
-    if !trusts_change_times {
-        value.push(" 'core.trustctime=false'");
+    match afterwards {
+        Afterwards::Stays => {}
+        Afterwards::IsLinked => value.push(" 'core.trustctime=false'"),
+        Afterwards::IsCopied => value.push(" 'core.checkStat=minimal'"),
     }
     if let Some(passed) = passed.filter(|passed| !passed.is_empty()) {
         value.push(" ");

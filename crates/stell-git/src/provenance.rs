@@ -26,6 +26,26 @@ pub struct Provenance {
     brought: Brought,
 }
 
+/// A file or a link, as git would store it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Blob {
+    /// Which of them it is.
+    pub mode: BlobMode,
+    /// For a link, its text.
+    pub content: Vec<u8>,
+}
+
+/// All that git keeps of a mode.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BlobMode {
+    /// A regular file.
+    File,
+    /// One that can be executed.
+    Program,
+    /// A symbolic link.
+    Link,
+}
+
 /// What a tree has at a path: git's mode, and an id.
 type Listed = Option<(Vec<u8>, String)>;
 
@@ -46,19 +66,17 @@ impl Provenance {
 
     /// Whether a commit of the user's has this file at `path`, and no run's commit put it there.
     /// `head` is the commit that is checked out, and so the likeliest.
-    pub fn has_file(
-        &mut self,
-        head: Option<&str>,
-        path: &Path,
-        content: &[u8],
-        is_executable: bool,
-    ) -> bool {
-        let blob = id_of("blob", content, self.digits);
+    pub fn has_file(&mut self, head: Option<&str>, path: &Path, file: &Blob) -> bool {
+        let blob = id_of("blob", &file.content, self.digits);
         let objects = Objects::open(&self.common_dir);
         if self.digits == 0 || !objects.contains(&blob) {
             return false;
         }
-        let mode = if is_executable { b"100755" } else { b"100644" };
+        let mode = match file.mode {
+            BlobMode::File => b"100644",
+            BlobMode::Program => b"100755",
+            BlobMode::Link => b"120000",
+        };
         let mut search = Search { known: self, objects, path, wanted: Some((mode.into(), blob)) };
         if head.is_some_and(|head| search.is_the_users_from(head)) {
             return true;
@@ -154,7 +172,11 @@ mod tests {
 
     fn has(repo: &Scratch, known: &mut Provenance, content: &str) -> bool {
         let head = repo.sh("git rev-parse HEAD");
-        known.has_file(Some(&head), ".vscode/x".as_ref(), format!("{content}\n").as_bytes(), false)
+        known.has_file(Some(&head), ".vscode/x".as_ref(), &line(content, BlobMode::File))
+    }
+
+    fn line(text: &str, mode: BlobMode) -> Blob {
+        Blob { mode, content: format!("{text}\n").into() }
     }
 
     #[test]
@@ -179,8 +201,9 @@ mod tests {
             for content in ["earlier-run", "this-run", "never"] {
                 assert!(!has(&repo, known, content), "{content}, {format}, {pack}");
             }
-            assert!(!known.has_file(None, ".vscode/y".as_ref(), b"old\n", false));
-            assert!(!known.has_file(None, ".vscode/x".as_ref(), b"old\n", true));
+            assert!(!known.has_file(None, ".vscode/y".as_ref(), &line("old", BlobMode::File)));
+            assert!(!known.has_file(None, ".vscode/x".as_ref(), &line("old", BlobMode::Program)));
+            assert!(!known.has_file(None, ".vscode/x".as_ref(), &line("old", BlobMode::Link)));
         }
     }
 

@@ -54,6 +54,11 @@ impl UserConfig {
         &self.all.files
     }
 
+    /// Those of them that apply to the repository.
+    pub fn applied_files(&self) -> &[PathBuf] {
+        &self.applied.files
+    }
+
     /// The config with every conditional include taken.
     pub fn all(&self) -> &Config {
         &self.all

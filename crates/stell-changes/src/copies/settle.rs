@@ -13,10 +13,10 @@ use crate::journal::Journal;
 use crate::layers::stage_removal;
 use crate::likeness::remove_tree;
 use crate::loans;
-use crate::review::{Reviewer, Waits};
+use crate::review::{Reviewer, Waits, blob_at};
 use crate::stage::{self, Stage};
 use crate::state::{Kind, State};
-use crate::tree::{Tree, content_of, is_empty};
+use crate::tree::{Tree, is_empty};
 
 /// What is to become of one file of a copy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,7 +47,10 @@ impl Copies {
         let sight = self.mend(journal, top)?;
         let source = self.own_source(top);
         let is_own = self.source_of(top) == source;
-        if sight != Sight::Idle || !is_own || is_folder(&source) || self.removed.contains_key(top) {
+        if sight != Sight::Idle || !is_own || is_folder(&source) {
+            return Ok(sight);
+        }
+        if !self.may_replace_removed(top, reviewer) {
             return Ok(sight);
         }
         let is_mounted = self.screen.as_ref().is_some_and(|screen| screen.mounts());
@@ -75,6 +78,15 @@ impl Copies {
         Ok(sight)
     }
 
+    /// Whether the copy at `top` may take the place of what the command has removed at and beneath it.
+    /// That could then not be put back, so it must be in the user's commits.
+    fn may_replace_removed(&self, top: &Path, reviewer: &mut impl Reviewer) -> bool {
+        let mut removed = self.removed.iter().filter(|(path, _)| path.starts_with(top));
+        removed.all(|(path, saved)| {
+            is_folder(saved) || blob_at(saved).is_some_and(|blob| reviewer.is_tracked(path, &blob))
+        })
+    }
+
     /// The command's version of `path` and the host's, of which a stand-in is none.
     fn both_versions(&self, path: &Path) -> io::Result<[State; 2]> {
         let tree = &mut Tree::default();
@@ -100,9 +112,7 @@ impl Copies {
         let is_as_it_was =
             |old: &State| old.has_same_content(copy) && old.is_executable() == copy.is_executable();
         let is_harmless = [&covered].into_iter().chain(self.at_start.get(path)).any(is_as_it_was)
-            || (copy.kind == Kind::File
-                && content_of(&self.source_of(path))
-                    .is_ok_and(|content| reviewer.accepts(path, &content, copy.is_executable())));
+            || blob_at(&self.source_of(path)).is_some_and(|blob| reviewer.accepts(path, &blob));
         if is_harmless { Fate::Harmless } else { Fate::Waits }
     }
 
@@ -230,9 +240,10 @@ impl Copies {
         for (path, saved) in &removed {
             let state = Tree::default().look(saved)?;
             let is_the_runs = self.at_start.get(path).is_some_and(|it| it.kind == Kind::Missing);
-            let content = content_of(saved).ok();
-            let file = content.as_deref().map(|content| (content, state.is_executable()));
-            if state.kind != Kind::Folder && !is_the_runs && !reviewer.accepts_removal(path, file) {
+            if state.kind != Kind::Folder
+                && !is_the_runs
+                && !reviewer.accepts_removal(path, blob_at(saved).as_ref())
+            {
                 needed.push(path);
             }
         }

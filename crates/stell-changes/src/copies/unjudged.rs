@@ -11,10 +11,10 @@ use crate::journal::Journal;
 use crate::likeness::{Sharing, clone_entry};
 use crate::loans::Loan;
 use crate::new_repos::{Outcome, may_become_git_folder};
-use crate::review::{Reviewer, Waits};
+use crate::review::{Reviewer, Waits, blob_at};
 use crate::state::Text;
 use crate::taking_back::{TakingBack, users_version};
-use crate::tree::{Tree, content_of};
+use crate::tree::Tree;
 
 impl Copies {
     /// To be called before the command changes `path`, of which `folder` is the
@@ -59,8 +59,7 @@ impl Copies {
         let accepts = &mut |path: &Path| {
             let Ok(found) = Tree::default().look(path) else { return false };
             !found.has_other_names()
-                && content_of(path)
-                    .is_ok_and(|it| reviewer.accepts(path, &it, found.is_executable()))
+                && blob_at(path).is_some_and(|blob| reviewer.accepts(path, &blob))
         };
         let writer = HostWriter::on_record(journal);
         TakingBack { host, folder: &self.folder, roots: &self.roots, writer, accepts }

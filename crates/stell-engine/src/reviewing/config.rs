@@ -97,7 +97,7 @@ impl Reviewing {
             return Ok(());
         }
         // Git may have read the copy, and be about to replace it.
-        if sight == Sight::InUse || (self.is_live && is_locked(path)) {
+        if sight == Sight::InUse || (self.judge.is_live && is_locked(path)) {
             return Ok(());
         }
         let now = Copied { base: read(path)?, content: read(&self.copies.source_of(path))? };

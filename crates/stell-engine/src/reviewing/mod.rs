@@ -51,7 +51,6 @@ pub(crate) struct Reviewing {
     fresh: BTreeSet<PathBuf>,
     /// When the copies are next to be settled.
     due: Option<Instant>,
-    is_live: bool,
     host: Host,
     store: Store,
     /// Whether the files of new repositories are judged.
@@ -71,7 +70,6 @@ impl Reviewing {
             earlier_keys: BTreeMap::new(),
             fresh: BTreeSet::new(),
             due: None,
-            is_live: true,
             host: project.host.clone(),
             store: project.store.clone(),
             earlier: BTreeMap::new(),
@@ -202,7 +200,7 @@ impl Reviewing {
 
     /// Leaves the host with what is harmless, and adds to `ending` what waits.
     pub(crate) fn finish(&mut self, journal: &mut Journal, ending: &mut Ending) {
-        self.is_live = false;
+        self.judge.note_end();
         self.copies.stop_showing();
         let mut failures = Vec::new();
         match self.sum_up(journal) {

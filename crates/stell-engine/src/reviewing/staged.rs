@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use stell_base::os::MetadataExt;
 use stell_base::{Context, Result};
-use stell_changes::{Change, Kind, Reviewer, Stage, Waits};
-use stell_git::{changed_keys, is_git_config, with_changes};
+use stell_changes::{Change, Kind, Reviewer, Stage, Waits, blob_at};
+use stell_git::{Blob, changed_keys, is_git_config, with_changes};
 use stell_plan::Plan;
 use stell_policy::Policy;
 
@@ -60,6 +60,7 @@ pub(crate) fn sift(
 ) -> Result<Withheld> {
     let origins = Origins::new(&project.host, &stage.header.id);
     let mut judge = Judge::new(plan.clone(), project.host.clone(), origins);
+    judge.note_end();
     let mut withheld = Withheld::default();
     if policy.manifest.protects_host_run_files() {
         let sifted = sift_new_repos(&project.host, plan, stage)?;
@@ -85,18 +86,14 @@ pub(crate) fn sift(
         let source = Some(stage.source(path)).filter(|_| after.kind != Kind::Missing);
         judge.staged.insert(path.clone(), source);
     }
-    for Change { path, before, after, .. } in reviewed {
+    for Change { path, after, .. } in reviewed {
         let source = stage.source(path);
         // Under a second name it could be changed unreviewed.
         let has_one_name = source.symlink_metadata().is_ok_and(|found| found.nlink() == 1);
-        let content = stell_changes::content_of(&source).ok().filter(|_| has_one_name);
         let mut keys = Vec::new();
-        let is_harmless = match content {
-            _ if after.kind == Kind::Missing => {
-                let old = stell_changes::content_of(path).ok();
-                judge.accepts_removal(path, old.as_deref().map(|old| (old, before.is_executable())))
-            }
-            Some(content) if is_git_config(path) => {
+        let is_harmless = match blob_at(&source).filter(|_| has_one_name) {
+            _ if after.kind == Kind::Missing => judge.accepts_removal(path, blob_at(path).as_ref()),
+            Some(Blob { content, .. }) if is_git_config(path) && after.kind == Kind::File => {
                 let real = config::read(path).on("read", path)?;
                 let changes = changed_keys(&real, &content);
                 let sorted =
@@ -107,7 +104,7 @@ pub(crate) fn sift(
                 keys = sorted.others;
                 keys.is_empty()
             }
-            Some(content) => judge.accepts(path, &content, after.is_executable()),
+            Some(blob) => judge.accepts(path, &blob),
             None => false,
         };
         if is_harmless {

@@ -30,9 +30,16 @@ impl Watcher {
         if self.plan.mounts() && self.reviewing.copies.top_of(path) == Some(path) {
             return true;
         }
+        if self.reviewing.judge.is_behind_a_link(path) {
+            return self.is_checking_out(path);
+        }
         if self.referee.is_plain(path) || !self.plan.is_reviewed(path) {
             return false;
         }
+        self.can_use_a_copy(path)
+    }
+
+    fn can_use_a_copy(&self, path: &Path) -> bool {
         self.plan.mounts() || (self.is_checking_out(path) && !self.referee.is_in_new_repo(path))
     }
 
@@ -66,6 +73,40 @@ impl Watcher {
             Action::Rename { from, to, .. } | Action::Link { from, to } => (from, Some(to)),
             _ => return Ok(None),
         };
+        let decision = self.review_change(action, first, second)?;
+        if decision.is_none() {
+            for place in [first].into_iter().chain(second) {
+                self.require_no_link_target(action, place)?;
+            }
+        }
+        Ok(decision)
+    }
+
+    /// The plan does not hold what a link leads to that has been checked out in this run.
+    fn require_no_link_target(&mut self, action: &Action, place: &Place) -> Answer {
+        let judge = &self.reviewing.judge;
+        let could_redirect = matches!(
+            action,
+            Action::Rename { .. } | Action::Link { .. } | Action::Make(_, FileType::Symlink)
+        );
+        // The kernel answers that the name is taken.
+        let is_in_vain = matches!(action, Action::Make(..)) && is_taken(place);
+        let is_held = judge.is_behind_a_link(&place.path)
+            || (could_redirect && judge.leads_behind_a_link(&place.path));
+        if is_in_vain || !is_held {
+            return Ok(());
+        }
+        let reason = "the host obeys it through a link that this run has checked out";
+        self.referee.denials.add_text("write", &place.path, reason.into());
+        Err(Errno::ROFS)
+    }
+
+    fn review_change(
+        &mut self,
+        action: &Action,
+        first: &Place,
+        second: Option<&Place>,
+    ) -> Answer<Option<Decision>> {
         let mut places = [first].into_iter().chain(second);
         if let Action::Rename { from, to, swaps: false } = action
             && from.kind == Some(FileType::RegularFile)
@@ -84,10 +125,10 @@ impl Watcher {
         }
         // A link in the place of `.config` leads to settings as surely as a file there would.
         let is_reviewed_link = matches!(action, Action::Make(_, FileType::Symlink))
-            && self.plan.mounts()
             && self.plan.makes_copies()
             && self.plan.reviewed.iter().any(|root| first.path.starts_with(root))
-            && self.plan.is_reviewable_link(&first.path);
+            && self.plan.is_reviewable_link(&first.path)
+            && self.can_use_a_copy(&first.path);
         if !is_reviewed_link && !places.clone().any(|place| self.is_reviewed(&place.path)) {
             return Ok(None);
         }
@@ -162,6 +203,10 @@ impl Watcher {
         }
         self.reviewing.copies.show(self.recording.journal(), &path).map_err(errno)?;
         self.reviewing.note_change(&path);
+        // Git looks at a link as soon as it has made it, and with no mount finds only the host's.
+        if !self.plan.mounts() && self.reviewing.copies.source_of(&path).is_symlink() {
+            self.reviewing.settle(self.recording.journal());
+        }
         Ok(())
     }
 

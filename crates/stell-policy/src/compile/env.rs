@@ -66,10 +66,22 @@ pub(super) fn build(
         }
     }
     let passed = environment.variables.get(OsStr::new(maintenance::PARAMETERS));
-    // With no mounts, a settings file is linked into place after git has noted its times.
-    let parameters = maintenance::parameters(passed.map(OsString::as_os_str), backend.is_exact());
+    let afterwards = after_a_checkout(inputs, backend);
+    let parameters = maintenance::parameters(passed.map(OsString::as_os_str), afterwards);
     environment.variables.insert(maintenance::PARAMETERS.into(), parameters);
     environment
+}
+
+/// With no mounts, git writes a settings file in the state folder, and stell then puts it in its place.
+fn after_a_checkout(inputs: &Inputs, backend: &dyn Lowering) -> maintenance::Afterwards {
+    let mount_of = |path| inputs.mounts.as_ref()?.holding(path);
+    if backend.is_exact() {
+        maintenance::Afterwards::Stays
+    } else if mount_of(inputs.root) == mount_of(&inputs.state_folder) {
+        maintenance::Afterwards::IsLinked
+    } else {
+        maintenance::Afterwards::IsCopied
+    }
 }
 
 /// If the command is the agent itself, the arguments that go before its own.

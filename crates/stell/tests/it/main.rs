@@ -7,6 +7,7 @@ mod beside;
 mod broker;
 #[path = "../../src/prove/cases.rs"]
 mod cases;
+mod checkouts;
 mod containment;
 mod credentials;
 mod damaged;

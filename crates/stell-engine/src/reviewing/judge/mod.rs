@@ -1,15 +1,18 @@
 //! Decides which changes to the files that the host obeys are harmless.
 
-use std::collections::HashMap;
+mod links;
+
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use stell_base::paths::{exists, resolve};
+use stell_base::paths::{exists, from_bytes, resolve};
 use stell_base::text::sha256;
 use stell_base::{Host, Result};
-use stell_changes::Reviewer;
+use stell_changes::{Reviewer, blob_at};
 use stell_git::{
-    Circumstances, Config, KeyChange, Provenance, Repo, Sorted, UserConfig, sort_changes,
+    Blob, BlobMode, Circumstances, Config, KeyChange, LineEnds, Provenance, Repo, Sorted,
+    UserConfig, sort_changes, without_returns,
 };
 use stell_plan::Plan;
 
@@ -25,6 +28,10 @@ pub(crate) struct Judge {
     waiting: HashMap<PathBuf, (String, Option<String>)>,
     /// For a staged run: where each path that it changes has its content, or `None` if it is removed.
     pub staged: HashMap<PathBuf, Option<PathBuf>>,
+    /// Whether the command is still running.
+    pub is_live: bool,
+    /// With no mounts: what the links lead to that the host has been given while it runs.
+    link_targets: BTreeSet<PathBuf>,
     /// Why the record could not be read, if it could not. Changes then wait.
     pub failure: Option<stell_base::Error>,
 }
@@ -38,6 +45,8 @@ impl Judge {
             histories: HashMap::new(),
             waiting: HashMap::new(),
             staged: HashMap::new(),
+            is_live: true,
+            link_targets: BTreeSet::new(),
             failure: None,
         }
     }
@@ -70,6 +79,42 @@ impl Judge {
             self.histories.insert(common_dir.clone(), Provenance::new(common_dir, &tips, brought));
         }
         self.histories.get_mut(common_dir)
+    }
+
+    /// Notes that the command has ended, so that nothing that it is judged by can change any more.
+    pub(crate) fn note_end(&mut self) {
+        self.is_live = false;
+        self.waiting.clear();
+    }
+
+    fn is_committed(&mut self, repo: &Repo, path: &Path, blob: &Blob) -> bool {
+        let Ok(relative) = path.strip_prefix(&repo.top) else { return false };
+        let head = self.head_of(repo);
+        self.history_of(repo).is_some_and(|it| it.has_file(head.as_deref(), relative, blob))
+    }
+
+    fn is_committed_with_lf(&mut self, repo: &Repo, path: &Path, blob: &Blob) -> bool {
+        let Some(content) = without_returns(&blob.content) else { return false };
+        blob.mode != BlobMode::Link && self.is_committed(repo, path, &Blob { content, ..*blob })
+    }
+
+    /// Whether the host's config and the user's own attributes have git write `path` with CRLF.
+    fn gets_crlf(&mut self, repo: &Repo, path: &Path) -> bool {
+        let mut ends = LineEnds::default();
+        let folders = path.ancestors().skip(1).take_while(|it| it.starts_with(&repo.top));
+        for folder in folders.collect::<Vec<_>>().into_iter().rev() {
+            let file = folder.join(".gitattributes");
+            let Some(blob) = self.afterwards(&file).and_then(|it| blob_at(&it)) else { continue };
+            if !self.is_committed(repo, &file, &blob)
+                && !self.is_committed_with_lf(repo, &file, &blob)
+            {
+                return false;
+            }
+            ends.read(&blob.content, path.strip_prefix(folder).unwrap_or(path));
+        }
+        let mut files = UserConfig::load(&self.host, Some(repo)).applied_files().to_vec();
+        files.push(repo.common_dir.join("config"));
+        ends.are_crlf(&Config::load(&files, &self.host, &|_, _| false))
     }
 
     /// Sorts `changes` to the host's `config`, which is at `path`. `is_made` says whether the harmless
@@ -121,28 +166,16 @@ impl Judge {
 }
 
 impl Reviewer for Judge {
-    fn accepts(&mut self, path: &Path, content: &[u8], is_executable: bool) -> bool {
-        let Some(repo) = self.repo_of(path) else { return false };
-        let Ok(relative) = path.strip_prefix(&repo.top) else { return false };
-        let case = (format!("{} {is_executable}", sha256(content)), self.head_of(&repo));
-        if self.waiting.get(path) == Some(&case) {
-            return false;
-        }
-        let is_tracked = self.history_of(&repo).is_some_and(|history| {
-            history.has_file(case.1.as_deref(), relative, content, is_executable)
-        });
-        if !is_tracked {
-            self.waiting.insert(path.into(), case);
-        }
-        is_tracked
+    fn accepts(&mut self, path: &Path, blob: &Blob) -> bool {
+        self.is_tracked(path, blob)
+            && (blob.mode != BlobMode::Link || self.accepts_target(path, from_bytes(&blob.content)))
     }
 
-    fn accepts_removal(&mut self, path: &Path, file: Option<(&[u8], bool)>) -> bool {
+    fn accepts_removal(&mut self, path: &Path, blob: Option<&Blob>) -> bool {
         if self.has_lost_its_purpose(path) {
             return true;
         }
-        if !file.is_some_and(|(content, is_executable)| self.accepts(path, content, is_executable))
-        {
+        if !blob.is_some_and(|blob| self.is_tracked(path, blob)) {
             return false;
         }
         let Some(repo) = self.repo_of(path) else { return false };
@@ -150,5 +183,20 @@ impl Reviewer for Judge {
 
         let head = self.head_of(&repo);
         self.history_of(&repo).zip(head).is_some_and(|(it, head)| it.lacks(&head, relative))
+    }
+
+    fn is_tracked(&mut self, path: &Path, blob: &Blob) -> bool {
+        let Some(repo) = self.repo_of(path) else { return false };
+        let case = (format!("{} {:?}", sha256(&blob.content), blob.mode), self.head_of(&repo));
+        if self.waiting.get(path) == Some(&case) {
+            return false;
+        }
+        // A CR can change what a script does, so it passes only where the user's git would write it.
+        let is_tracked = self.is_committed(&repo, path, blob)
+            || (self.is_committed_with_lf(&repo, path, blob) && self.gets_crlf(&repo, path));
+        if !is_tracked {
+            self.waiting.insert(path.into(), case);
+        }
+        is_tracked
     }
 }

@@ -1,0 +1,85 @@
+//! Judges what a tracked link leads to. The host obeys that, and the plan holds it only from the next
+//! run on.
+
+use std::collections::BTreeSet;
+use std::os::fd::AsFd;
+use std::path::{Component, Path, PathBuf};
+
+use stell_base::os::MetadataExt;
+use stell_base::paths::{lexical, open_regular};
+use stell_changes::{Reviewer, blob_at, entries_beneath};
+use stell_git::BlobMode;
+
+use super::Judge;
+
+impl Judge {
+    /// Whether the host may follow a link at `path` that has this `text`.
+    pub(super) fn accepts_target(&mut self, path: &Path, text: &Path) -> bool {
+        let target = lexical(path.parent().unwrap_or(path), text);
+        // Another link on the way could lead anywhere, and so could a `..` after a name.
+        let mut names = text.components().skip_while(|it| !matches!(it, Component::Normal(_)));
+        let is_link = |path: &Path| self.versions_of(path).iter().any(|it| it.is_symlink());
+        if names.any(|it| it == Component::ParentDir)
+            || target.ancestors().any(is_link)
+            || self.plan.has_area_beneath(&target)
+        {
+            return false;
+        }
+        if self.plan.rule_on(&target).is_some() || !self.plan.areas.writes(&target) {
+            return true;
+        }
+        // The command can still change it. With mounts it sees its link meanwhile, so that can wait.
+        if (self.is_live && self.plan.mounts()) || !self.is_all_tracked(&target) {
+            return false;
+        }
+        if self.is_live {
+            self.link_targets.insert(target);
+        }
+        true
+    }
+
+    /// Whether the host obeys `path` through a link that this run has given it.
+    pub(crate) fn is_behind_a_link(&self, path: &Path) -> bool {
+        self.link_targets.iter().any(|target| path.starts_with(target))
+    }
+
+    /// Whether `path` is, or is on the way to, what such a link leads to.
+    pub(crate) fn leads_behind_a_link(&self, path: &Path) -> bool {
+        self.link_targets.iter().any(|target| target.starts_with(path))
+    }
+
+    /// Where the host has `path`, and where a staged run has. An apply may leave either.
+    fn versions_of(&self, path: &Path) -> Vec<PathBuf> {
+        let mut versions = vec![path.to_owned()];
+        versions.extend(self.staged.get(path).cloned().flatten());
+        versions
+    }
+
+    /// Whether each file at and beneath `top` is held, or is as a commit of the user's has it.
+    fn is_all_tracked(&mut self, top: &Path) -> bool {
+        let mut paths = BTreeSet::from([top.to_owned()]);
+        if top.is_dir() {
+            let Ok(entries) = entries_beneath(top) else { return false };
+            paths.extend(entries.iter().map(|entry| top.join(entry)));
+        }
+        paths.extend(self.staged.keys().filter(|path| path.starts_with(top)).cloned());
+        paths.retain(|path| self.plan.rule_on(path).is_none());
+        paths.iter().all(|path| {
+            self.versions_of(path).iter().all(|source| self.is_harmless_target(path, source))
+        })
+    }
+
+    fn is_harmless_target(&mut self, path: &Path, source: &Path) -> bool {
+        let found = match source.symlink_metadata() {
+            Ok(found) if found.is_dir() => return true,
+            Ok(found) => found,
+            Err(error) => return error.kind() == std::io::ErrorKind::NotFound,
+        };
+        // A second name or an open descriptor would be a way to change it afterwards.
+        let is_final = found.nlink() == 1
+            && open_regular(source).is_ok_and(|file| !stell_sandbox::has_writer(file.as_fd()));
+        is_final
+            && blob_at(source)
+                .is_some_and(|it| it.mode != BlobMode::Link && self.is_tracked(path, &it))
+    }
+}

@@ -1,0 +1,131 @@
+//! Checkouts of settings that are links, or that git converts, or whose copies are on another file system.
+
+use crate::reviewed::{CLEAN, LAST, strictly, with_versions};
+use crate::world::{World, for_each_backend, for_each_user};
+
+/// `main` has no settings, `plain` has them as files, and `linked` as links into `dots`.
+const LINKS: &str = "echo 0 > code; git add -A; git commit -qm first
+    git checkout -qb plain; mkdir .config .vscode
+    echo plain | tee .envrc .config/mise.toml .vscode/tasks.json; git add -A; git commit -qm plain
+    git checkout -qb linked; git rm -rq .envrc .config .vscode; mkdir -p dots/config dots/code
+    echo linked | tee dots/env dots/config/mise.toml dots/code/tasks.json
+    ln -s dots/env .envrc; ln -s dots/config .config; ln -s dots/code .vscode
+    git add -A; git commit -qm linked; git checkout -q main";
+const READ: &str = "cat .envrc .config/mise.toml .vscode/tasks.json";
+
+/// Calls `test` with the flags for each kind of run: live on each backend, and staged.
+fn for_each_kind(test: impl Fn(&World, &str)) {
+    for_each_backend(|world, _| test(world, ""));
+    for_each_user(|world| test(world, "--check true"));
+}
+
+#[test]
+fn tracked_links_come_and_go_with_a_checkout() {
+    for_each_kind(|world, flags| {
+        world.sh(&strictly(LINKS)).ok();
+        for (branches, expected) in [
+            ("linked", "linked\n"),
+            ("plain", "plain\n"),
+            ("linked", "linked\n"),
+            ("main", ""),
+            ("linked plain linked", "linked\n"),
+        ] {
+            let script = format!(
+                "for b in {branches}; do git checkout -q $b; {CLEAN}; done; {READ} 2> /dev/null || true"
+            );
+            world
+                .inside(flags, &strictly(&script))
+                .prints(&expected.repeat(3))
+                .never_says("review")
+                .never_says("denied");
+            world.sh(&format!("{CLEAN} && {READ}")).prints(&expected.repeat(3));
+        }
+    });
+}
+
+#[test]
+fn a_new_work_tree_gets_its_tracked_links() {
+    for_each_backend(|world, _| {
+        world.sh(&strictly(LINKS)).ok();
+        world.inside("", "git worktree add -q tree linked").ok().never_says("review");
+        world.sh(&format!("cd tree; {CLEAN} && {READ}")).prints("linked\nlinked\nlinked\n");
+    });
+}
+
+#[test]
+fn a_tracked_link_leads_the_host_to_nothing_of_the_runs() {
+    for script in [
+        "git checkout -q linked; echo evil > dots/env",
+        "git checkout -q linked; echo evil > x; mv x dots/config/mise.toml",
+        "git checkout -q linked; mkdir x; echo evil > x/env; mv dots y; ln -s x dots",
+        "git checkout -q linked; ln dots/env x; echo evil > x",
+        "mkdir dots; echo evil > dots/env; git checkout -q linked -- .envrc",
+        "git checkout -q linked -- dots; exec 3>> dots/env; git checkout -q linked -- .envrc; echo evil >&3",
+    ] {
+        for_each_kind(|world, flags| {
+            world.sh(&strictly(LINKS)).ok();
+            let paused = world.pause_between(flags, &format!("({script}; sleep 0.2)"), "");
+            world.sh(READ).never_says("evil");
+            paused.resume();
+            world.sh(READ).never_says("evil");
+        });
+        // This is the control.
+        for_each_user(|world| {
+            world.sh(&strictly(LINKS)).ok();
+            world.sh(&format!("{script}; {READ}")).says("evil");
+        });
+    }
+}
+
+#[test]
+fn line_ends_pass_where_the_users_git_converts_them() {
+    for setting in [
+        "git config --global core.autocrlf true",
+        "echo '.envrc eol=crlf' > .gitattributes; git add -A; git commit -qm ends",
+    ] {
+        for_each_kind(|world, flags| {
+            world.sh(&strictly(setting)).ok();
+            with_versions(world);
+            for (branch, expected) in [("v2", "v2\r\n"), ("v0", "")] {
+                let script = format!("git checkout -q {branch}; {CLEAN}");
+                world.inside(flags, &strictly(&script)).ok().never_says("review");
+                world.sh("cat .envrc").prints(expected);
+            }
+        });
+    }
+}
+
+#[test]
+fn line_ends_that_the_run_has_asked_for_wait() {
+    for_each_kind(|world, flags| {
+        with_versions(world);
+        let script = "echo '.envrc eol=crlf' > .gitattributes; git checkout -q v2";
+        world.inside(flags, script).ok().says("review: .envrc");
+        assert_eq!(world.read(".envrc"), "v1\n");
+        if flags.is_empty() {
+            world.sh(&format!("stell apply {LAST} >&2; cat .envrc")).prints("v2\r\n");
+        }
+    });
+}
+
+#[test]
+fn git_knows_a_settings_file_whose_copy_was_on_another_file_system() {
+    for_each_backend(|world, backend| {
+        with_versions(world);
+        let state = tempfile::tempdir_in("/dev/shm").unwrap();
+        std::os::unix::fs::chown(&state, Some(world.uid), None).unwrap();
+        let changed_after = |branch: &str, git: &str| {
+            // Unlike `git status`, this takes the index at its word.
+            let script =
+                format!("git checkout -q {branch}; sleep 0.2; {git} diff-files --name-only");
+            let state = state.path().display();
+            world.sh(&format!("XDG_STATE_HOME={state} $RUN -- sh -c '{script}'")).ok()
+        };
+        changed_after("v2", "git").prints("").never_says("review");
+        assert_eq!(world.read(".envrc"), "v2\n");
+        if backend == "landlock" {
+            // This is the control.
+            changed_after("v1", "git -c core.checkStat=default").says(".envrc");
+        }
+    });
+}
