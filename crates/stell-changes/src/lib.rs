@@ -42,6 +42,7 @@ mod writers;
 // A project's history.
 mod counters;
 mod earlier;
+mod early_objects;
 mod finder;
 mod gone;
 mod inherited;

@@ -61,11 +61,11 @@ impl Reviewing {
     /// Takes on what waits from earlier runs, which is to be mounted before the command starts.
     pub(crate) fn begin(run: &Prepared, journal: &mut Journal) -> Result<Self> {
         let Prepared { plan, project, target, .. } = run;
-        let origins = Origins::new(&project.host, &target.run);
+
         let mut reviewing = Self {
             plan: plan.clone(),
             copies: Copies::new(&project.store, &target.run, &plan.reviewed, Terms::later(run)),
-            judge: Judge::new(plan.clone(), project.host.clone(), origins),
+            judge: Judge::new(plan.clone(), project, &target.run),
             configs: BTreeMap::new(),
             earlier_keys: BTreeMap::new(),
             fresh: BTreeSet::new(),

@@ -190,9 +190,19 @@ impl Origins {
     }
 
     /// What the refs of the repository in `common_dir` pointed at before this run, and what other runs
-    /// have brought.
-    pub(crate) fn history_of(&self, common_dir: &Path) -> Result<(BTreeSet<String>, Brought)> {
+    /// have brought. The objects of `early` runs, which kept no record, go on it first.
+    pub(crate) fn history_of(
+        &self,
+        common_dir: &Path,
+        early: BTreeSet<String>,
+    ) -> Result<(BTreeSet<String>, Brought)> {
         let folder = self.folder_of(common_dir)?;
+        if !early.is_empty() {
+            update(&folder, |record| {
+                record.commits.extend(early);
+                Ok(())
+            })?;
+        }
         let tips = match self.noted.values().find(|noted| noted.folder == folder) {
             Some(noted) => noted.tips.clone(),
             None => {

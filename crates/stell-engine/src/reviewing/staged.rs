@@ -12,7 +12,7 @@ use stell_plan::Plan;
 use stell_policy::Policy;
 
 use super::staged_repos::sift_new_repos;
-use super::{Judge, Origins, config, describe};
+use super::{Judge, config, describe};
 use crate::project::Project;
 
 /// The changes that such an apply leaves.
@@ -58,8 +58,7 @@ pub(crate) fn sift(
     stage: &Stage,
     is_applied: bool,
 ) -> Result<Withheld> {
-    let origins = Origins::new(&project.host, &stage.header.id);
-    let mut judge = Judge::new(plan.clone(), project.host.clone(), origins);
+    let mut judge = Judge::new(plan.clone(), project, &stage.header.id);
     judge.note_end();
     let mut withheld = Withheld::default();
     if policy.manifest.protects_host_run_files() {

@@ -350,6 +350,26 @@ fn a_runs_commit_stays_a_runs_in_another_work_tree_after_a_move_and_in_a_stash()
 }
 
 #[test]
+fn a_commit_in_a_version_1_journal_is_a_runs_even_once_that_is_removed() {
+    let install = r#"stell run -- true; runs=$(echo ~/.local/state/stell/projects/*/runs); rm $runs/*
+        object=$PWD/.git/objects/$(git rev-parse v2 | sed 's,..,&/,'); cat > $runs/01-first.jsonl <<END
+{"start":{"version":1,"id":"first","started_ms":1798000000000,"root":"$PWD","command":["git"],"undoes":null,"guarantees":{},"dropped_variables":0,"git_dirs":["$PWD/.git"]}}
+{"before":["$object",{"kind":"missing"}]}
+{"after":["$object",{"kind":"file","mode":292,"size":1,"digest":"$(sha256sum < $object | cut -c-64)"}]}
+{"end":{"ended_ms":1798000001000,"exit_code":0,"files_changed":3,"git_files_changed":0,"kept_bytes":4,"denials":[{"action":"write","path":"/srv/x","count":2,"rule":"outside","allow_with":null}],"private_home":[],"findings":[]}}
+END"#;
+    for_each_user(|world| {
+        with_versions(world);
+        world.sh(install).ok();
+        for _ in 0..2 {
+            world.inside("", "git checkout -q v2").ok().says("review: .envrc");
+            world.sh("cat .envrc; stell discard >&2; git checkout -qf main").prints("v1\n");
+            world.sh("rm -f ~/.local/state/stell/projects/*/runs/01-first.jsonl").ok();
+        }
+    });
+}
+
+#[test]
 fn git_still_knows_a_settings_file_once_the_host_has_it() {
     for_each_backend(|world, _| {
         with_versions(world);

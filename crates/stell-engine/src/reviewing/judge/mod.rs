@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use stell_base::paths::{exists, from_bytes, resolve};
 use stell_base::text::sha256;
-use stell_base::{Host, Result};
-use stell_changes::{Reviewer, blob_at};
+use stell_base::{Host, Result, RunId};
+use stell_changes::{Reviewer, Store, blob_at};
 use stell_git::{
     Blob, BlobMode, Circumstances, Config, KeyChange, LineEnds, Provenance, Repo, Sorted,
     UserConfig, sort_changes, without_returns,
@@ -17,10 +17,12 @@ use stell_git::{
 use stell_plan::Plan;
 
 use super::origins::Origins;
+use crate::project::Project;
 
 pub(crate) struct Judge {
     plan: Arc<Plan>,
     host: Host,
+    store: Store,
     pub origins: Origins,
     /// By shared git folder.
     histories: HashMap<PathBuf, Provenance>,
@@ -37,11 +39,12 @@ pub(crate) struct Judge {
 }
 
 impl Judge {
-    pub(crate) fn new(plan: Arc<Plan>, host: Host, origins: Origins) -> Self {
+    pub(crate) fn new(plan: Arc<Plan>, project: &Project, run: &RunId) -> Self {
         Self {
             plan,
-            host,
-            origins,
+            host: project.host.clone(),
+            store: project.store.clone(),
+            origins: Origins::new(&project.host, run),
             histories: HashMap::new(),
             waiting: HashMap::new(),
             staged: HashMap::new(),
@@ -74,7 +77,8 @@ impl Judge {
     fn history_of(&mut self, repo: &Repo) -> Option<&mut Provenance> {
         let common_dir = &repo.common_dir;
         if !self.histories.contains_key(common_dir) {
-            let found = self.origins.history_of(common_dir);
+            let early = self.store.early_objects(common_dir);
+            let found = early.and_then(|early| self.origins.history_of(common_dir, early));
             let (tips, brought) = found.map_err(|error| self.failure = Some(error)).ok()?;
             self.histories.insert(common_dir.clone(), Provenance::new(common_dir, &tips, brought));
         }
