@@ -103,10 +103,12 @@ impl New {
 }
 
 impl Call {
-    /// Whether it writes, moves, links or removes something that is there.
-    pub(super) fn builds_on_a_file(&self) -> bool {
+    /// Whether it changes something that is there, or fails because of it.
+    pub(super) fn depends_on_a_file(&self) -> bool {
         match self {
-            Self::Open(Open { found, .. }) => matches!(found, Found::File(..)),
+            Self::Open(Open { found, .. }) | Self::Make(found, _) | Self::Bind(found, ..) => {
+                found.place().is_some_and(is_taken)
+            }
             Self::Truncate(..) | Self::Remove(..) | Self::Rename(..) | Self::Link(..) => true,
             _ => false,
         }

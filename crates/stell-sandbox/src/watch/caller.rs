@@ -15,7 +15,7 @@ use crate::sys::{self, Result};
 
 /// Names a file without opening it.
 pub(super) const REFERENCE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
-const MOST_REMEMBERED: u64 = 128;
+const MOST_REMEMBERED: usize = 128;
 const PATH_MAX: usize = 4096;
 
 /// A path by which the broker reaches the very file that `fd` names, even if that is a link.
@@ -26,6 +26,11 @@ pub(super) fn own_path(fd: impl AsFd) -> String {
 /// The device and inode of `file`.
 pub(super) fn identity(file: impl AsFd) -> Result<(u64, u64)> {
     rustix::fs::fstat(file).map(|found| (found.st_dev, found.st_ino))
+}
+
+/// One of this many equal `parts` of the descriptors that the process may have open.
+pub(super) fn share_of_descriptors(parts: u64) -> usize {
+    (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / parts) as usize
 }
 
 /// What a relative path starts from.
@@ -69,8 +74,7 @@ struct Handles {
 impl Caller {
     pub(super) fn new() -> Self {
         // Each takes up to three descriptors, and most of those are needed for other things.
-        let spare = getrlimit(Resource::Nofile).current.map_or(u64::MAX, |most| most / 8);
-        let most_others = spare.min(MOST_REMEMBERED) as usize;
+        let most_others = share_of_descriptors(12).min(MOST_REMEMBERED);
         Self { thread: 0, own: Handles::default(), others: HashMap::new(), most_others }
     }
 

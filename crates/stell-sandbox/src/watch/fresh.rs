@@ -4,16 +4,25 @@
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 
-use rustix::fs::Mode;
+use rustix::fs::{AtFlags, Mode, StatxFlags};
 
-use super::caller::{Caller, identity};
+use super::caller::Caller;
 use crate::sys::{Notification, Result};
 
 const MOST: usize = 1024;
 
-/// The device and inode of the file that each thread has made last.
+/// A file's device, inode and birth time. The host may remove it, and another get its number.
+type Identity = (u32, u32, u64, i64, u32);
+
+fn identity(file: &OwnedFd) -> Result<Identity> {
+    let it =
+        rustix::fs::statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::BTIME)?;
+    Ok((it.stx_dev_major, it.stx_dev_minor, it.stx_ino, it.stx_btime.tv_sec, it.stx_btime.tv_nsec))
+}
+
+/// The file that each thread has made last.
 #[derive(Default)]
-pub(super) struct FreshFiles(HashMap<u32, (u64, u64)>);
+pub(super) struct FreshFiles(HashMap<u32, Identity>);
 
 impl FreshFiles {
     pub(super) fn add(&mut self, thread: u32, file: &OwnedFd) {

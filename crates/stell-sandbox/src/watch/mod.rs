@@ -168,10 +168,13 @@ impl Listener {
         observer: &mut impl Observer,
         powers: &Powers,
     ) -> Reply {
-        if let Some(broker) = &mut self.broker
-            && let Some(done) = broker.fresh.set_mode(notification, &mut self.caller)
-        {
-            return Reply::Return(done.map(|()| 0));
+        if let Some(broker) = &mut self.broker {
+            if self.courier.has_taken_back() {
+                broker.fresh.forget();
+            }
+            if let Some(done) = broker.fresh.set_mode(notification, &mut self.caller) {
+                return Reply::Return(done.map(|()| 0));
+            }
         }
         let thread = notification.pid;
         let is_unbound =
@@ -199,12 +202,16 @@ impl Listener {
         let Self { broker: Some(broker), view, caller, .. } = self else {
             return call.action().and_then(refusal).map_or(Reply::Continue, refuse);
         };
+        // What it has found may be a new file that its caller cannot take, and that is about to go.
+        if call.depends_on_a_file() {
+            self.courier.wait();
+            if self.courier.has_taken_back() {
+                broker.fresh.forget();
+                return Reply::Later;
+            }
+        }
         if let Some(errno) = call.foregone_error() {
             return refuse(errno);
-        }
-        // A new file is removed again if its caller cannot take it, and must not be built on till then.
-        if call.builds_on_a_file() && self.courier.wait() {
-            return Reply::Later;
         }
         if matches!(call, Call::Rename(..) | Call::Link(..) | Call::Remove(..)) {
             broker.fresh.forget();

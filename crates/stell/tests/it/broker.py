@@ -183,11 +183,13 @@ def crowd():
         is_full = number % 2 == 1
         if is_full:
             resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
-        for name in range(100):
+        for name in range(25):
             if is_full:
-                assert outcome(os.open, f"shared{name}", os.O_CREAT | os.O_WRONLY) == "EMFILE"
-                assert outcome(os.open, f"never{name}", os.O_CREAT | os.O_WRONLY) == "EMFILE"
+                for path in (f"shared{name}", f"never{name}", f"lock{number - 1}"):
+                    assert outcome(os.open, path, os.O_CREAT | os.O_WRONLY) == "EMFILE"
                 continue
+            os.close(os.open(f"lock{number}", os.O_CREAT | os.O_EXCL))
+            os.unlink(f"lock{number}")
             for path in (f"shared{name}", f"draft{number}"):
                 file = os.open(path, os.O_CREAT | os.O_WRONLY | os.O_APPEND, 0o600)
                 os.write(file, b"x")
@@ -202,6 +204,18 @@ def crowd():
     for writer in writers:
         writer.join()
     print({writer.exitcode for writer in writers}, sum(map(os.path.getsize, os.listdir())))
+
+
+def heir():
+    """Tries to change the mode of p/new.sql, which may get the inode of a file that was refused."""
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    assert outcome(os.open, "p/never", os.O_CREAT) == "EMFILE"
+    resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    print(flush=True)
+    while not os.path.exists("p/new.sql"):
+        outcome(os.mkdir, "p")
+    print(outcome(os.fchmod, os.open("p/new.sql", os.O_RDONLY), 0o777))
 
 
 def uncover(secret):

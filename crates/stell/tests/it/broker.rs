@@ -79,7 +79,28 @@ fn under_a_storm_of_signals_a_call_happens_or_fails_but_never_both() {
 
 #[test]
 fn a_crowd_of_writers_loses_nothing_to_those_that_cannot_take_their_files() {
-    for_each_backend(|world, _| assert_eq!(assert_alike(world, "crowd"), "{0} 3200\n"));
+    for_each_backend(|world, _| assert_eq!(assert_alike(world, "crowd"), "{0} 800\n"));
+}
+
+#[test]
+fn a_crowd_needs_few_descriptors_of_the_broker() {
+    for_each_backend(|world, _| {
+        let crowd =
+            "for n in $(seq 64); do (for m in $(seq 30); do : > new/$n-$m; done) & done; wait";
+        world
+            .sh_with("mkdir new; ulimit -n 64; $RUN -- sh -c \"$1\"; ls new | wc -l", &[crowd])
+            .prints("1920\n");
+    });
+}
+
+#[test]
+fn a_protected_file_with_the_inode_of_a_refused_one_keeps_its_mode() {
+    for_each_backend(|world, _| {
+        world.write("broker.py", include_str!("broker.py"));
+        let script = "mkdir p; $RUN --protect 'p/*.sql' -- python3 broker.py heir |
+            { read _; : > p/new.sql; chmod 600 p/new.sql; cat; }; stat -c %a p/new.sql";
+        world.sh(script).prints("EROFS\n600\n");
+    });
 }
 
 #[test]
