@@ -20,6 +20,11 @@ mod this {
         rustix::process::geteuid().as_raw()
     }
 
+    /// The effective group id.
+    pub fn group() -> u32 {
+        rustix::process::getegid().as_raw()
+    }
+
     /// A path from raw bytes, as git and the kernel store them.
     pub fn from_bytes(bytes: &[u8]) -> &Path {
         Path::new(std::ffi::OsStr::from_bytes(bytes))
@@ -129,6 +134,10 @@ mod this {
 
     pub fn user() -> u32 {
         1
+    }
+
+    pub fn group() -> u32 {
+        user()
     }
 
     pub fn from_bytes(bytes: &[u8]) -> &Path {

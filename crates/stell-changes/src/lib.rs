@@ -40,6 +40,7 @@ mod underlay;
 mod writers;
 
 // A project's history.
+mod caches;
 mod counters;
 mod earlier;
 mod early_objects;
@@ -68,6 +69,7 @@ mod turn;
 mod undo;
 
 pub use apply::Apply;
+pub use caches::CacheLayers;
 pub use change::{Change, Conflict, Reason};
 pub use content::{Intent, Refusal};
 pub use copies::{Copies, LazyTerms, Screen, Seen, Sight};

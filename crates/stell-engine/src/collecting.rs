@@ -14,6 +14,11 @@ pub fn collect(project: &Project, retention: Retention) -> Result<Vec<Dropped>> 
     stell_changes::collect(&project.store, retention)
 }
 
+/// Removes what `retention` says of the project's caches, and returns the bytes freed.
+pub fn collect_caches(project: &Project, retention: Retention) -> Result<u64> {
+    project.store.collect_caches(retention)
+}
+
 /// Removes old runs if that is due now that `journal` has ended, and adds what the user should know
 /// of it to the findings.
 pub(crate) fn collect_after(project: &Project, retention: Retention, journal: &mut Ended) {

@@ -72,7 +72,7 @@ pub use seatbelt::Profile as SeatbeltProfile;
 #[cfg(target_os = "linux")]
 pub use {
     applying::{Applied, ApplyOutcome, Objection, ObjectionKind, apply, discard},
-    collecting::{collect, describe_dropped},
+    collecting::{collect, collect_caches, describe_dropped},
     history::{History, Work},
     recording::Reserved,
     running::{Books, Finished, Running, exec},

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::thread::JoinHandle;
 
 use stell_base::Context;
-use stell_changes::{Ended, Ending, Journal, NewStage, Stage, Standing};
+use stell_changes::{CacheLayers, Ended, Ending, Journal, NewStage, Stage, Standing};
 use stell_ledger::Event;
+use stell_plan::Area;
 use stell_sandbox::{Doors, Failure, FailureKind, Foreground, Launch, Outcome, Starting};
 
 use crate::agent::{Courier, remove_planted_links};
@@ -15,7 +16,7 @@ use crate::collecting::collect_after;
 use crate::error::{Error, RunError};
 use crate::exit::{NOT_RUN, exit_code};
 use crate::frontend::Notice;
-use crate::invocation::Purpose;
+use crate::invocation::{Attendance, Invocation, Purpose};
 use crate::network::{Network, raise_descriptor_limit};
 use crate::opening::{Opening, redactor_for};
 use crate::prepared::Prepared;
@@ -38,6 +39,7 @@ struct Services {
     watching: Watching,
     network: Option<Network>,
     courier: Option<Courier>,
+    _caches: CacheLayers,
 }
 
 /// The watcher, which has the run's recording meanwhile.
@@ -154,7 +156,9 @@ pub fn exec(run: &Prepared) -> Error {
         Ok(stell_policy::furnish_private_folders(&run.plan, &run.policy.host)?)
     };
     match prepare() {
-        Ok(()) => launch(run, &[None, None, None], None, &[]).exec().into(),
+        Ok(()) => {
+            launch(run, &[None, None, None], None, &[], &CacheLayers::default()).exec().into()
+        }
         Err(error) => error,
     }
 }
@@ -177,6 +181,7 @@ fn launch<'a>(
     stdio: &'a [Option<OwnedFd>; 3],
     journal: Option<&'a OwnedFd>,
     copies: &'a [(PathBuf, PathBuf)],
+    caches: &'a CacheLayers,
 ) -> Launch<'a> {
     Launch {
         plan: &run.plan,
@@ -186,6 +191,7 @@ fn launch<'a>(
         stdio,
         obituary: journal.map(|file| (file.as_fd(), Journal::STOPPED)),
         copies,
+        caches: &caches.overlays,
     }
 }
 
@@ -205,7 +211,8 @@ fn attempt(
     make_layers(run, &reviewing)?;
     let courier = Courier::start(&run.plan)?;
     stell_policy::furnish_private_folders(&run.plan, &run.policy.host)?;
-    let starting = launch(run, stdio, Some(&for_init), &copies).start(foreground)?;
+    let caches = claim_caches(run);
+    let starting = launch(run, stdio, Some(&for_init), &copies, &caches).start(foreground)?;
 
     // All this is done while init makes the mounts.
     reviewing.prepare()?;
@@ -232,11 +239,25 @@ fn attempt(
             // The command has begun, so what it may have changed must stay undoable.
             sandbox.kill();
             let outcome = sandbox.wait();
-            let _ = close_books(run, Services { watching, network: None, courier }, outcome);
+            let _ = close_books(
+                run,
+                Services { watching, network: None, courier, _caches: caches },
+                outcome,
+            );
             return Err(error.into());
         }
     }
-    Ok((sandbox, Services { watching, network, courier }))
+    Ok((sandbox, Services { watching, network, courier, _caches: caches }))
+}
+
+/// What a check or a step finds must not depend on what another run has put into a cache.
+fn claim_caches(run: &Prepared) -> CacheLayers {
+    let Invocation { purpose, attendance, .. } = &run.invocation;
+    if matches!(purpose, Purpose::CheckOf(_)) || *attendance == Attendance::Unattended {
+        return CacheLayers::default();
+    }
+    let caches: Vec<_> = run.plan.areas.of(&Area::Cache).collect();
+    run.project.store.claim_caches(&caches)
 }
 
 /// Makes the layers that the run's overlays write to, if it has any.

@@ -56,6 +56,31 @@ impl PackIndex {
     }
 }
 
+/// The `objects` folder in `common_dir`, and then each that it borrows from, links resolved.
+pub fn stores_of(common_dir: &Path) -> Vec<PathBuf> {
+    stores_with(common_dir, &Incoming::new())
+}
+
+fn stores_with(common_dir: &Path, incoming: &Incoming) -> Vec<PathBuf> {
+    let mut stores = vec![common_dir.join("objects")];
+    let mut next = 0;
+    while let Some(store) = stores.get(next).cloned() {
+        next += 1;
+        let list = source_in(incoming, store.join("info/alternates"));
+        let list = read_bounded(&list, 1 << 16).unwrap_or_default();
+        for line in list.split(|byte| *byte == b'\n').take(MOST_STORES) {
+            if line.is_empty() || line.starts_with(b"#") {
+                continue;
+            }
+            let Ok(other) = store.join(from_bytes(line)).canonicalize() else { continue };
+            if stores.len() < MOST_STORES && !stores.contains(&other) {
+                stores.push(other);
+            }
+        }
+    }
+    stores
+}
+
 impl Objects {
     /// Those of the repository whose shared git folder is `common_dir`.
     pub fn open(common_dir: &Path) -> Self {
@@ -64,23 +89,7 @@ impl Objects {
 
     /// Those that it will have once the `incoming` files are in place.
     pub fn with_incoming(common_dir: &Path, incoming: Incoming) -> Self {
-        let mut stores = vec![common_dir.join("objects")];
-        let mut next = 0;
-        while let Some(store) = stores.get(next).cloned() {
-            next += 1;
-            let list = source_in(&incoming, store.join("info/alternates"));
-            let list = read_bounded(&list, 1 << 16).unwrap_or_default();
-            for line in list.split(|byte| *byte == b'\n').take(MOST_STORES) {
-                if line.is_empty() || line.starts_with(b"#") {
-                    continue;
-                }
-                let Ok(other) = store.join(from_bytes(line)).canonicalize() else { continue };
-                if stores.len() < MOST_STORES && !stores.contains(&other) {
-                    stores.push(other);
-                }
-            }
-        }
-        Self { stores, incoming, indexes: OnceLock::new() }
+        Self { stores: stores_with(common_dir, &incoming), incoming, indexes: OnceLock::new() }
     }
 
     /// Whether there is an object with this id, in hex. Its content is not checked.

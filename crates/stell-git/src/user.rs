@@ -10,6 +10,10 @@ use crate::config::{Config, Entry};
 use crate::maintenance;
 use crate::repo::Repo;
 
+/// The keys of the section `http` that hold no login. A proxy would take the place of stell's own.
+const HTTP_KEYS: &str = "sslcainfo sslcapath sslverify sslbackend sslversion version postbuffer \
+    followredirects lowspeedlimit lowspeedtime";
+
 /// The global config as it applies to one repository.
 pub struct UserConfig {
     applied: Config,
@@ -75,8 +79,19 @@ impl UserConfig {
         let keys = [("core", "attributesfile"), ("core", "hookspath"), ("commit", "template")];
         let named =
             keys.into_iter().filter_map(|(section, key)| self.applied.paths(section, key).last());
+        let is_authority = |entry: &&Entry| {
+            entry.section == "http" && matches!(&*entry.key, "sslcainfo" | "sslcapath")
+        };
+        let authorities = self
+            .applied
+            .entries
+            .iter()
+            .filter(is_authority)
+            .filter_map(|entry| entry.value.as_deref())
+            .map(from_bytes);
         let defaults = [self.excludes(host), self.folder.join("attributes")];
         named
+            .chain(authorities)
             .map(|path| host.expand(path))
             .chain(defaults)
             .filter(|path| path.is_absolute())
@@ -114,7 +129,9 @@ fn is_secret(entry: &Entry) -> bool {
         let mut authorities = text.split("://").skip(1).filter_map(|rest| rest.split('/').next());
         authorities.any(|authority| authority.contains('@') && !authority.starts_with("git@"))
     };
-    matches!(&*entry.section, "credential" | "http" | "sendemail" | "imap")
+    let is_harmless_http = HTTP_KEYS.split(' ').any(|key| key == entry.key);
+    matches!(&*entry.section, "credential" | "sendemail" | "imap")
+        || (entry.section == "http" && !is_harmless_http)
         || ["token", "pass", "secret", "apikey", "gpgsign"]
             .iter()
             .any(|word| entry.key.contains(word))
@@ -142,7 +159,13 @@ fn meets(repo: &Repo, condition: &str, file: &Path, host: &Host) -> Option<bool>
                 Some(("", _)) => pattern.into(),
                 _ => format!("**/{pattern}"),
             };
+            // Git also tries the path as the shell has it, which may be through a link.
+            let pwd = host.path_var("PWD").filter(|pwd| host.resolve(pwd).real == repo.top);
+            let as_typed = pwd
+                .zip(repo.git_dir.strip_prefix(&repo.top).ok())
+                .map(|(pwd, rest)| pwd.join(rest));
             matches(&pattern, &repo.git_dir)
+                || as_typed.is_some_and(|path| matches(&pattern, &path))
         }
         "onbranch" => matches(pattern, Path::new(&repo.branch()?)),
         "hasconfig" => {

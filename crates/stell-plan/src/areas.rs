@@ -11,7 +11,7 @@ pub const HARMLESS_DEVICES: [&str; 6] = ["null", "zero", "full", "random", "uran
 pub enum Area {
     /// The host's files, read-only.
     Read,
-    /// The host's files. Writes succeed and are thrown away.
+    /// The host's files. Writes succeed, and go into a layer of the project's own.
     Cache,
     /// The host's files, writable.
     Write,
@@ -36,6 +36,12 @@ pub enum Area {
 }
 
 impl Area {
+    /// The name in a project's state of the private home that has links in place of mounts.
+    pub const HOME_WITHOUT_MOUNTS: &str = "home-landlock";
+
+    /// With no mounts, the folder of the private home that links to caches lead into.
+    pub const OWN_CACHES: &str = ".stell-caches";
+
     /// Whether the host's own files show through it.
     pub fn shows_host(&self) -> bool {
         matches!(self, Self::Read | Self::Cache | Self::Write | Self::Device)

@@ -260,7 +260,7 @@ impl Plan {
             }
             Area::Write | Area::Device => Verdict::Allowed(beneath("within the writable")),
             Area::Cache if write => {
-                Verdict::Private(beneath("writes are thrown away in the cache"))
+                Verdict::Private(beneath("the host keeps its own version of the cache"))
             }
             Area::Read | Area::Cache | Area::Proc if !write => {
                 Verdict::Allowed(beneath("within the readable"))

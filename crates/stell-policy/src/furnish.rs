@@ -4,12 +4,14 @@
 //! Earlier runs could write anything here, so each name is opened by descriptor and no link is
 //! followed.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 use stell_base::paths::bytes;
 use stell_base::{Context, Host, Result, state};
 use stell_plan::{Area, Plan};
@@ -41,6 +43,7 @@ fn furnish(plan: &Plan, state: &Path, home: &Path, stored: &Path) -> Result<()> 
     let top = ensure(CWD, stored.as_os_str(), Wanted::Folder)
         .and_then(|top| top.ok_or(Errno::NOTDIR))
         .on("open", stored)?;
+    let mut for_copies = BTreeSet::new();
     for (path, area) in &plan.areas.0 {
         let directly_in_home = path
             .parent()
@@ -49,8 +52,14 @@ fn furnish(plan: &Plan, state: &Path, home: &Path, stored: &Path) -> Result<()> 
         if !directly_in_home {
             continue;
         }
+        let within;
         let wanted = match area {
-            Area::Link(text) => Wanted::Link(text),
+            Area::Link(text) if plan.mounts() => Wanted::Link(text),
+            // The private home is at another path than the real one.
+            Area::Link(text) => {
+                within = lead_within(&top, text, home, stored)?;
+                Wanted::Link(&within)
+            }
             _ if path.starts_with(state) => continue,
             _ if plan.mounts() => mount_point_for(path, area),
             // Nothing is mounted, so a link leads to the real thing.
@@ -60,8 +69,62 @@ fn furnish(plan: &Plan, state: &Path, home: &Path, stored: &Path) -> Result<()> 
         };
         let relative = path.strip_prefix(home).unwrap_or(path);
         make(&top, relative, wanted).on("prepare", &stored.join(relative))?;
+        if let Area::Generated(_) = area {
+            for_copies.extend(relative.to_str().map(String::from));
+        }
+    }
+    if plan.areas.home().is_some_and(|(path, _)| path == home) {
+        let is_wanted = |relative: &Path| plan.areas.0.contains_key(&home.join(relative));
+        clear_away(&top, &stored.with_extension("json"), Furnished { for_copies }, is_wanted)?;
     }
     Ok(())
+}
+
+/// What the last run has put into a private home.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Furnished {
+    /// The mount points of generated files, or the links to them.
+    for_copies: BTreeSet<String>,
+}
+
+/// Removes what `record` lists and is no longer wanted, which a tool would take for its settings.
+fn clear_away(
+    top: &OwnedFd,
+    record: &Path,
+    now: Furnished,
+    is_wanted: impl Fn(&Path) -> bool,
+) -> Result<()> {
+    let before: Furnished = state::load(record).ok().flatten().unwrap_or_default();
+    if before == now {
+        return Ok(());
+    }
+    for relative in before.for_copies.iter().map(Path::new).filter(|it| !is_wanted(it)) {
+        let _ = remove_stand_in(top, relative);
+    }
+    state::store(record, &now)
+}
+
+fn remove_stand_in(top: &OwnedFd, relative: &Path) -> rustix::io::Result<()> {
+    let name = relative.file_name().ok_or(Errno::INVAL)?;
+    let mut folder = open_folder(top, ".".as_ref(), false)?;
+    for above in relative.parent().into_iter().flatten() {
+        folder = open_folder(&folder, above, false)?;
+    }
+    let found = rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+    if found.st_size == 0 || FileType::from_raw_mode(found.st_mode) == FileType::Symlink {
+        rustix::fs::unlinkat(&folder, name, AtFlags::empty())?;
+    }
+    Ok(())
+}
+
+/// What a link with this `text` is to say in the private `home`, which is `stored` and open as `top`.
+fn lead_within(top: &OwnedFd, text: &Path, home: &Path, stored: &Path) -> Result<PathBuf> {
+    let Ok(relative) = text.strip_prefix(home) else { return Ok(text.into()) };
+    let target = stored.join(relative);
+    if relative.starts_with(Area::OWN_CACHES) {
+        make(top, relative, Wanted::Folder).on("prepare", &target)?;
+    }
+    Ok(target)
 }
 
 fn mount_point_for(path: &Path, area: &Area) -> Wanted<'static> {

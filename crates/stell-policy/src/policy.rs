@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use stell_base::paths::resolve;
+use stell_base::paths::{read_bounded, resolve};
 use stell_base::text::{canonical, sha256, shown};
 use stell_base::{Error, Host, Result, state, yaml};
 use stell_plan::{Network, Origin};
 
 use crate::error::{LoadError, TrustError};
 use crate::layer::Layer;
+use crate::tools::Tools;
 use crate::trust::{self, Trust};
 use crate::{AGENT_LOCK, Agent, Flags, Grant, Manifest, STELL_YAML, baseline, widen};
 
@@ -32,6 +33,7 @@ pub struct Policy {
     pub warnings: Vec<String>,
     /// The SHA-256 of `stell.yaml`, or nothing if there is none.
     pub(crate) file_digest: String,
+    pub(crate) tools: Tools,
     trust: Trust,
 }
 
@@ -41,12 +43,31 @@ pub fn project_root(cwd: &Path, start: &Path) -> Result<PathBuf> {
     if !start.metadata.is_some_and(|found| found.is_dir()) {
         return Err(LoadError::NoFolder(start.real).into());
     }
-    let nearest = |names: &[&str]| {
-        let holds = |folder: &Path, name| folder.join(name).symlink_metadata().is_ok();
-        start.real.ancestors().find(|folder| names.iter().any(|name| holds(folder, name)))
+    let holds = |folder: &Path, name| folder.join(name).symlink_metadata().is_ok();
+    let top = start.real.ancestors().find(|folder| holds(folder, ".git")).unwrap_or(&start.real);
+    let is_root = |folder: &&Path| {
+        let is_ours = || folder.starts_with(top) || may_be_a_policy(&folder.join(AGENT_LOCK));
+        holds(folder, STELL_YAML) || (holds(folder, AGENT_LOCK) && is_ours())
     };
-    let root = nearest(&[STELL_YAML, AGENT_LOCK]).or_else(|| nearest(&[".git"]));
-    Ok(root.unwrap_or(&start.real).to_owned())
+    Ok(start.real.ancestors().find(is_root).unwrap_or(top).to_owned())
+}
+
+/// Other tools keep a process id or the like in an `agent.lock`. One with a slip in it is still a policy.
+fn may_be_a_policy(file: &Path) -> bool {
+    if !file.is_file() {
+        return false;
+    }
+    let Ok(content) = read_bounded(file, 1 << 20) else { return true };
+    let text = yaml::decode(&content, AGENT_LOCK)
+        .unwrap_or_else(|_| String::from_utf8_lossy(&content).into_owned())
+        .to_lowercase();
+    text.contains("protect")
+        || text.lines().any(|line| line.trim_start().starts_with("prot") && !line.contains("proto"))
+}
+
+/// How an error names the policy file `name`.
+fn shown_from(cwd: &Path, root: &Path, name: &str) -> String {
+    if cwd == root { name.into() } else { shown(root.join(name)) }
 }
 
 impl Policy {
@@ -60,8 +81,9 @@ impl Policy {
         let mut files = Vec::new();
         let mut grants = Vec::new();
         let mut file_digest = String::new();
-        if let Some(text) = yaml::read(&root.join(STELL_YAML), STELL_YAML)? {
-            let layer = Layer::from_stell_yaml(&text, STELL_YAML)?;
+        let name = shown_from(&host.cwd, &root, STELL_YAML);
+        if let Some(text) = yaml::read(&root.join(STELL_YAML), &name)? {
+            let layer = Layer::from_stell_yaml(&text, &name)?;
             let own = [&layers[..], std::slice::from_ref(&from_flags)].concat();
             let own = Manifest::merge(&own, &host, &root, &mut Vec::new());
             grants = trust::grants(&layer, &own, &host, &root);
@@ -70,9 +92,10 @@ impl Policy {
             layers.push((Origin::Project(STELL_YAML), layer));
         }
         // This file can only protect, so it needs no trust.
-        if let Some(text) = yaml::read(&root.join(AGENT_LOCK), AGENT_LOCK)? {
+        let name = shown_from(&host.cwd, &root, AGENT_LOCK);
+        if let Some(text) = yaml::read(&root.join(AGENT_LOCK), &name)? {
             files.push(AGENT_LOCK);
-            layers.push((Origin::Project(AGENT_LOCK), Layer::from_agent_lock(&text, AGENT_LOCK)?));
+            layers.push((Origin::Project(AGENT_LOCK), Layer::from_agent_lock(&text, &name)?));
         }
         layers.push(from_flags);
         if let Some(escape) = trust::escape(&host, &root, &files) {
@@ -95,7 +118,19 @@ impl Policy {
             trust::look_up(&state::project_folder(&host, &root), &file_digest)?
         };
         let trusted = trust == Trust::Given;
-        Ok(Self { host, root, files, manifest, grants, trusted, warnings, file_digest, trust })
+        let tools = Tools::load(&host)?;
+        Ok(Self {
+            host,
+            root,
+            files,
+            manifest,
+            grants,
+            trusted,
+            warnings,
+            file_digest,
+            tools,
+            trust,
+        })
     }
 
     /// The folder that holds what stell keeps about this project.
@@ -105,7 +140,11 @@ impl Policy {
 
     /// The resolved manifest as JSON.
     pub fn manifest_json(&self) -> Value {
-        self.manifest.to_json(&self.root)
+        let mut json = self.manifest.to_json(&self.root);
+        if let Some(digest) = self.tools.digest() {
+            json["own_tools"] = digest.into();
+        }
+        json
     }
 
     /// The digest of [`Policy::manifest_json`].

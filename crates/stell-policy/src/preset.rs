@@ -55,37 +55,15 @@ impl Switches {
 /// `presets/catalog.txt`, which says what each list is for.
 pub(crate) struct Catalog {
     pub system: Words,
-    pub toolchains: Vec<Toolchain>,
+
     pub host_run: Words,
     pub secret_names: Words,
     pub secret_paths: Words,
     pub daemon_sockets: Words,
     pub resolver_sockets: Words,
     pub env_pass: Names,
+    pub env_pass_open: Words,
     env_sensitive: Names,
-}
-
-/// One line of the catalog's `toolchains`.
-pub(crate) struct Toolchain {
-    /// The variable that names its folder.
-    pub env: Option<&'static str>,
-    /// Its folder if that is not set.
-    pub at: Option<&'static str>,
-    /// The parts of that folder that are read-only.
-    pub read: Words,
-    /// The parts in which writes succeed and are thrown away.
-    pub cache: Words,
-}
-
-impl Toolchain {
-    fn parse(line: &'static str) -> Self {
-        let mut words = line.split_ascii_whitespace();
-        let env = words.next().filter(|word| *word != "-");
-        let at = words.next().filter(|word| *word != "-");
-        let cache = words.clone().filter_map(|word| word.strip_prefix('+')).collect();
-        let read = words.filter(|word| !word.starts_with('+')).collect();
-        Self { env, at, read, cache }
-    }
 }
 
 pub(crate) static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
@@ -100,13 +78,14 @@ pub(crate) static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     }
     Catalog {
         system,
-        toolchains: section(file, "toolchains").map(Toolchain::parse).collect(),
+
         host_run: words(file, "host_run"),
         secret_names: words(file, "secret_names"),
         secret_paths: words(file, "secret_paths"),
         daemon_sockets: words(file, "daemon_sockets"),
         resolver_sockets: words(file, "resolver_sockets"),
         env_pass: Names::new(env_pass),
+        env_pass_open: words(file, "env_pass_open"),
         env_sensitive: Names::new(words(file, "env_sensitive")),
     }
 });

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use stell_base::RUN_ID_VARIABLE;
 use stell_base::text::shell_word;
-use stell_plan::{Denial, RuleKind, Verdict};
+use stell_plan::{Denial, Network, RuleKind, Verdict};
 
 use crate::preset::CATALOG;
 use crate::{Policy, patterns};
@@ -28,14 +28,19 @@ impl Policy {
             None if !self.manifest.switches.filter_env => {
                 Verdict::Allowed("the environment is not filtered".into())
             }
+            None if self.manifest.network == Network::Open
+                && CATALOG.env_pass_open.contains(&name) =>
+            {
+                Verdict::Allowed("it names your proxy, and the network is open".into())
+            }
             None if CATALOG.is_sensitive(name) => Verdict::Denied(Denial::Other(
                 "it may hold a credential, or change what programs load",
             )),
             None if CATALOG.env_pass.contains(name) => {
                 Verdict::Allowed("on the built-in allowlist".into())
             }
-            None if CATALOG.toolchains.iter().any(|tool| tool.env == Some(name)) => {
-                Verdict::Allowed("it locates a toolchain".into())
+            None if self.tools.passes(name) => {
+                Verdict::Allowed("it belongs to one of your tools".into())
             }
             None => Verdict::Denied(Denial::Other("not on the allowlist")),
         }

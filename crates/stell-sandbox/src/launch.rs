@@ -45,6 +45,8 @@ pub struct Launch<'a> {
     pub obituary: Option<(BorrowedFd<'a>, &'a [u8])>,
     /// Changes that wait for review, to be shown from the start: each a copy, and its path inside.
     pub copies: &'a [(PathBuf, PathBuf)],
+    /// The layers that keep what is written to caches. A cache with none gets one that ends with the run.
+    pub caches: &'a [stell_plan::Overlay],
 }
 
 /// Why a command did not start.
@@ -190,7 +192,7 @@ impl<'a> Launch<'a> {
                 shared.push(Step::Mount(op));
             }
             init.extend(
-                mounts::layout(plan, self.descriptors(), own_pids, self.copies)
+                mounts::layout(plan, self.descriptors(), own_pids, self.copies, self.caches)
                     .into_iter()
                     .map(Step::Mount),
             );

@@ -310,7 +310,7 @@ impl Referee {
         self.strays.note(&self.plan, path);
         let Some((inside, kept)) = self.plan.areas.home() else { return };
         let home = if self.plan.mounts() { inside } else { kept };
-        // A toolchain's cache lies in home too, but what is written there is thrown away.
+        // A toolchain's cache lies in home too, but what is written there is no news.
         let is_in_cache = self.plan.mounts()
             && !matches!(self.plan.areas.covering(path), Some((_, Area::Home(_))));
         if let Ok(relative) = path.strip_prefix(home)

@@ -11,6 +11,7 @@ use stell_plan::Syscalls;
 use super::inputs::Inputs;
 use super::lowering::Lowering;
 use super::tree::Tree;
+use crate::settings::without_secrets;
 
 pub(super) type Variables = BTreeMap<OsString, OsString>;
 
@@ -25,8 +26,13 @@ pub(super) fn inherit(inputs: &Inputs, run: &RunId) -> Environment {
     let Inputs { host, manifest, policy, .. } = inputs;
     let mut variables = Variables::new();
     for (name, value) in &host.env {
-        if !manifest.switches.filter_env || policy.may_inherit(&name.to_string_lossy()).allowed() {
+        let spelled = name.to_string_lossy();
+        if !manifest.switches.filter_env {
             variables.insert(name.clone(), value.clone());
+        } else if policy.may_inherit(&spelled).allowed() {
+            let is_asked_for = manifest.env.contains_key(&*spelled);
+            let passed = if is_asked_for { Some(value.clone()) } else { without_login(value) };
+            variables.extend(passed.map(|value| (name.clone(), value)));
         }
     }
     let dropped = host.env.len() - variables.len();
@@ -39,6 +45,19 @@ pub(super) fn inherit(inputs: &Inputs, run: &RunId) -> Environment {
     }
     variables.insert(RUN_ID_VARIABLE.into(), run.as_str().into());
     Environment { variables, dropped }
+}
+
+/// What is left of a value that nobody has asked to pass. Only URLs and proxies are looked into.
+fn without_login(value: &OsStr) -> Option<OsString> {
+    match value.to_str() {
+        Some(text)
+            if text.contains("://")
+                || (text.contains('@') && text.contains(':') && !text.starts_with('/')) =>
+        {
+            without_secrets(text).map(Into::into)
+        }
+        _ => Some(value.into()),
+    }
 }
 
 /// [`inherit`], with `TMPDIR` and `HOME` naming the private folders unless the policy sets them,
@@ -63,6 +82,9 @@ pub(super) fn build(
         // In the real home's place, it goes by whatever name the user has for that.
         if home != inputs.host.home.real {
             point("HOME", home);
+        }
+        for (name, path) in &tree.into_home {
+            point(name, &home.join(path.strip_prefix(wanted).unwrap_or(path)));
         }
     }
     let passed = environment.variables.get(OsStr::new(maintenance::PARAMETERS));

@@ -12,6 +12,7 @@ use stell_plan::{Backend, GeneratedFile, Plan, StateFiles, Watch};
 use super::error::Unfit;
 use crate::preset::CATALOG;
 use crate::scan::caseless;
+use crate::tools::{Found, Kind, locate};
 use crate::{Manifest, Policy};
 
 /// A policy, and the facts about its project that several passes need.
@@ -31,13 +32,17 @@ pub(super) struct Inputs<'a> {
     pub mounts: Option<Mounts>,
     /// Of the folders that the patterns are matched in, those beneath which case is ignored.
     pub caseless: Vec<PathBuf>,
+    /// What the user's tools have on this host, if reads are confined.
+    pub tools: Vec<Found<'a>>,
 }
 
 impl<'a> Inputs<'a> {
     pub(super) fn gather(policy: &'a Policy, program: Option<&'a Path>) -> Self {
         let repo = Repo::around(&policy.root);
         let mounts = Mounts::read().ok();
+        let confines_reads = policy.manifest.switches.confine_reads;
         Self {
+            tools: if confines_reads { locate(&policy.tools, &policy.host) } else { Vec::new() },
             caseless: caseless::for_patterns(policy, mounts.as_ref()),
             mounts,
             policy,
@@ -120,6 +125,12 @@ impl<'a> Inputs<'a> {
             && !home.starts_with(real)
             && !real.starts_with("/dev")
             && !CATALOG.is_secret_path(home, real)
+            && !self.secrets_of_tools().any(|secret| real.starts_with(&secret.real))
+    }
+
+    /// The files in which the user's tools keep logins.
+    pub(super) fn secrets_of_tools(&self) -> impl Iterator<Item = &Resolved> {
+        self.tools.iter().filter(|found| found.kind == Kind::Secret).map(|found| &found.place)
     }
 }
 

@@ -28,17 +28,12 @@ pub(super) trait Lowering {
     /// The name of the private home in the project's state. With mounts it has mount points where
     /// it otherwise has links, and both kinds of run may go on at once, so there are two.
     fn home_name(&self) -> &'static str {
-        "home-landlock"
+        Area::HOME_WITHOUT_MOUNTS
     }
 
     /// The path at which the command finds what is `stored` in the state, and meant to be at `wanted`.
     fn path_inside<'a>(&self, stored: &'a Path, _wanted: &'a Path) -> &'a Path {
         stored
-    }
-
-    /// How a toolchain's cache is shown.
-    fn cache(&self) -> Area {
-        Area::Read
     }
 
     /// Whether it can refuse anything about one path, and leave the folder around it alone.

@@ -116,19 +116,21 @@ pub(crate) fn bare(shown: &[(&Path, &str, bool)], output: (&Path, &str)) -> Vec<
 
 struct Layout<'a> {
     plan: &'a Plan,
+    caches: &'a [Overlay],
     ops: Vec<Op>,
     /// Folders that an earlier operation makes.
     made: BTreeSet<PathBuf>,
 }
 
-/// `own_pids` is whether there is a new PID namespace. `copies` are as in a [`Launch`](crate::Launch).
+/// `own_pids` is whether there is a new PID namespace. `copies` and `caches` are as in a [`Launch`](crate::Launch).
 pub(crate) fn layout(
     plan: &Plan,
     stdio: [BorrowedFd; 3],
     own_pids: bool,
     copies: &[(PathBuf, PathBuf)],
+    caches: &[Overlay],
 ) -> Vec<Op> {
-    let mut layout = Layout { plan, ops: vec![Op::Isolate], made: BTreeSet::new() };
+    let mut layout = Layout { plan, caches, ops: vec![Op::Isolate], made: BTreeSet::new() };
     let root = plan.areas.0.get(Path::new("/")).filter(|area| area.shows_host());
     layout.ops.push(Op::Root(match root {
         Some(area) => {
@@ -207,7 +209,14 @@ impl Layout<'_> {
             Area::Generated(kept) => self.mount(bind(kept, READ_ONLY), path, false),
             Area::Temp => self.mount(tmpfs("1777", self.plan.memory), path, true),
             Area::Cache => {
-                let source = Source::Either(Box::new([self.overlay(path), bind(path, READ_ONLY)]));
+                let mut source =
+                    Source::Either(Box::new([self.overlay(path), bind(path, READ_ONLY)]));
+                if let Some(Overlay { upper, work, .. }) =
+                    self.caches.iter().find(|it| it.path == path)
+                {
+                    // Not every file system can have a layer.
+                    source = Source::Either(Box::new([overlay(&[path], upper, work), source]));
+                }
                 self.mount(source, path, path.is_dir());
             }
             Area::Link(text) => self.link(path, text),

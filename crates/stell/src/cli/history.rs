@@ -280,7 +280,8 @@ pub(super) fn gc(shared: &Shared) -> Result<u8, Error> {
     let project = Project::of(&policy, Terminal::new().shared());
     let dropped = stell_engine::collect(&project, policy.manifest.retention)?;
     let runs: usize = dropped.iter().map(|family| family.runs).sum();
-    let bytes: u64 = dropped.iter().map(|family| family.bytes).sum();
+    let of_runs: u64 = dropped.iter().map(|family| family.bytes).sum();
+    let bytes = of_runs + stell_engine::collect_caches(&project, policy.manifest.retention)?;
     if shared.json {
         let ids: Value = dropped.iter().map(|Dropped { id, .. }| json!(id)).collect();
         print::json(&json!({"runs_removed": runs, "bytes_freed": bytes, "removed": ids}));

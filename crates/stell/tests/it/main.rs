@@ -28,6 +28,7 @@ mod library;
 mod lifetime;
 mod new_repos;
 mod outside_patterns;
+mod own_tools;
 mod policy;
 mod properties;
 mod prove;

@@ -111,14 +111,14 @@ fn toolchains_in_home_run_and_their_caches_stay_unchanged() {
         ).ok();
         let before = fingerprint(&world.home.join(".cargo"));
         let script = "tool1; tool2; tool3; cat ~/.cargo/credentials.toml ~/.cargo/config.toml; touch ~/.cargo/bin/x ~/.rustup/x
-            cd ~/.cargo; touch .package-cache; mkdir registry/src && echo more >> registry/cache/a && echo unpacked";
+            cd ~/.cargo; touch .package-cache; mkdir -p registry/src && echo more >> registry/cache/a && echo unpacked";
         let unpacked = if backend == "landlock" { "" } else { "unpacked\n" };
-        for _ in 0..2 {
+        for more in ["", if backend == "landlock" { "" } else { "more\n" }] {
             let run =
                 "PATH=~/.cargo/bin:~/.pyenv/shims:~/.nvm/versions/bin:$PATH $RUN -- sh -c \"$1\"";
             world
                 .sh_with(run, &[script])
-                .prints(&format!("toolchain\ncrate\npyenv\nnvm\n[registry]\n{unpacked}"));
+                .prints(&format!("toolchain\ncrate\n{more}pyenv\nnvm\n[registry]\n{unpacked}"));
         }
         assert_eq!(fingerprint(&world.home.join(".cargo")), before);
         world.sh("ls ~/.rustup").prints("settings\n");

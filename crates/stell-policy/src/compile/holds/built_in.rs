@@ -65,7 +65,8 @@ pub(super) fn hold_agent_settings(holder: &mut Holder, files: &AgentFiles) {
 pub(super) fn hide_credentials(holder: &mut Holder) {
     let Inputs { host, manifest, .. } = holder.inputs;
     let rule = Rule::built_in(RuleKind::SecretPath, true);
-    for place in CATALOG.secret_paths.iter().filter_map(|path| host.find(path)) {
+    let listed = CATALOG.secret_paths.iter().filter_map(|path| host.find(path));
+    for place in listed.chain(holder.inputs.secrets_of_tools().cloned()) {
         let Some(found) = &place.metadata else { continue };
         let is_closed_anyway = found.uid() != host.uid && File::open(&place.real).is_err();
         if is_closed_anyway {

@@ -57,10 +57,6 @@ impl Lowering for Mount {
         wanted
     }
 
-    fn cache(&self) -> Area {
-        Area::Cache
-    }
-
     fn open_network(
         &self,
         manifest: &Manifest,

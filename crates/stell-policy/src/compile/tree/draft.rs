@@ -1,5 +1,6 @@
 //! The command's file tree, while grants are gathered and once they are.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use stell_base::paths::Resolved;
@@ -17,6 +18,8 @@ pub(in crate::compile) struct Tree {
     pub agent: AgentFiles,
     /// The private temp folder, by its path inside.
     pub temp: Option<PathBuf>,
+    /// The variables that are to lead into the private home, each with its path in the real one.
+    pub into_home: BTreeMap<String, PathBuf>,
     pub generated: Vec<GeneratedFile>,
 }
 
@@ -29,6 +32,7 @@ impl Tree {
 }
 
 /// Grants as they are gathered, with the links that lead to them.
+#[derive(Default)]
 pub(super) struct Draft {
     pub areas: Areas,
     /// Each link by its path and its text.
@@ -36,11 +40,15 @@ pub(super) struct Draft {
     /// The project and the paths that the user grants for writing, links resolved.
     writable: Vec<PathBuf>,
     generated: Vec<GeneratedFile>,
+    /// The paths at which a generated file is shown even within a folder that is granted for reading.
+    covered: BTreeSet<PathBuf>,
+    /// See [`Tree::into_home`].
+    pub into_home: BTreeMap<String, PathBuf>,
 }
 
 impl Draft {
     pub(super) fn new(writable: Vec<PathBuf>) -> Self {
-        Self { areas: Areas::default(), links: Vec::new(), writable, generated: Vec::new() }
+        Self { writable, ..Self::default() }
     }
 
     /// Of two grants of one path, the wider stands.
@@ -67,6 +75,15 @@ impl Draft {
         area
     }
 
+    /// Shows `file` at `path`. With mounts, that holds beneath a folder that is granted for reading too.
+    pub(super) fn cover(&mut self, path: PathBuf, file: GeneratedFile, has_mounts: bool) {
+        let area = self.area_for(file);
+        if has_mounts {
+            self.covered.insert(path.clone());
+        }
+        self.areas.0.insert(path, area);
+    }
+
     /// Whether `path` is in the project, or in a path that the user grants for writing.
     pub(super) fn is_granted(&self, path: &Path) -> bool {
         self.writable.iter().any(|folder| path.starts_with(folder))
@@ -85,6 +102,7 @@ impl Draft {
         let mut areas = Areas::default();
         for (path, area) in self.areas.0 {
             let is_needless = match (areas.covering(&path), &area) {
+                (Some((_, Area::Read | Area::Cache)), _) if self.covered.contains(&path) => false,
                 (Some((_, above)), Area::Read | Area::Generated(_)) => above.shows_host(),
                 (Some((_, above)), Area::Write | Area::Cache) => *above == Area::Write,
                 _ => false,

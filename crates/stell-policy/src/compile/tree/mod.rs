@@ -1,10 +1,13 @@
 //! The pass that lays out the file tree that the command is given.
 
 mod agent;
+mod borrowed;
 mod draft;
+mod identity;
 mod implied;
 mod named;
 mod stage;
+mod tools;
 
 use std::path::{Path, PathBuf};
 
@@ -51,12 +54,28 @@ pub(super) fn lay_out(
         Sockets::Open
     };
     let agent = agent::grant(inputs, backend, &mut draft, remarks)?;
-    implied::grant(inputs, backend, &mut draft);
+    tools::grant(inputs, backend, &mut draft, remarks);
+    implied::grant(inputs, &mut draft);
+    borrowed::grant(inputs, &mut draft, remarks);
+    if backend.has_namespaces() {
+        identity::grant(inputs, &mut draft);
+    }
+    let into_home = std::mem::take(&mut draft.into_home);
 
     let (mut areas, generated) = draft.finish();
     show_working_folder(inputs, &mut areas, remarks);
     note_outer_repository(inputs, &areas, remarks);
-    Ok(Tree { areas, overlays: Vec::new(), kept, kept_of_project, sockets, agent, temp, generated })
+    Ok(Tree {
+        areas,
+        overlays: Vec::new(),
+        kept,
+        kept_of_project,
+        sockets,
+        agent,
+        temp,
+        into_home,
+        generated,
+    })
 }
 
 /// What the preset gives before the project and the user's grants. Returns the private temp
@@ -98,6 +117,7 @@ fn grant_system_and_private_home(inputs: &Inputs, backend: &dyn Lowering, draft:
     }
     let home = inputs.home_inside();
     draft.links.extend(host.home.links.clone());
+    draft.links.extend(host.resolve("/var/run").links);
     draft.areas.0.insert(home.clone(), Area::Home(inputs.state_folder.join(backend.home_name())));
     let git_config = inputs.user_git.without_secrets(host);
     if !git_config.is_empty() {

@@ -1,0 +1,116 @@
+//! What runs have written into the caches of the user's tools. It is kept for the project, in layers
+//! on top of the host's own caches.
+//!
+//! `caches/N` is a set of layers, and is locked while a run has it. A run takes the first that is
+//! free, so runs that overlap never share one.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use stell_base::paths::bytes;
+use stell_base::state::make_private;
+use stell_base::text::sha256;
+use stell_base::walk::files_beneath;
+use stell_base::{Context, Result};
+use stell_plan::{Area, Overlay, Retention};
+
+use crate::likeness::remove_tree;
+use crate::run::Status;
+use crate::store::Store;
+
+/// The number is the version of the layout.
+const FOLDER: &str = "caches-1";
+/// Further runs get layers that end with them.
+const MOST_SETS: usize = 8;
+
+/// One run's layers.
+#[derive(Debug, Default)]
+pub struct CacheLayers {
+    /// One for each cache.
+    pub overlays: Vec<Overlay>,
+    _lock: Option<File>,
+}
+
+fn try_lock(folder: &Path) -> Option<File> {
+    File::open(folder).ok().filter(|file| file.try_lock().is_ok())
+}
+
+impl Store {
+    /// Layers for the host's `caches`, or none if they cannot be had. Caches only save work, so a
+    /// full disk is no reason to refuse a run.
+    pub fn claim_caches(&self, caches: &[&Path]) -> CacheLayers {
+        let claim = |number: usize| {
+            let set = self.folder.join(FOLDER).join(number.to_string());
+            make_private(&set).ok()?;
+            let lock = try_lock(&set)?;
+            let overlays = caches.iter().filter_map(|cache| layer_for(cache, &set).ok()).collect();
+            Some(CacheLayers { overlays, _lock: Some(lock) })
+        };
+        let sets = if caches.is_empty() { 0 } else { MOST_SETS };
+        (0..sets).find_map(claim).unwrap_or_default()
+    }
+
+    /// Removes the layers that no run has used for `keep`, and then the longest unused until the rest
+    /// fit `max_size`.  Returns the bytes freed.
+    pub fn collect_caches(&self, retention: Retention) -> Result<u64> {
+        let mut locks = Vec::new();
+        let mut layers = Vec::new();
+        // With no mounts, all runs share one folder.
+        let shared = self.folder.join(Area::HOME_WITHOUT_MOUNTS).join(Area::OWN_CACHES);
+        if shared.exists() && !self.list().flatten().any(|run| run.status == Status::Running) {
+            layers.push(shared);
+        }
+        for set in entries(&self.folder.join(FOLDER)) {
+            if let Some(lock) = try_lock(&set) {
+                locks.push(lock);
+                layers.extend(entries(&set));
+            }
+        }
+        let mut layers: Vec<_> = layers.into_iter().map(|it| (last_used(&it), it)).collect();
+        layers.sort();
+        let mut kept = 0;
+        let mut freed = 0;
+        for (used, layer) in layers.into_iter().rev() {
+            let size = size_of(&layer);
+            if kept + size <= retention.max_size
+                && used.elapsed().unwrap_or_default() < retention.keep
+            {
+                kept += size;
+            } else {
+                remove_tree(&layer).on("remove", &layer)?;
+                freed += size;
+            }
+        }
+        Ok(freed)
+    }
+}
+
+fn layer_for(cache: &Path, set: &Path) -> Result<Overlay> {
+    let layer = set.join(&sha256(bytes(cache))[..16]);
+    let upper = layer.join("upper");
+    let work = layer.join("work");
+    // The kernel leaves a mark there that would refuse a second mount.
+    remove_tree(&work).on("remove", &work)?;
+    make_private(&upper)?;
+    make_private(&work)?;
+    Ok(Overlay { path: cache.into(), upper, work, over: None })
+}
+
+fn entries(folder: &Path) -> Vec<PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}
+
+/// Each run makes a layer's scratch space anew, which moves its time.
+fn last_used(layer: &Path) -> SystemTime {
+    layer.symlink_metadata().and_then(|found| found.modified()).unwrap_or(SystemTime::UNIX_EPOCH)
+}
+
+fn size_of(layer: &Path) -> u64 {
+    // A run may have put a link in its private home.
+    if layer.is_symlink() {
+        return 0;
+    }
+    let files = files_beneath(&[layer.into()], |_| true);
+    files.iter().filter_map(|file| file.symlink_metadata().ok()).map(|found| found.len()).sum()
+}

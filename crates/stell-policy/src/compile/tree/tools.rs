@@ -1,0 +1,155 @@
+//! Gives a private home what the user's tools keep in the real one.
+
+use std::path::PathBuf;
+
+use stell_base::paths::{Resolved, read_bounded};
+use stell_base::text::{shell_word, shown};
+use stell_base::yaml;
+use stell_plan::{Area, Network};
+
+use super::draft::Draft;
+use crate::compile::inputs::{Inputs, Remarks};
+use crate::compile::lowering::Lowering;
+use crate::preset::CATALOG;
+use crate::settings::{Format, clean};
+use crate::tools::{Found, Kind};
+
+pub(super) fn grant(
+    inputs: &Inputs,
+    backend: &dyn Lowering,
+    draft: &mut Draft,
+    remarks: &mut Remarks,
+) {
+    if !inputs.has_private_home() {
+        return;
+    }
+    let mut home = Home { inputs, has_mounts: backend.has_namespaces(), draft, remarks };
+    for found in &inputs.tools {
+        match found.kind {
+            Kind::Secret => {}
+            _ if home.draft.planted_link(&found.place).is_some() => {}
+            Kind::Settings(format) => home.add_settings(found, format),
+            _ if !inputs.is_harmless(&found.place.real) => {}
+            Kind::Installed => home.show(found, Area::Read),
+            Kind::Packages | Kind::Cache => home.add_cache(found),
+        }
+    }
+}
+
+struct Home<'a, 'b> {
+    inputs: &'a Inputs<'a>,
+    has_mounts: bool,
+    draft: &'b mut Draft,
+    remarks: &'b mut Remarks,
+}
+
+impl Home<'_, '_> {
+    /// Shows the host's own `found` where it is, with a link from where a tool would look by itself.
+    fn show(&mut self, found: &Found, area: Area) {
+        self.draft.add(found.place.clone(), area);
+        self.link_from_usual(found);
+    }
+
+    fn link_from_usual(&mut self, found: &Found) {
+        if let Some(usual) = found.usual.as_ref().filter(|usual| **usual != found.path) {
+            self.draft.links.push((usual.clone(), found.path.clone()));
+        }
+    }
+
+    /// With no mounts, only the private home can have something else than the host has. Returns the
+    /// path in it by which the tool will then look for `found`.
+    fn lead_into_home(&mut self, found: &Found) -> Option<PathBuf> {
+        let home = &self.inputs.host.home.real;
+        let usual = found.usual.as_ref().filter(|usual| usual.starts_with(home))?;
+        if let Some((variable, usual_top)) = &found.moved_by {
+            self.draft.into_home.insert((*variable).into(), usual_top.clone());
+        }
+        if *usual != found.path || !found.place.real.starts_with(home) {
+            return Some(usual.clone());
+        }
+        self.draft.links.extend(found.place.links.clone());
+        Some(found.place.real.clone())
+    }
+
+    fn add_cache(&mut self, found: &Found) {
+        if self.has_mounts {
+            return self.show(found, Area::Cache);
+        }
+        // It is either the host's or writable. With nothing to download from, the first is worth more.
+        let is_offline = self.inputs.manifest.network == Network::None;
+        let is_the_hosts = found.kind == Kind::Packages && is_offline;
+        let inside = self.lead_into_home(found);
+        let home = &self.inputs.host.home.real;
+        match inside.as_ref().and_then(|path| Some((path, path.strip_prefix(home).ok()?))) {
+            Some((path, rest)) if !is_the_hosts => {
+                self.draft.links.push((path.clone(), home.join(Area::OWN_CACHES).join(rest)));
+            }
+            _ => self.show(found, Area::Read),
+        }
+    }
+
+    fn add_settings(&mut self, found: &Found, format: Format) {
+        let Ok(entries) = std::fs::read_dir(&found.path) else {
+            return self.add_settings_file(found, format);
+        };
+        for name in entries.flatten().map(|entry| entry.file_name()) {
+            let path = found.path.join(&name);
+            let inner = Found {
+                place: self.inputs.host.resolve(&path),
+                path,
+                usual: found.usual.as_ref().map(|usual| usual.join(&name)),
+                ..found.clone()
+            };
+            if inner.path.is_file() && self.draft.planted_link(&inner.place).is_none() {
+                self.add_settings_file(&inner, format);
+            }
+        }
+    }
+
+    fn add_settings_file(&mut self, found: &Found, format: Format) {
+        let Inputs { host, manifest, .. } = self.inputs;
+        let real = &found.place.real;
+        let mut granted = manifest.read.keys().chain(manifest.write.keys());
+        if granted.any(|path| host.resolve(path).real == *real) || self.draft.is_granted(real) {
+            return self.show(found, Area::Read);
+        }
+        let is_listed = CATALOG.is_secret_path(&host.home.real, &found.path);
+        if !is_listed && !self.inputs.is_harmless(real) {
+            return;
+        }
+        let text = yaml::read(real, "").ok().flatten();
+        let Some(cleaned) = text.and_then(|text| clean(&text, format, &found.keys)) else {
+            return self.remarks.note(format!(
+                "{} is left out, as stell cannot tell its settings from its secrets; to show it whole, add --read {}",
+                shown(&found.path),
+                shell_word(&found.path)
+            ));
+        };
+        for named in &cleaned.certificates {
+            self.add_certificates(host.resolve(named));
+        }
+        let inside = if self.has_mounts {
+            self.link_from_usual(found);
+            self.draft.links.extend(found.place.links.clone());
+            Some(real.clone())
+        } else {
+            self.lead_into_home(found)
+        };
+        if let Some(inside) = inside {
+            self.draft.cover(inside, self.inputs.generate(cleaned.text.into()), self.has_mounts);
+        }
+    }
+
+    /// Shows a file that a setting names, if it has only certificates.
+    fn add_certificates(&mut self, place: Resolved) {
+        let text = read_bounded(&place.real, 4 << 20).unwrap_or_default();
+        let text = String::from_utf8_lossy(&text);
+        if text.contains("BEGIN CERTIFICATE")
+            && !text.contains("PRIVATE KEY")
+            && self.inputs.is_harmless(&place.real)
+            && self.draft.planted_link(&place).is_none()
+        {
+            self.draft.add(place, Area::Read);
+        }
+    }
+}

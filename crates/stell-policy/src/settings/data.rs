@@ -1,0 +1,90 @@
+//! JSON, YAML and TOML.
+
+use serde_json::Value;
+use stell_base::yaml;
+
+use super::Sieve;
+
+pub(super) fn clean_json(text: &str, sieve: &mut Sieve) -> Option<String> {
+    let mut value: Value = serde_json::from_str(text).ok()?;
+    sift(&mut value, "", 0, sieve).then(|| format!("{value:#}\n"))
+}
+
+pub(super) fn clean_yaml(text: &str, sieve: &mut Sieve) -> Option<String> {
+    let mut value = yaml::parse(text, "").ok()?.unwrap_or(Value::Null);
+    if value.is_null() {
+        return Some(String::new());
+    }
+    let mut out = String::from("---");
+    (value.is_object() && sift(&mut value, "", 0, sieve)).then(|| {
+        write_yaml(&value, "", &mut out);
+        out + "\n"
+    })
+}
+
+/// Its keys stay in their order, which is that of `PATH` to mise.
+pub(super) fn clean_toml(text: &str, sieve: &mut Sieve) -> Option<String> {
+    let mut value = toml::Value::Table(text.parse().ok()?);
+    sift_toml(&mut value, "", 0, sieve);
+    toml::to_string(value.as_table()?).ok()
+}
+
+/// Takes the secrets out of the `value` of `key`, and says whether the rest stays.
+fn sift(value: &mut Value, key: &str, depth: usize, sieve: &mut Sieve) -> bool {
+    match value {
+        Value::Object(map) => {
+            map.retain(|key, value| sieve.keeps(key, depth) && sift(value, key, depth + 1, sieve));
+        }
+        Value::Array(list) => list.retain_mut(|value| sift(value, key, depth, sieve)),
+        Value::String(text) => return sift_text(text, key, sieve),
+        _ => {}
+    }
+    true
+}
+
+fn sift_toml(value: &mut toml::Value, key: &str, depth: usize, sieve: &mut Sieve) -> bool {
+    match value {
+        toml::Value::Table(map) => map.retain(|key, value| {
+            sieve.keeps(key, depth) && sift_toml(value, key, depth + 1, sieve)
+        }),
+        toml::Value::Array(list) => {
+            // It may be a command, in which each word depends on the others.
+            let words = list.len();
+            list.retain_mut(|value| sift_toml(value, key, depth, sieve));
+            return list.len() == words;
+        }
+        toml::Value::String(text) => return sift_text(text, key, sieve),
+        _ => {}
+    }
+    true
+}
+
+fn sift_text(text: &mut String, key: &str, sieve: &mut Sieve) -> bool {
+    sieve.value(key, text).map(|rest| *text = rest).is_some()
+}
+
+/// In blocks, with plain keys and text in double quotes: Bundler and RubyGems read no other form.
+fn write_yaml(value: &Value, indent: &str, out: &mut String) {
+    let deeper = format!("{indent}  ");
+    match value {
+        Value::Object(map) if !map.is_empty() => {
+            for (key, value) in map {
+                let is_plain = |it: char| it.is_ascii_alphanumeric() || "_-:/.".contains(it);
+                let key = if key.chars().all(is_plain) { key.clone() } else { quoted(key) };
+                out.extend(["\n", indent, &key, ":"]);
+                write_yaml(value, if value.is_array() { indent } else { &deeper }, out);
+            }
+        }
+        Value::Array(list) if !list.is_empty() => {
+            for value in list {
+                out.extend(["\n", indent, "-"]);
+                write_yaml(value, &deeper, out);
+            }
+        }
+        other => out.extend([" ", &other.to_string()]),
+    }
+}
+
+fn quoted(text: &str) -> String {
+    Value::from(text).to_string()
+}

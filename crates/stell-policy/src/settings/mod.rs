@@ -1,0 +1,85 @@
+//! Makes a copy of a tool's settings without the logins and tokens in them.
+//!
+//! Each file is parsed and written anew, so comments go too: people leave old tokens in them.
+
+mod data;
+mod ini;
+mod secrets;
+mod xml;
+
+use std::path::PathBuf;
+
+use stell_plan::pattern::Name;
+
+pub(crate) use secrets::without_secrets;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Format {
+    /// A key and a value to each line, as in `.npmrc`, `pip.conf` and Java's properties.
+    Ini,
+    Json,
+    Toml,
+    Xml,
+    Yaml,
+}
+
+/// What a tool's entry says of its settings, as patterns of keys.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Keys<'a> {
+    /// If there are any, only these stay of the keys at the top.
+    pub only: Vec<&'a str>,
+    /// These go, at any depth.
+    pub without: Vec<&'a str>,
+}
+
+/// A file as the command gets it.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Cleaned {
+    pub text: String,
+    /// What the settings that are about certificates name.
+    pub certificates: Vec<PathBuf>,
+}
+
+/// `None` if `text` cannot be understood.
+pub(crate) fn clean(text: &str, format: Format, keys: &Keys) -> Option<Cleaned> {
+    let compile = |words: &[&str]| words.iter().filter_map(|word| Name::new(word).ok()).collect();
+    let mut sieve =
+        Sieve { only: compile(&keys.only), without: compile(&keys.without), certificates: vec![] };
+    let text = match format {
+        Format::Ini => ini::clean(text, &mut sieve),
+        Format::Json => data::clean_json(text, &mut sieve),
+        Format::Toml => data::clean_toml(text, &mut sieve),
+        Format::Xml => xml::clean(text, &mut sieve),
+        Format::Yaml => data::clean_yaml(text, &mut sieve),
+    };
+    Some(Cleaned { text: text?, certificates: sieve.certificates })
+}
+
+/// Judges the keys and values of one file.
+struct Sieve {
+    only: Vec<Name>,
+    without: Vec<Name>,
+    certificates: Vec<PathBuf>,
+}
+
+impl Sieve {
+    /// Whether `key` stays, with what is beneath it. Its `depth` is 0 at the top.
+    fn keeps(&self, key: &str, depth: usize) -> bool {
+        let is_in = |list: &[Name]| list.iter().any(|name| name.matches(key.as_ref()));
+        (depth > 0 || self.only.is_empty() || is_in(&self.only))
+            && !is_in(&self.without)
+            && !secrets::is_secret_key(key)
+    }
+
+    /// What is left of the `value` of `key`, if the setting is to stay.
+    fn value(&mut self, key: &str, value: &str) -> Option<String> {
+        let key = key.to_ascii_lowercase();
+        if ["cafile", "cainfo", "cert", "ssl"].iter().any(|word| key.contains(word)) {
+            self.certificates.push(value.trim_matches([' ', '"', '\'']).into());
+        }
+        without_secrets(value)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,124 @@
+//! Tells a secret by its key, or by how its value looks.
+
+/// A key with one of these anywhere in it is a secret's.
+const WITHIN: [&str; 10] = [
+    "token",
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "credential",
+    "apikey",
+    "authorization",
+    "username",
+    "cookie",
+];
+/// So is one with one of these as a word of its own.
+const WORDS: [&str; 12] = [
+    "auth", "bearer", "header", "headers", "key", "keyfile", "keys", "login", "pass", "pat", "pw",
+    "pwd",
+];
+/// The shortest run of letters and digits that is taken for a token.
+const RANDOM: usize = 20;
+
+/// The words of `key`, in lower case. `npmAuth_token` has three.
+fn words(key: &str) -> Vec<String> {
+    let mut spaced = String::new();
+    let mut follows_lower = false;
+    for letter in key.chars() {
+        if letter.is_uppercase() && follows_lower {
+            spaced.push(' ');
+        }
+        follows_lower = letter.is_lowercase();
+        spaced.push(if letter.is_alphanumeric() { letter.to_ascii_lowercase() } else { ' ' });
+    }
+    spaced.split_whitespace().map(Into::into).collect()
+}
+
+fn is_secret_name(name: &str) -> bool {
+    let is_secret = |word: &String| {
+        WORDS.contains(&word.as_str()) || WITHIN.iter().any(|part| word.contains(part))
+    };
+    words(name).iter().any(is_secret)
+}
+
+/// Whether the setting `key` holds a secret, or has one in the key itself.
+pub(super) fn is_secret_key(key: &str) -> bool {
+    // In npm's `@auth:registry`, the first part is the name of a scope.
+    let is_scope = key.starts_with('@') && key.ends_with(":registry");
+    (is_secret_name(key) && !is_scope) || without_secrets(key).as_deref() != Some(key)
+}
+
+/// `value` without the logins and queries of its URLs. `None` if it seems to hold a secret even so.
+pub(crate) fn without_secrets(value: &str) -> Option<String> {
+    if value.contains("PRIVATE KEY") {
+        return None;
+    }
+    if value.trim_start_matches([' ', '"']).starts_with("-----BEGIN CERTIFICATE-----") {
+        return Some(value.into());
+    }
+    let pieces = value.split_inclusive(|letter: char| letter.is_whitespace());
+    let rest: String = pieces.map(without_login).collect();
+    if rest.split_whitespace().any(|word| sets_secret(word) || has_token(word)) {
+        return None;
+    }
+    Some(rest)
+}
+
+/// `word` may be a list of URLs, as Go's is, or a proxy with no scheme.
+fn without_login(word: &str) -> String {
+    let mut pieces = word.split("://");
+    let first = pieces.next().unwrap_or_default();
+    let mut rest = match first.rsplit_once('@') {
+        Some((login, host)) if login.contains(':') && has_port(host) => host.to_owned(),
+        _ => first.to_owned(),
+    };
+    for piece in pieces {
+        rest.push_str("://");
+        // A password may have a `/` in it, and a path may have a scope such as `/@acme`.
+        let ends_login = |(at, _): &(usize, &str)| {
+            let before = &piece[..*at];
+            let authority = before.split('/').next().unwrap_or_default();
+            !before.contains('/') || (authority.contains(':') && !has_port(authority))
+        };
+        let piece = match piece.rmatch_indices('@').find(ends_login) {
+            Some((at, _)) if &piece[..at] != "git" => &piece[at + 1..],
+            _ => piece,
+        };
+        let (address, query) = piece.split_once('?').unwrap_or((piece, ""));
+        rest.push_str(address);
+        rest.push_str(
+            &query[query.find(['"', '\'', ',', '|', ' ', '\n']).unwrap_or(query.len())..],
+        );
+    }
+    rest
+}
+
+fn has_port(host: &str) -> bool {
+    let port = host.trim_end_matches(['/', '"', '\'', ' ', '\n']).rsplit_once(':');
+    port.is_some_and(|(_, port)| port.parse::<u16>().is_ok())
+}
+
+/// Whether `word` is such as `-Dhttp.proxyPassword=x`, `--token` or `Authorization:`.
+fn sets_secret(word: &str) -> bool {
+    let is_name_alone = word.starts_with("--") || word.ends_with(':');
+    let mut pieces = word.split('=');
+    if !is_name_alone || word.contains('=') {
+        pieces.next_back();
+    }
+    pieces.any(is_secret_name)
+}
+
+/// Whether `word` has what looks like a token: a long run of letters and digits, mixed. A path may
+/// have a digest in it, and conda's tokens are told by the `/t/` before them.
+fn has_token(word: &str) -> bool {
+    if word.trim_start_matches(['"', '\'']).starts_with(['/', '~']) && !word.starts_with("//") {
+        return false;
+    }
+    let is_random = |run: &str| {
+        let has_digits = run.bytes().filter(u8::is_ascii_digit).count() > 1;
+        run.len() >= RANDOM && has_digits && run.bytes().any(|byte| byte.is_ascii_alphabetic())
+    };
+    word.split(|letter: char| !letter.is_ascii_alphanumeric()).any(is_random)
+        || (word.contains("://") && word.contains("/t/"))
+}

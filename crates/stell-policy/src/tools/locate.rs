@@ -1,0 +1,102 @@
+//! Finds what the tools have on this host.
+//!
+//! Most of what the catalog names is missing on any one host. So the few folders that it starts from
+//! are listed, and only what is in them is looked at.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use stell_base::Host;
+use stell_base::paths::Resolved;
+use stell_base::walk::list;
+
+use super::{BUILT_IN, Kind, Part, Tools};
+use crate::settings::Keys;
+
+/// The folders in home that a variable may move. Inside, those variables are not set.
+const XDG: [(&str, &str); 4] = [
+    ("~/.config/", "XDG_CONFIG_HOME"),
+    ("~/.cache/", "XDG_CACHE_HOME"),
+    ("~/.local/share/", "XDG_DATA_HOME"),
+    ("~/.local/state/", "XDG_STATE_HOME"),
+];
+
+/// A path of a tool's that exists.
+#[derive(Clone)]
+pub(crate) struct Found<'a> {
+    pub kind: Kind,
+    pub keys: Keys<'a>,
+    /// As the tool spells it on the host.
+    pub path: PathBuf,
+    pub place: Resolved,
+    /// Where the tool looks for it if no variable is set.
+    pub usual: Option<PathBuf>,
+    /// The variable that has led here, and the path that its absence stands for.
+    pub moved_by: Option<(&'a str, PathBuf)>,
+}
+
+/// A folder, and its entries once they have been asked for.
+struct Listing {
+    folder: PathBuf,
+    names: Option<HashSet<OsString>>,
+}
+
+impl Listing {
+    /// The path of `rest` in it, unless its first name is missing.
+    fn lead_to(&mut self, rest: &str) -> Option<PathBuf> {
+        let names = self.names.get_or_insert_with(|| {
+            let mut names = HashSet::new();
+            let _ = list(&self.folder, |entry| names.extend([entry.name.to_owned()]));
+            names
+        });
+        names.contains(Path::new(rest).iter().next()?).then(|| self.folder.join(rest))
+    }
+}
+
+/// By the way in which the catalog's paths start, the more exact first.
+struct Starts(Vec<(&'static str, Listing)>);
+
+impl Starts {
+    fn of(host: &Host) -> Self {
+        let moved =
+            XDG.iter().filter_map(|(start, name)| Some((*start, host.path_var(name)?.into())));
+        let usual = XDG.iter().map(|(start, _)| *start).chain(["~/"]);
+        let all = moved.chain(usual.map(|start| (start, host.expand(start))));
+        Self(all.map(|(start, folder)| (start, Listing { folder, names: None })).collect())
+    }
+
+    /// Where the catalog's `path` may be.
+    fn find(&mut self, path: &str) -> Option<PathBuf> {
+        let mut starts = self.0.iter_mut().filter(|(start, _)| path.starts_with(start)).peekable();
+        let Some(&(exact, _)) = starts.peek().map(|it| &**it) else { return Some(path.into()) };
+        let mut listings = starts.take_while(|(start, _)| *start == exact);
+        listings.find_map(|(_, listing)| listing.lead_to(&path[exact.len()..]))
+    }
+}
+
+pub(crate) fn locate<'a>(tools: &'a Tools, host: &Host) -> Vec<Found<'a>> {
+    let mut starts = Starts::of(host);
+    let mut found = Vec::new();
+    for tool in BUILT_IN.iter().chain(&tools.own()) {
+        for &Part { kind, place, rest } in &tool.parts {
+            let named = place.variable.and_then(|name| host.path_var(name));
+            let Some(top) = named.map(Path::to_owned).or_else(|| starts.find(place.usual?)) else {
+                continue;
+            };
+            let beneath = |top: &Path| top.join(rest).components().collect::<PathBuf>();
+            let path = beneath(&top);
+            let Some(resolved) = host.find(&path) else { continue };
+            let usual_top = place.usual.map(|usual| host.expand(usual));
+            found.push(Found {
+                kind,
+                keys: tool.keys.clone(),
+                path,
+                place: resolved,
+                usual: usual_top.as_deref().map(beneath),
+                moved_by: place.variable.filter(|_| named.is_some()).zip(usual_top),
+            });
+        }
+    }
+    found
+}

@@ -1,0 +1,217 @@
+//! The user's tools keep their settings, installed state and downloads inside, and not their secrets.
+
+use crate::world::{World, for_each_backend, for_each_user, is_root, users};
+
+const SETTINGS: &str = r#"set -e; cd; mkdir -p .m2 .config/pip .config/mise/conf.d dotfiles .bundle
+    printf '\357\273\277registry=http://one/\r\n//one/:_authToken=SECRET\r\n' > dotfiles/npmrc
+    ln -s ~/dotfiles/npmrc .npmrc; echo SECRET > dotfiles/other
+    printf '[global]\nindex-url = http://pat:SECRET@two/\ncert = ~/ca.pem\n' > .config/pip/pip.conf
+    echo '-----BEGIN CERTIFICATE-----' > ca.pem
+    printf '[tools]\nnode = "three"\n[env]\nX = "SECRET"\n' > .config/mise/conf.d/a.toml
+    echo '<settings><servers>SECRET</servers><url>four</url></settings>' > .m2/settings.xml
+    printf 'BUNDLE_JOBS: "five"\nBUNDLE_GEMS__EXAMPLE__COM: "SECRET"\n' > .bundle/config"#;
+const READ_THEM: &str = "cd; cat .npmrc .config/pip/pip.conf .config/mise/conf.d/a.toml \
+    .m2/settings.xml .bundle/config ca.pem dotfiles/other; env";
+
+#[test]
+fn settings_are_shown_without_their_secrets() {
+    for_each_backend(|world, _| {
+        world.sh(SETTINGS).ok();
+        assert_eq!(world.sh(READ_THEM).out.matches("SECRET").count(), 6);
+        let out = world.inside("", READ_THEM).out;
+        for kept in ["http://one/", "http://two/", "three", "four", "five", "CERTIFICATE"] {
+            assert!(out.contains(kept), "{kept} is not in {out}");
+        }
+        assert!(!out.contains("SECRET"), "{out}");
+        world.sh("grep -r SECRET ~/.local/state").exits(1);
+
+        world.inside("", "echo x >> ~/.npmrc");
+        world.sh("wc -l < ~/.npmrc").prints("2\n");
+        world.inside("--read ~/.npmrc", "grep -c SECRET ~/.npmrc").prints("1\n");
+        world.sh("rm ~/.m2/settings.xml").ok();
+        world.inside("", "ls -A ~/.m2").prints("");
+    });
+}
+
+#[test]
+fn a_wider_grant_does_not_show_the_secrets_in_settings() {
+    for_each_user(|world| {
+        world.sh(SETTINGS).ok();
+        world.sh("mkdir -p ~/.config/pypoetry; echo SECRET > ~/.config/pypoetry/auth.toml").ok();
+        let script = "cd; cat .npmrc .m2/settings.xml .config/pypoetry/auth.toml";
+        let ran = world.inside("--read ~/dotfiles --read ~/.m2 --read ~/.config/pypoetry", script);
+        ran.prints("registry=http://one/\n<settings><url>four</url></settings>\n");
+    });
+}
+
+#[test]
+fn a_file_that_cannot_be_understood_is_left_out_and_named() {
+    for_each_backend(|world, _| {
+        world.sh("mkdir -p ~/.config/uv; echo 'token = \"SECRET' > ~/.config/uv/uv.toml").ok();
+        let ran = world.inside("", "cat ~/.config/uv/uv.toml");
+        ran.prints("").says("uv.toml is left out").says("add --read ");
+    });
+}
+
+#[test]
+fn settings_are_found_where_variables_have_moved_them() {
+    for_each_backend(|world, _| {
+        let script =
+            "cd $OUTSIDE; mkdir -p xdg/uv cargo; echo 'a = \"http://SECRET@one\"' > xdg/uv/uv.toml
+            printf 'b = 2\\ntoken = \"SECRET\"\\n' > cargo/config.toml; cd ~/app
+            XDG_CONFIG_HOME=$OUTSIDE/xdg CARGO_HOME=$OUTSIDE/cargo $RUN -- \
+                sh -c 'cat ${XDG_CONFIG_HOME:-~/.config}/uv/uv.toml $CARGO_HOME/config.toml'";
+        world.sh(script).prints("a = \"http://one\"\nb = 2\n");
+    });
+}
+
+#[test]
+fn a_link_that_a_run_could_make_leads_to_no_settings() {
+    for_each_backend(|world, _| {
+        world.sh("echo a=SECRET > $OUTSIDE/x; ln -s $OUTSIDE/x rc; ln -s ~/app/rc ~/.yarnrc").ok();
+        world.sh("cat ~/.yarnrc").prints("a=SECRET\n");
+        world.inside("", "cat ~/.yarnrc rc").prints("");
+    });
+}
+
+#[test]
+fn users_add_tools_of_their_own() {
+    let world = World::new(users()[0]);
+    let setup = "mkdir -p ~/.config/stell ~/.acme/bin; cd ~/.acme; echo tool > bin/a
+        echo '{\"url\": 1, \"pin\": 2}' > settings.json; echo SECRET > bin/login";
+    world.sh(setup).ok();
+    let digest = || world.sh("stell status --json | grep -i digest").ok().out;
+    let before = digest();
+    let install = |text| world.sh_with("printf \"$1\" > ~/.config/stell/tools.txt", &[text]).ok();
+    install(
+        "[acme]\\r\\nwithout pin\\npass ACME\\nin ~/.acme # here\\ninstalled bin\\njson settings.json\\nsecret bin/login",
+    );
+    let script = "ACME=on stell run -- sh -c 'cd ~/.acme; cat bin/* settings.json; echo $ACME'";
+    world.sh(script).prints("tool\n{\n  \"url\": 1\n}\non\n");
+    assert_ne!(digest(), before);
+    for (text, error) in [
+        ("[a]\\ninstaled ~/x", "tools.txt:2: unknown word `instaled`"),
+        ("cache ~/x", "tools.txt:1: this line belongs to no tool"),
+        ("[a]\\ncache x", "it is not said where `x` is"),
+        ("[a]\\ncache ~/x/*", "is not a plain path"),
+    ] {
+        install(text);
+        world.sh("stell run -- true").says(error);
+    }
+}
+
+#[test]
+fn downloads_last_from_run_to_run_and_never_reach_the_host() {
+    for_each_backend(|world, _| {
+        world.sh("mkdir -p ~/.cache/uv; echo old > ~/.cache/uv/old").ok();
+        world.inside("", "echo new > ~/.cache/uv/new").ok();
+        world.inside("", "cat ~/.cache/uv/new").prints("new\n");
+        world.sh("git init -q ../other; cd ../other; $RUN -- sh -c 'cat ~/.cache/uv/new'").exits(1);
+
+        world.sh("stell gc").ok();
+        world
+            .inside("", "head -c 20000 /dev/zero > ~/.cache/uv/big; cat ~/.cache/uv/new")
+            .prints("new\n");
+        world.sh("mkdir -p ~/.config/stell; echo 'undo: {max_size: 10KiB}' > ~/.config/stell/config.yaml; stell gc").ok();
+        world.inside("", "cat ~/.cache/uv/new").exits(1);
+        world.sh("cd ~/.cache/uv; ls; cat old").prints("old\nold\n");
+    });
+}
+
+#[test]
+fn checks_and_overlapping_runs_do_not_get_a_runs_downloads() {
+    for_each_user(|world| {
+        world.sh("mkdir -p ~/.cache/uv; touch ~/.cache/uv/old").ok();
+        let first = world.pause_between("", "touch ~/.cache/uv/first", "ls ~/.cache/uv");
+        world.inside("", "touch ~/.cache/uv/second; ls ~/.cache/uv").prints("old\nsecond\n");
+        world.sh("echo 'undo: {max_size: 1KiB}' > ~/.config/stell/config.yaml; stell gc").ok();
+        first.resume().prints("first\nold\n");
+        world
+            .inside("--check 'test ! -e ~/.cache/uv/first'", "cat ~/.cache/uv/first; touch a")
+            .ok();
+        assert!(world.has("a"));
+    });
+}
+
+#[test]
+fn variables_pass_without_logins_and_the_proxy_only_on_an_open_network() {
+    let mut world = World::new(users()[0]);
+    world.set("EDITOR", "nano");
+    world.set("GOPROXY", "https://pat:SECRET@one,direct");
+    world.set("https_proxy", "pat:SECRET@127.0.0.1:3128");
+    let script = "echo $EDITOR $GOPROXY $https_proxy";
+    world.inside("", script).prints("nano https://one,direct\n");
+    world.inside("--net open", script).prints("nano https://one,direct 127.0.0.1:3128\n");
+    world.inside("--env GOPROXY", script).prints("nano https://pat:SECRET@one,direct\n");
+}
+
+#[test]
+fn the_user_has_a_name_and_ssh_gets_files_that_it_accepts() {
+    for_each_user(|world| {
+        let known = world.sh("id -un");
+        let name = if known.code == 0 { known.out } else { "pat\n".into() };
+        world.sh("USER=pat stell run -- sh -c 'id -gn >&2 && whoami'").prints(&name);
+        world.inside("", "readlink /var/run").prints(&world.sh("readlink /var/run").out);
+    });
+    if is_root() {
+        let world = World::new(users()[1]);
+        let script = format!(
+            "mkdir -p ssh/d; echo 'Include d/*.conf' > ssh/ssh_config; echo x > ssh/d/a.conf; mkdir -p /etc/ssh
+            mount --bind ssh /etc/ssh; HOME=$1 setpriv --reuid={0} --regid={0} --clear-groups \
+            $1/../bin/stell run -- stat -c %u /etc/ssh/ssh_config /etc/ssh/d/a.conf",
+            world.uid
+        );
+        let mut command = std::process::Command::new("unshare");
+        command.args(["-m", "sh", "-ec", &script, "sh"]).arg(&world.home).env_clear();
+        let done =
+            command.env("PATH", "/usr/bin:/bin").current_dir(&world.project).output().unwrap();
+        assert_eq!(
+            String::from_utf8_lossy(&done.stdout),
+            format!("65534\n{}\n", world.uid),
+            "{done:?}"
+        );
+    }
+}
+
+#[test]
+fn borrowed_objects_are_readable_only_if_no_run_could_have_named_them() {
+    for_each_backend(|world, _| {
+        world
+            .sh("git commit -qm first --allow-empty; git clone -q --shared . ../a; sleep 0.05")
+            .ok();
+        world.sh("cd ../a; $RUN -- git log --format=%s").prints("first\n");
+
+        world.sh("mkdir ../b; cd ../b; $RUN -- git init -q inner").ok();
+        let planted = "cd ../b/inner; echo ~/app/.git/objects > .git/objects/info/alternates
+            $RUN -- git cat-file -t $(git -C ~/app rev-parse HEAD)";
+        world.sh(planted).prints("").says("a run may have set that up; if you did, add --read");
+    });
+}
+
+#[test]
+fn another_tools_lock_above_the_repository_is_no_policy() {
+    let world = World::new(users()[0]);
+    world.sh("git init -q ~/src/app").ok();
+    let run = |lock| {
+        world.sh_with("cd ~/src/app; printf \"$1\" > ../agent.lock; stell run -- true", &[lock])
+    };
+    for lock in ["pid 4242", "", "{\"version\": 1, \"pid\": 2}", "\\377\\0"] {
+        run(lock).ok();
+    }
+    run("protct: [x]").says(&format!("{}/src/agent.lock:1: unknown key", world.home.display()));
+}
+
+#[test]
+fn git_keeps_its_authority_and_meets_conditions_through_links() {
+    for_each_backend(|world, _| {
+        let setup =
+            "cd; echo ca > ca.pem; ln -s app work; printf '[user]\\nname = Work\\n' > work.inc
+            git config --global http.sslCAInfo ~/ca.pem; git config --global http.extraHeader SECRET
+            git config --global includeIf.gitdir:~/work/.path ~/work.inc";
+        world.sh(setup).ok();
+        let script =
+            "git config user.name; cat $(git config http.sslCAInfo); git config http.extraHeader";
+        world.sh_with("cd ~/work; sh -c \"$1\"", &[script]).prints("Work\nca\nSECRET\n");
+        world.sh_with("cd ~/work; $RUN -- sh -c \"$1\"", &[script]).prints("Work\nca\n");
+    });
+}
