@@ -34,6 +34,7 @@ pub use index::{Index, IndexEntry};
 pub use keys::{KeyChange, changed_keys, keys_clash, with_changes};
 pub use line_ends::{LineEnds, without_returns};
 pub use objects::{Incoming, Objects, has_object, stores_of};
+pub use programs::programs_in;
 pub use provenance::{Blob, BlobMode, Provenance};
 pub use refs::{
     RefError, RefFile, RefValue, STASH, View, read_ref, read_refs, read_stash_log, ref_edits,

@@ -19,7 +19,8 @@ const COMMANDS: &str = "browser.cmd browser.path core.alternaterefscommand core.
     sendemail.smtpserver sendemail.tocmd sequence.editor submodule.update tar.command trailer.cmd \
     trailer.command uploadpack.packobjectshook";
 /// Words after which a command's program is still to come. A version may follow the name.
-const LAUNCHERS: &str = ". source exec env then else do { ! sh bash dash zsh python perl ruby node";
+const LAUNCHERS: &str = ". source exec env then else do { ! sh bash dash zsh python perl ruby node \
+    bun deno npx tsx uv run";
 /// How deep `sh -c '...'` is followed.
 const MAX_NESTING: usize = 2;
 
@@ -115,6 +116,26 @@ impl Setting<'_> {
         };
         if counts { Some(path) } else { None }
     }
+}
+
+/// The words of a shell's command `line` that name a file to be run, and not an argument of one.
+pub fn programs_in(line: &[u8]) -> Vec<Vec<u8>> {
+    let mut programs = Vec::new();
+    for (word, role) in words(line, MAX_NESTING) {
+        // It may be the line that follows `sh -c`.
+        if role == Role::Script && word.contains(&b' ') {
+            programs.extend(programs_in(&word));
+        }
+        let is_path = word.contains(&b'/') || (role == Role::Script && word.contains(&b'.'));
+        if matches!(role, Role::Program | Role::Script)
+            && is_path
+            && !word.starts_with(b"-")
+            && !word.iter().any(|byte| b"=$".contains(byte))
+        {
+            programs.push(word);
+        }
+    }
+    programs
 }
 
 /// The value of `entry`, if git runs it.

@@ -13,6 +13,8 @@ use crate::KeyPath;
 pub struct AgentFiles {
     /// The settings, present or not, which may not be written.
     pub settings: BTreeSet<PathBuf>,
+    /// The scripts in the project that the settings have the agent run.
+    pub programs: BTreeSet<PathBuf>,
     /// The paths that are writable as they are, each with whether it is a folder.
     pub shared: BTreeMap<PathBuf, bool>,
     /// The files that the sandbox has a copy of.

@@ -39,20 +39,25 @@ impl KeyPath {
         self.0.len()
     }
 
-    /// The texts that it names in `document`.
-    pub fn texts<'a>(&self, document: &'a mut Value) -> Vec<&'a mut String> {
+    /// The values that it names in `document`.
+    pub fn values<'a>(&self, document: &'a mut Value) -> Vec<&'a mut Value> {
         let mut found = vec![document];
         for name in &self.0 {
             let entries = found.into_iter().filter_map(Value::as_object_mut).flatten();
             found = entries
-                .filter(|(key, _)| name.matches(key.as_ref()))
+                .filter(|(key, _)| name.matches(key.replace('/', "_").as_ref()))
                 .map(|(_, value)| value)
                 .collect();
         }
+        found
+    }
+
+    /// The texts among them.
+    pub fn texts<'a>(&self, document: &'a mut Value) -> Vec<&'a mut String> {
         let text = |value: &'a mut Value| match value {
             Value::String(text) if !text.is_empty() => Some(text),
             _ => None,
         };
-        found.into_iter().filter_map(text).collect()
+        self.values(document).into_iter().filter_map(text).collect()
     }
 }

@@ -60,6 +60,13 @@ pub struct Denied {
     pub allow_with: Option<String>,
 }
 
+impl Denied {
+    /// Whether `path` is where Python saves what it has compiled. It does just as well without.
+    pub fn is_byte_code(path: &Path) -> bool {
+        path.iter().any(|name| name == "__pycache__")
+    }
+}
+
 impl Verdict {
     /// Whether the action reaches the host's file, socket or variable.
     pub fn allowed(&self) -> bool {

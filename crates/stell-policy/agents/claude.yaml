@@ -22,12 +22,14 @@ state:
     write: [projects/, todos/, plans/, history.jsonl]
     settings: [settings.json, settings.local.json, CLAUDE.md, keybindings.json, statusline.sh, statusline-command.sh,
       agents, commands, hooks, local, output-styles, rules, skills]
+    names_programs: [settings.json, settings.local.json, plugins/installed_plugins.json, plugins/known_marketplaces.json]
     made_if_missing: [plugins]
     unshown: [session-env, shell-snapshots]
     carry:
       - file: .credentials.json
   - at: "~"
     moved_by: CLAUDE_CONFIG_DIR
+    names_programs: [.claude.json]
     carry:
       - file: .claude.json
         keys: {ANTHROPIC_API_KEY: primaryApiKey}

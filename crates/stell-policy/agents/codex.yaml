@@ -13,6 +13,7 @@ state:
     moved_by: CODEX_HOME
     write: [sessions/, history.jsonl]
     settings: ["*.config.toml", hooks.json, AGENTS.md, plugins, prompts, rules]
+    names_programs: [config.toml, hooks.json]
     unshown: [.env, packages, shell_snapshots, skills]
     carry:
       # Codex does not start in a new project until it has noted your trust in this file.

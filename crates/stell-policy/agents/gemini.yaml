@@ -11,9 +11,11 @@ credentials:
 env:
   # The first turns its own sandbox off. The second keeps it from looking for the desktop's keyring.
   set: {GEMINI_SANDBOX: "false", GEMINI_FORCE_FILE_STORAGE: "true"}
+  pass: [GOOGLE_CLOUD_PROJECT, GOOGLE_CLOUD_LOCATION]
 state:
   - at: ~/.gemini
     settings: [settings.json, GEMINI.md, agents, commands, extensions, hooks, policies, skills]
+    names_programs: [settings.json]
     unshown: [.env]
     carry:
       - {file: trustedFolders.json, harmless: []}

@@ -18,6 +18,7 @@ state:
     moved_by: XDG_CONFIG_HOME/opencode
     settings: [opencode.json, config.json, tui.json, AGENTS.md, agent, agents,
       command, commands, plugin, plugins, skill, skills, tool, tools]
+    names_programs: [opencode.json, config.json]
     made_if_missing: [opencode.jsonc]
     unshown: [node_modules, package.json]
   - at: ~/.local/share/opencode

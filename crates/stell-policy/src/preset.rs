@@ -64,6 +64,7 @@ pub(crate) struct Catalog {
     pub env_pass: Names,
     pub env_pass_open: Words,
     env_sensitive: Names,
+    env_not_sensitive: Names,
 }
 
 pub(crate) static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
@@ -86,6 +87,7 @@ pub(crate) static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
         resolver_sockets: words(file, "resolver_sockets"),
         env_pass: Names::new(env_pass),
         env_pass_open: words(file, "env_pass_open"),
+        env_not_sensitive: Names::new(words(file, "env_not_sensitive")),
         env_sensitive: Names::new(words(file, "env_sensitive")),
     }
 });
@@ -102,7 +104,8 @@ impl Catalog {
 
     /// Whether a variable may carry a credential, or change what programs load or where they connect.
     pub(crate) fn is_sensitive(&self, variable: impl AsRef<OsStr>) -> bool {
-        self.env_sensitive.contains(variable.as_ref().to_ascii_uppercase())
+        let name = variable.as_ref().to_ascii_uppercase();
+        self.env_sensitive.contains(&name) && !self.env_not_sensitive.contains(&name)
     }
 }
 

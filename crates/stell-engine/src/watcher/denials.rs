@@ -1,6 +1,7 @@
 //! What was refused, and what would allow it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use stell_base::text::{shell_word, shown};
@@ -15,6 +16,8 @@ const SECRET_WORDS: [&str; 5] = ["secret", "credential", "token", "passw", "hist
 
 enum Reason {
     Plan(Verdict),
+    /// The host has a server on this port of its own loopback.
+    HostPort(u16),
     Other(String),
 }
 
@@ -34,6 +37,7 @@ pub(crate) struct Suggestions {
     pub hosts: BTreeSet<String>,
     /// Whether a name server was asked, for names that only the stub could tell.
     names: bool,
+    ports: BTreeSet<u16>,
 }
 
 impl Denials {
@@ -43,6 +47,10 @@ impl Denials {
 
     pub(super) fn add_text(&mut self, action: &'static str, path: &Path, reason: String) {
         self.count(action, path, Reason::Other(reason));
+    }
+
+    pub(super) fn add_host_port(&mut self, address: SocketAddr) {
+        self.count("connect", address.to_string().as_ref(), Reason::HostPort(address.port()));
     }
 
     fn count(&mut self, action: &'static str, path: &Path, reason: Reason) {
@@ -61,6 +69,13 @@ impl Denials {
             let (rule, allow_with) = match reason {
                 Reason::Plan(verdict) => {
                     (verdict.to_string(), suggestions.add(policy, action, &path, &verdict))
+                }
+                Reason::HostPort(port) => {
+                    suggestions.ports.insert(port);
+                    (
+                        "that server runs outside the sandbox".into(),
+                        Some(format!("--host-port {port}")),
+                    )
                 }
                 Reason::Other(text) => (text, None),
             };
@@ -112,6 +127,7 @@ impl Suggestions {
             }
             ("connect", _) => ("sockets", "socket", path),
             (_, Verdict::Denied(Denial::Held(_) | Denial::Branch(_))) => return None,
+            ("write", _) if Denied::is_byte_code(path) => return None,
             ("write", _) => ("write", "write", policy.grant_for(path, true)?),
             _ => ("read", "read", policy.grant_for(path, false)?),
         };
@@ -154,10 +170,14 @@ impl Suggestions {
             .iter()
             .map(|host| format!("    - {}\n", serde_json::Value::from(&**host)))
             .collect();
-        match &*hosts {
-            "" if self.names => yaml + "network:\n  mode: allowlist\n",
-            "" => yaml,
-            hosts => format!("{yaml}network:\n  allow:\n{hosts}"),
+        let mut network = match &*hosts {
+            "" if self.names => "  mode: allowlist\n".into(),
+            "" => String::new(),
+            hosts => format!("  allow:\n{hosts}"),
+        };
+        if !self.ports.is_empty() {
+            network += &format!("  host_ports: {:?}\n", Vec::from_iter(&self.ports));
         }
+        if network.is_empty() { yaml } else { format!("{yaml}network:\n{network}") }
     }
 }

@@ -3,6 +3,7 @@
 
 mod denials;
 mod findings;
+mod host_ports;
 mod moves;
 mod plain;
 mod quiet;
@@ -28,7 +29,7 @@ use stell_base::text::shown;
 use stell_changes::{Ending, Intent, Refusal};
 use stell_git::Becomes;
 use stell_net::Traffic;
-use stell_plan::{Plan, Spellings, Watch};
+use stell_plan::{Network, Plan, Spellings, Watch};
 use stell_policy::Policy;
 use stell_sandbox::{Action, Asker, Decision, Observer, Place, Remounter};
 
@@ -38,6 +39,7 @@ pub(crate) use findings::vet;
 use crate::authorship::Authorship;
 use crate::recording::Recording;
 use crate::reviewing::Reviewing;
+use host_ports::HostPorts;
 use quiet::Pending;
 use reaching::Reaching;
 use referee::{Lands, Referee};
@@ -50,6 +52,7 @@ pub(crate) struct Watcher {
     recording: Recording,
     referee: Referee,
     reaching: Reaching,
+    host_ports: HostPorts,
     authorship: Authorship,
     pending: Pending,
     reviewing: Reviewing,
@@ -81,6 +84,7 @@ impl Watcher {
             plan,
             recording,
             authorship,
+            host_ports: HostPorts::default(),
             pending: Pending::default(),
             reviewing,
             being_made: PathBuf::new(),
@@ -179,6 +183,13 @@ impl Watcher {
             }
             Action::Execute(place) => self.reaching.note_read("execute", &place, denials),
             Action::ConnectPath(place) => self.reaching.connect(&place, denials)?,
+            Action::ConnectAddress(address)
+                if self.plan.mounts()
+                    && self.plan.network != Network::Open
+                    && self.host_ports.is_missed(address, self.referee.thread) =>
+            {
+                denials.add_host_port(address)
+            }
             Action::ConnectAddress(address) => self.reaching.note_dial(address, denials),
             Action::Unreadable(errno) => {
                 let reason = format!("the watcher cannot read the call: {errno}");

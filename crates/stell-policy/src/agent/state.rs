@@ -32,6 +32,9 @@ pub(crate) struct StateFolder {
     pub unshown: Vec<Entry>,
     #[serde(default, deserialize_with = "or_empty")]
     pub carry: Vec<CarryKeys>,
+    /// The files, in JSON or TOML, that name hooks, servers or plugins.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub names_programs: Vec<Entry>,
 }
 
 /// A path within a state folder.

@@ -37,6 +37,12 @@ pub(super) fn inherit(inputs: &Inputs, run: &RunId) -> Environment {
     }
     let dropped = host.env.len() - variables.len();
 
+    if !inputs.search_path.hung.is_empty() {
+        variables.insert(
+            "PATH".into(),
+            std::env::join_paths(&inputs.search_path.folders).unwrap_or_default(),
+        );
+    }
     variables.insert("PWD".into(), host.cwd.clone().into());
     for (name, value) in &manifest.env {
         if let Some(value) = value {

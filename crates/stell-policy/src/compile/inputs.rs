@@ -10,6 +10,7 @@ use stell_git::{Repo, UserConfig};
 use stell_plan::{Backend, GeneratedFile, Plan, StateFiles, Watch};
 
 use super::error::Unfit;
+use super::search_path::SearchPath;
 use crate::preset::CATALOG;
 use crate::scan::caseless;
 use crate::tools::{Found, Kind, locate};
@@ -32,6 +33,7 @@ pub(super) struct Inputs<'a> {
     pub mounts: Option<Mounts>,
     /// Of the folders that the patterns are matched in, those beneath which case is ignored.
     pub caseless: Vec<PathBuf>,
+    pub search_path: SearchPath,
     /// What the user's tools have on this host, if reads are confined.
     pub tools: Vec<Found<'a>>,
 }
@@ -43,6 +45,7 @@ impl<'a> Inputs<'a> {
         let confines_reads = policy.manifest.switches.confine_reads;
         Self {
             tools: if confines_reads { locate(&policy.tools, &policy.host) } else { Vec::new() },
+            search_path: SearchPath::of(&policy.host, mounts.as_ref()),
             caseless: caseless::for_patterns(policy, mounts.as_ref()),
             mounts,
             policy,

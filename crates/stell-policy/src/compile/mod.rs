@@ -16,6 +16,7 @@ mod limits;
 mod lower;
 mod lowering;
 mod network;
+mod search_path;
 mod tree;
 
 use stell_base::Result;

@@ -24,7 +24,9 @@ fn capped(lines: Vec<String>, what: &str) -> Vec<String> {
 }
 
 pub(super) fn print_denials(denials: &[Denied]) {
-    for line in capped(denial_lines(denials), "other line") {
+    let matters = |it: &&Denied| it.action != "write" || !Denied::is_byte_code(it.path.as_ref());
+    let denials: Vec<Denied> = denials.iter().filter(matters).cloned().collect();
+    for line in capped(denial_lines(&denials), "other line") {
         print::note(line);
     }
 }

@@ -109,3 +109,15 @@ fn a_new_secret_that_cannot_be_hidden_ends_the_run() {
         run.resume().exits(137).prints("").says("a.key appeared and could not be hidden");
     });
 }
+
+#[test]
+#[ignore = "needs root and bindfs"]
+fn a_hung_mount_on_the_search_path_is_left_out() {
+    let script = r#"mkdir ../bin; cd ~/app; pkill -STOP bindfs
+        no timeout -s KILL 1 ls ~/disk/bin
+        for backend in mount landlock; do
+            timeout -s KILL 20 env PATH=$PATH:$HOME/disk/bin stell run --backend $backend -- sh -c '! missing'
+        done
+        pkill -CONT bindfs"#;
+    on_disk(MIRROR, script).says("disk does not answer");
+}

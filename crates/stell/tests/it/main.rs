@@ -2,6 +2,8 @@
 //! ordinary user. A kernel feature that is missing fails them.
 #![cfg(target_os = "linux")]
 
+mod add_ons;
+mod advice;
 mod agents;
 mod beside;
 mod broker;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use stell_base::os::MetadataExt;
 use stell_base::paths::resolve;
+use stell_base::text::shown;
 use stell_git::Repo;
 use stell_plan::{AgentFiles, Network, Rule, RuleKind, Shape, Sockets};
 
@@ -51,10 +52,19 @@ pub(super) fn hold_own_files(holder: &mut Holder) {
 
 /// Holds the settings wherever a grant would make them writable, and the profile itself.
 pub(super) fn hold_agent_settings(holder: &mut Holder, files: &AgentFiles) {
-    let Inputs { host, manifest, .. } = holder.inputs;
+    let Inputs { host, manifest, root, .. } = holder.inputs;
     let rule = Rule::built_in(RuleKind::AgentSetting, false);
     for path in &files.settings {
         holder.hold_place(&host.resolve(path), &rule);
+    }
+    if manifest.switches.protect_host_run {
+        for path in &files.programs {
+            let rule = Rule {
+                pattern: shown(path.strip_prefix(root).unwrap_or(path)),
+                ..Rule::clone(&Rule::built_in(RuleKind::HostRun, false))
+            };
+            holder.hold_place(&host.resolve(path), &rule.into());
+        }
     }
     if let Some(profile) = manifest.agent.as_ref().and_then(|agent| agent.file.as_ref()) {
         holder.hold_place(&host.resolve(profile), &Rule::built_in(RuleKind::Own, false));

@@ -7,6 +7,7 @@ use stell_base::paths::{Resolved, bytes, resolve};
 use stell_base::text::{sha256, shown};
 use stell_plan::{AgentFiles, Area, Carried};
 
+use super::add_ons;
 use super::draft::Draft;
 use crate::agent::{Entry, StateFolder};
 use crate::compile::error::{CompileError, Unfit};
@@ -59,6 +60,7 @@ pub(super) fn grant(
             draft.add(place, Area::Read);
         }
     }
+    add_ons::grant(inputs, &settings, draft, &mut files, remarks);
     Ok(files)
 }
 

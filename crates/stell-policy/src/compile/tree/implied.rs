@@ -30,18 +30,17 @@ fn candidates(inputs: &Inputs) -> Vec<PathBuf> {
     }
     // Without a private home, the rest is readable anyway.
     if inputs.has_private_home() {
-        let search_path: Vec<_> =
-            std::env::split_paths(host.var("PATH").unwrap_or_default()).collect();
+        let search_path = &inputs.search_path.folders;
         if let Some(program) = inputs.program {
-            add_program(host, program, &search_path, &mut readable);
+            add_program(host, program, search_path, &mut readable);
         }
-        for folder in &search_path {
+        for folder in search_path {
             // The links in an npm prefix's `bin` lead here.
             if folder.starts_with(&host.home.real) && folder.ends_with("bin") {
                 readable.push(folder.with_file_name("lib/node_modules"));
             }
         }
-        readable.extend(search_path);
+        readable.extend_from_slice(search_path);
         readable.extend(inputs.user_git.referenced(host));
     }
     readable.retain(|path| path.is_absolute());
@@ -62,7 +61,7 @@ fn add_program(host: &Host, program: &Path, search_path: &[PathBuf], readable: &
 }
 
 /// The npm tree or the virtual environment that `program` is a part of.
-fn package_of(program: &Path) -> Option<PathBuf> {
+pub(super) fn package_of(program: &Path) -> Option<PathBuf> {
     let tree = program.ancestors().filter(|folder| folder.ends_with("node_modules")).last();
     let environment =
         program.ancestors().nth(2).filter(|folder| folder.join("pyvenv.cfg").exists());

@@ -1,5 +1,6 @@
 //! The pass that lays out the file tree that the command is given.
 
+mod add_ons;
 mod agent;
 mod borrowed;
 mod draft;
@@ -65,6 +66,9 @@ pub(super) fn lay_out(
     let (mut areas, generated) = draft.finish();
     show_working_folder(inputs, &mut areas, remarks);
     note_outer_repository(inputs, &areas, remarks);
+    for mount in &inputs.search_path.hung {
+        remarks.note(format!("{} does not answer, so its folders are left off PATH", shown(mount)));
+    }
     Ok(Tree {
         areas,
         overlays: Vec::new(),
