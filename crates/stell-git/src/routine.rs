@@ -14,6 +14,10 @@ const IN_CONFIG: &str = "core.repositoryformatversion core.filemode core.logallr
     extensions.refstorage extensions.worktreeconfig extensions.relativeworktrees remote.fetch \
     remote.promisor remote.partialclonefilter remote.tagopt remote.mirror branch.merge \
     branch.rebase submodule.active user.name user.email";
+/// What test suites and set-up scripts commonly add. No value of these can name a program.
+const COMMON: &str = "gc.auto gc.autodetach maintenance.auto init.defaultbranch pull.rebase pull.ff \
+    push.default push.autosetupremote fetch.prune merge.ff merge.conflictstyle diff.renames \
+    color.ui core.quotepath core.safecrlf core.eol core.longpaths";
 /// These may be in `config.worktree` too, which can be that of a new work tree of the user's repository.
 const IN_BOTH: &str = "core.bare core.sparsecheckout core.sparsecheckoutcone index.sparse";
 
@@ -42,7 +46,21 @@ pub fn is_routine(path: &Path, KeyChange { key, new, .. }: &KeyChange, places: &
             is_gone_or(&|url| runs_nothing(url, places))
         }
         ("submodule", "update") => is_gone_or(&|how| !how.starts_with('!')),
-        _ => is_in(IN_BOTH) || is_in(IN_CONFIG),
+        // Switched on, these would run a program.
+        ("commit" | "tag", "gpgsign") | ("core", "fsmonitor") => only(new) == Some("false"),
+        // `git init --shared` writes these two.
+        ("receive", "denynonfastforwards") => only(new) == Some("true"),
+        ("core", "sharedrepository") => only(new).is_some_and(keeps_others_from_writing),
+        ("advice", _) => true,
+        _ => is_in(IN_BOTH) || is_in(IN_CONFIG) || is_in(COMMON),
+    }
+}
+
+/// `sharing` is a level or a mode.
+fn keeps_others_from_writing(sharing: &str) -> bool {
+    match u32::from_str_radix(sharing, 8) {
+        Ok(mode) => mode <= 2 || mode & 0o002 == 0,
+        Err(_) => ["false", "umask", "true", "group", "all"].contains(&sharing),
     }
 }
 
@@ -74,6 +92,13 @@ mod tests {
             ("config", "[core]\nworktree = ../../../dep", true),
             ("config", "[core]\nworktree = /home", false),
             ("config", "[core]\nfsmonitor = x", false),
+            ("config", "[core]\nfsmonitor = false", true),
+            ("config", "[commit]\ngpgSign = false", true),
+            ("config", "[commit]\ngpgSign", false),
+            ("config", "[core]\nsharedRepository = 0660", true),
+            ("config", "[core]\nsharedRepository = 0666", false),
+            ("config", "[receive]\ndenyNonFastForwards = false", false),
+            ("config", "[advice]\ndetachedHead = false", true),
             ("config", "[include]\npath = x", false),
             ("config", "[remote \"o\"]\nurl = /srv/a:b/.", true),
             ("config", "[remote \"o\"]\nurl = git@example.com:x", true),
