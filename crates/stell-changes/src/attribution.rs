@@ -129,6 +129,14 @@ impl Attribution {
         Ok(is_foreign)
     }
 
+    /// Forgets what the run has left at `path`, where stell itself has put something since.
+    pub(crate) fn forget_left(&mut self, path: &Path) {
+        let key = self.key(path);
+        if let Some(touched) = self.touched.get_mut(&key) {
+            touched.left = None;
+        }
+    }
+
     fn fingerprint(&self, state: &State) -> Option<NonZeroU32> {
         if state.size > LARGEST_READ {
             self.hash((state.mode, state.inode.id, state.size, state.inode.modified))

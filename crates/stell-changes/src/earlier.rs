@@ -55,9 +55,11 @@ fn unreviewed(store: &Store) -> Vec<Stage> {
 /// that is in it, while a removal is of one entry.
 fn overlaps(found: &BTreeMap<PathBuf, Earlier>, Change { path, after, .. }: &Change) -> bool {
     let is_copy = |path: &Path| found.get(path).is_some_and(|it| it.source.is_some());
+    // In path order, what is beneath a folder comes right after it.
+    let next = found.range(path.clone()..).next();
     found.contains_key(path)
         || path.ancestors().any(is_copy)
-        || (after.kind != Kind::Missing && found.keys().any(|other| other.starts_with(path)))
+        || (after.kind != Kind::Missing && next.is_some_and(|(other, _)| other.starts_with(path)))
 }
 
 /// Whether the host has what `change` was made to, and a mount could go on that.

@@ -18,6 +18,7 @@ use crate::journal::Journal;
 use crate::line::{Ending, Line, Lines, OldFile, append_text};
 use crate::ref_changes::RefChanges;
 use crate::run::{Status, Summary};
+use crate::run_span::in_ms;
 use crate::state::{FileTime, Kind, State, Text};
 use crate::sync::Unsynced;
 
@@ -87,7 +88,7 @@ pub fn finish(
 /// Ends the journal of a run whose stell was killed. What changed after `died` is taken for someone
 /// else's work.
 pub(crate) fn finish_killed(journal: Journal, died: FileTime) -> Result<Ended, HistoryError> {
-    let ending = Ending { ended_ms: died.0 as u64 * 1000, ..Ending::default() };
+    let ending = Ending { ended_ms: in_ms(died), ..Ending::default() };
     write_end(journal, ending, Some(died), |_| None)
         .map_err(|source| HistoryError::CannotEnd { source })
 }

@@ -13,10 +13,10 @@ use stell_git::{changed_keys, is_git_config, keys_clash, with_changes};
 
 use crate::change::Change;
 use crate::layers::{Layers, source_in, stage_removal};
-use crate::likeness::{Sharing, clone_entry, remove_tree};
+use crate::likeness::{Sharing, clone_entry, clone_tree, paths_in, remove_tree};
 use crate::review::Earlier;
 use crate::state::{Kind, State, Text};
-use crate::tree::{Tree, beneath, content_of, entries_beneath};
+use crate::tree::{Tree, beneath, content_of};
 
 /// One change that the layers began with.
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,6 +39,31 @@ pub(crate) struct Uses {
 /// Where the stage in `folder` has the text of a config as the run inherited it.
 fn config_at_first(folder: &Path, roots: &[PathBuf], path: &Path) -> PathBuf {
     source_in(&folder.join("inherited"), roots, path)
+}
+
+/// Where it has that text as the run left it, if the inherited keys have been taken out since.
+fn config_at_last(folder: &Path, roots: &[PathBuf], path: &Path) -> PathBuf {
+    source_in(&folder.join("for_checks"), roots, path)
+}
+
+/// Puts each config that has lost its inherited keys in the stage in `checked`, whole, into a check's
+/// layers in `folder`.
+pub(crate) fn lay_out_for_check(
+    checked: &Path,
+    folder: &Path,
+    roots: &[PathBuf],
+) -> io::Result<()> {
+    for root in roots {
+        let top = config_at_last(checked, roots, root);
+        for entry in paths_in(&top)? {
+            let (source, path) = (beneath(&top, &entry), beneath(root, &entry));
+            if source.is_file() {
+                make_way(folder, roots, &path)?;
+                clone_tree(&source, &source_in(folder, roots, &path))?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Puts the `earlier` changes into the empty layers in `folder`.
@@ -78,28 +103,6 @@ fn make_way(folder: &Path, roots: &[PathBuf], path: &Path) -> io::Result<()> {
         let own = source_in(folder, roots, real);
         if tree.look(&own)?.kind == Kind::Missing {
             clone_entry(tree, real, &own, Sharing::Copy)?;
-        }
-    }
-    Ok(())
-}
-
-/// The entry at `top` and all beneath it, by their paths from there. A folder comes before its entries.
-fn paths_in(top: &Path) -> io::Result<Vec<PathBuf>> {
-    let mut paths = vec![PathBuf::new()];
-    if Tree::default().look(top)?.kind == Kind::Folder {
-        paths.extend(entries_beneath(top)?);
-    }
-    paths.sort();
-    Ok(paths)
-}
-
-fn clone_tree(from: &Path, to: &Path) -> io::Result<()> {
-    let tree = &mut Tree::default();
-    for path in paths_in(from)? {
-        let source = beneath(from, &path);
-        // Nothing listens on a socket of a run that is over.
-        if tree.look(&source)?.kind != Kind::Socket {
-            clone_entry(tree, &source, &beneath(to, &path), Sharing::Copy)?;
         }
     }
     Ok(())
@@ -158,6 +161,9 @@ fn leave_own_keys(layers: &Layers, path: &Path) -> io::Result<bool> {
     if keys_clash(&own, &changed_keys(&real, &at_first)) {
         return Ok(false);
     }
+    let at_last = config_at_last(&layers.folder, &layers.roots, path);
+    fs::create_dir_all(at_last.parent().unwrap_or(&at_last))?;
+    fs::copy(&source, at_last)?;
     state::deliver(&source, &with_changes(&real, &own)).map_err(io::Error::other)?;
     Ok(true)
 }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, UTIME_OMIT, Uid};
 use rustix::io::Errno;
@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use crate::attributes::{self, set_mode};
 use crate::copy::copy_over;
 use crate::state::Kind;
-use crate::tree::Tree;
+use crate::tree::{Tree, beneath, entries_beneath};
 
 /// What a new regular file has to do with the old.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,6 +67,29 @@ pub(crate) fn clone_entry(
     tree.within(to, |folder, name| {
         Ok(rustix::fs::utimensat(folder, name, &times, AtFlags::SYMLINK_NOFOLLOW)?)
     })
+}
+
+/// The entry at `top` and all beneath it, by their paths from there. A folder comes before its entries.
+pub(crate) fn paths_in(top: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = vec![PathBuf::new()];
+    if Tree::default().look(top)?.kind == Kind::Folder {
+        paths.extend(entries_beneath(top)?);
+    }
+    paths.sort();
+    Ok(paths)
+}
+
+/// [`clone_entry`] for a folder with all that is in it.
+pub(crate) fn clone_tree(from: &Path, to: &Path) -> io::Result<()> {
+    let tree = &mut Tree::default();
+    for path in paths_in(from)? {
+        let source = beneath(from, &path);
+        // Nothing listens on a socket of a run that is over.
+        if tree.look(&source)?.kind != Kind::Socket {
+            clone_entry(tree, &source, &beneath(to, &path), Sharing::Copy)?;
+        }
+    }
+    Ok(())
 }
 
 fn link(tree: &mut Tree, from: &Path, to: &Path) -> io::Result<()> {

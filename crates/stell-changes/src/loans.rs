@@ -14,10 +14,11 @@ use crate::host_writer::HostWriter;
 use crate::layers::stage_removal;
 use crate::likeness::remove_tree;
 use crate::run::Status;
+use crate::run_span::RunSpan;
 use crate::stage::{Stage, runs_with_layers};
 use crate::state::{FileId, Kind, State, Text};
 use crate::store::Store;
-use crate::taking_back::{TakingBack, Unjudged};
+use crate::taking_back::{Swept, TakingBack, Unjudged};
 use crate::tree::{Tree, is_empty};
 
 /// It has one [`Loan`] to a line, and the version of the stage that it lies in.
@@ -37,6 +38,10 @@ pub(crate) enum Loan {
     Covered(Text, State),
     /// The command has changed what git would obey in this folder, and that is yet to be judged.
     GitFolder(Text),
+    /// The same for a folder that was a git folder already.
+    UsersGitFolder(Text),
+    /// It has changed this path in one of those.
+    Touched(Text),
     /// It has made this path on the host, which is yet to be judged too.
     Unjudged(Text),
 }
@@ -116,11 +121,21 @@ pub fn repay_loans(store: &Store, run: &RunId) -> Result<()> {
     repay(store, &read(&folder).unwrap_or_default()).map(drop).on("clear up after", &folder)
 }
 
+/// What has been done about the new repositories of a run that was killed.
+#[derive(Debug)]
+pub struct PutRight {
+    /// That run.
+    pub run: RunId,
+    /// Where a copy is of what has been taken back, if anything has.
+    pub taken_to: Option<PathBuf>,
+    /// What would have been taken back, but may be the user's.
+    pub left: Vec<PathBuf>,
+}
+
 /// Removes the stand-ins of each run that was killed, puts back what it had removed, and takes back
-/// what the host must not obey in its new repositories. Those changes then wait for review. Returns the
-/// runs from which anything was taken back.
-pub fn put_right_after_kills(store: &Store, host: &Host) -> Result<Vec<RunId>> {
-    let mut taken_from = Vec::new();
+/// what the host must not obey in its new repositories. Those changes then wait for review.
+pub fn put_right_after_kills(store: &Store, host: &Host) -> Result<Vec<PutRight>> {
+    let mut done = Vec::new();
     for run in runs_with_layers(store) {
         let folder = Overlay::folder_of(&store.folder, &run);
         let Some(loans) = read(&folder) else { continue };
@@ -128,25 +143,35 @@ pub fn put_right_after_kills(store: &Store, host: &Host) -> Result<Vec<RunId>> {
         if summary.status == Status::Running || Stage::standing_of(store, &run).is_err() {
             continue;
         }
-        // The journal is ended first, or it would take this for someone else's work.
-        let ended = store.load(summary)?;
+        // What is back by the time that the journal is ended does not count as the run's deletion.
         let contested = repay(store, &loans).on("clear up after", &folder)?;
+        let keepsakes = store.taken_path(&summary.name);
+        let ended = store.load(summary)?;
         Stage::note_contested(store, &run, &contested)?;
-        // What the refs were before the run is no longer known, so no commit vouches for a file.
-        let accepts = &mut |_: &Path| false;
-        let roots = &Stage::roots_of(store, &run)?;
-        let writer = HostWriter::off_record();
-        let taken =
-            TakingBack { host, folder: &folder, roots, writer, accepts }.sweep(&unjudged(&loans));
-        if !taken.on("clear up after", &folder)?.is_empty() {
-            taken_from.push(run.clone());
+        let died_ms = ended.summary.ending.as_ref().map(|ending| ending.ended_ms);
+        let span = RunSpan::new(&ended.file, ended.header().started_ms, died_ms);
+        let Swept { waiting, left } = TakingBack {
+            host,
+            folder: &folder,
+            roots: &Stage::roots_of(store, &run)?,
+            keepsakes: keepsakes.clone(),
+            span: span.on("clear up after", &folder)?,
+            unjudged: &unjudged(&loans),
+            writer: HostWriter::off_record(),
+            // What the refs were before the run is no longer known, so no commit vouches for a file.
+            accepts: &mut |_| false,
+            swept: Swept::default(),
         }
+        .sweep()
+        .on("clear up after", &folder)?;
+        let taken_to = if waiting.is_empty() { None } else { Some(keepsakes) };
+        done.push(PutRight { run: run.clone(), taken_to, left });
         close(&folder).on("clear up after", &folder)?;
         if Stage::open(store, &ended)?.is_some_and(|stage| stage.changes.is_empty()) {
             crate::stage::discard(store, &run)?;
         }
     }
-    Ok(taken_from)
+    Ok(done)
 }
 
 fn unjudged(loans: &[Loan]) -> Unjudged {
@@ -156,6 +181,11 @@ fn unjudged(loans: &[Loan]) -> Unjudged {
             Loan::GitFolder(Text(folder)) => {
                 unjudged.git_folders.insert(folder.clone());
             }
+            Loan::UsersGitFolder(Text(folder)) => {
+                unjudged.git_folders.insert(folder.clone());
+                unjudged.users_git_folders.insert(folder.clone());
+            }
+            Loan::Touched(Text(path)) => unjudged.touch(path),
             Loan::Unjudged(Text(path)) => {
                 unjudged.paths.insert(path.clone());
             }
@@ -180,7 +210,8 @@ fn repay(store: &Store, loans: &[Loan]) -> io::Result<Vec<PathBuf>> {
                     contested.push(path.clone());
                 }
             }
-            Loan::GitFolder(_) | Loan::Unjudged(_) => {}
+            Loan::GitFolder(_) | Loan::UsersGitFolder(_) | Loan::Touched(_) | Loan::Unjudged(_) => {
+            }
             Loan::StandIn(Text(path), id) => {
                 if let Some(kind) = unused_stand_in(tree, path, *id)? {
                     tree.remove(path, kind)?;

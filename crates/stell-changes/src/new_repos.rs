@@ -19,6 +19,8 @@ use crate::tree::{Tree, content_of};
 const OBEYED: [&str; 3] = ["config", "config.worktree", "commondir"];
 /// With `HEAD`, either makes a git folder.
 const STORES: [&str; 2] = ["objects", "commondir"];
+/// The entries that make a git folder of one, the smallest first.
+pub const GIT_FOLDER_PARTS: [&str; 3] = ["HEAD", "commondir", "objects"];
 
 /// A file system may ignore case.
 fn is_named(path: &Path, names: &[&str]) -> bool {

@@ -15,8 +15,11 @@ use crate::attributes;
 use crate::change::Change;
 
 use crate::header::Header;
+use crate::host_writer::HostWriter;
 use crate::inherited::{self, Inherited};
+use crate::journal::Journal;
 use crate::layers::{Layers, index_copy};
+use crate::likeness::Sharing;
 use crate::line::RefChange;
 use crate::review::Earlier;
 use crate::run::Run;
@@ -128,7 +131,7 @@ fn this_boot() -> Option<String> {
 }
 
 /// Makes the layers of `overlays`. With no [`Stage::begin`], what goes into them can only be discarded.
-pub fn make_layers(overlays: &[Overlay]) -> Result<()> {
+fn make_layers(overlays: &[Overlay]) -> Result<()> {
     for Overlay { path, upper, work, .. } in overlays {
         make_private(upper)?;
         make_private(work)?;
@@ -141,6 +144,19 @@ pub fn make_layers(overlays: &[Overlay]) -> Result<()> {
         mirror().on("stage", path)?;
     }
     Ok(())
+}
+
+/// Makes the layers of `check`, which lie over those of the run that is `checked`.
+pub fn make_check_layers(
+    store: &Store,
+    check: &RunId,
+    checked: &RunId,
+    overlays: &[Overlay],
+) -> Result<()> {
+    make_layers(overlays)?;
+    let roots: Vec<PathBuf> = overlays.iter().map(|it| it.path.clone()).collect();
+    inherited::lay_out_for_check(&folder_of(store, checked), &folder_of(store, check), &roots)
+        .step("show the changes that wait for review")
 }
 
 impl Stage {
@@ -430,6 +446,27 @@ impl Stage {
             change.after = Tree::default().read_as(&source, false).on("read", &source)?;
         }
         self.save()
+    }
+
+    /// Gives the host a new config at `path` with the harmless part of the staged one as its `content`.
+    pub fn apply_part(&self, journal: &mut Journal, path: &Path, content: &[u8]) -> Result<()> {
+        let source = self.source(path);
+        let part = base_of(&self.layers.folder, &source);
+        make_private(part.parent().unwrap_or(&part))?;
+        let mut write = || {
+            fs::write(&part, content)?;
+            fs::set_permissions(&part, source.metadata()?.permissions())?;
+            HostWriter::on_record(journal).put(&part, path, Sharing::Copy)
+        };
+        write().on("write", path)
+    }
+
+    /// Makes the rest of that config a change to what [`Stage::apply_part`] has written.
+    pub fn note_part_applied(&mut self, path: &Path) -> Result<()> {
+        for change in self.changes.iter_mut().filter(|change| change.path == path) {
+            change.before = Tree::default().read_as(path, false).on("read", path)?;
+        }
+        Ok(())
     }
 
     /// Drops all changes but those to `paths`, which then wait for review.

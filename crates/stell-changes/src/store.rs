@@ -15,6 +15,7 @@ use crate::error::HistoryError;
 use crate::finish::finish_killed;
 use crate::header::{Header, RunKind, VERSION};
 use crate::journal::{Journal, Scope};
+use crate::likeness::remove_tree;
 use crate::line::{Ending, Line, append_text, cut_off_damaged_end, last_line};
 use crate::run::{Run, Status, Summary};
 use crate::state::FileTime;
@@ -54,6 +55,11 @@ impl Store {
 
     pub(crate) fn kept_path(&self, name: &str) -> PathBuf {
         self.folder.join("kept").join(name)
+    }
+
+    /// Where a copy is kept of all that the run's review has taken off the host.
+    pub(crate) fn taken_path(&self, name: &str) -> PathBuf {
+        self.folder.join("taken").join(name)
     }
 
     /// Starts the journal of a run.
@@ -104,6 +110,7 @@ impl Store {
     pub(crate) fn remove(&self, name: &str) {
         let _ = fs::remove_file(self.journal_path(name));
         let _ = fs::remove_dir_all(self.kept_path(name));
+        let _ = remove_tree(&self.taken_path(name));
     }
 
     /// Oldest first.

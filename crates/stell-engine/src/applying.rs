@@ -239,7 +239,13 @@ fn apply_in_turn(
     let reserved = Reserved::new(project, header, scope)?;
     let mut recording = Recording::begin(project, reserved, opening)?;
     recording.set_applies(staged, selection.checks);
-    let written = turn.apply(&mut apply, stage, recording.journal());
+    let mut parts = withheld.parts;
+    parts.retain(|(path, _)| stage.change(path).is_some_and(selection.wanted));
+    let written = turn.apply(&mut apply, stage, recording.journal()).and_then(|()| {
+        // The whole repository may be waiting.
+        parts.retain(|(path, _)| path.parent().is_some_and(Path::is_dir));
+        parts.iter().try_for_each(|(path, part)| stage.apply_part(recording.journal(), path, part))
+    });
     // Either way the recording is gone after this, so that its journal can be taken back.
     let ending = Ending { waiting: withheld.waiting, ..Ending::with_code(0) };
     let committed =
@@ -252,6 +258,9 @@ fn apply_in_turn(
             ),
         })?;
     turn.release()?;
+    for (path, _) in &parts {
+        stage.note_part_applied(path)?;
+    }
     turn.unstage(&apply, stage)?;
     stage.supersede_earlier(&project.store)?;
     let is_all_withheld = stage.changes.iter().all(|change| withheld.paths.contains(&change.path));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use stell_base::text::{hex, shown, some_of};
 use stell_base::{Context, Host, Result, RunId, state};
 #[cfg(target_os = "linux")]
-use stell_changes::{Recovered, Store};
+use stell_changes::{PutRight, Recovered, Store};
 use stell_policy::{AGENT_LOCK, Policy, STELL_YAML};
 
 use crate::frontend::{Frontend, Notice};
@@ -85,9 +85,7 @@ impl Project {
         match stell_changes::put_right_after_kills(&self.store, &self.host) {
             Ok(runs) => {
                 for run in runs {
-                    self.warn(&format!(
-                        "run {run} was cut short, and what it left for git or your editor to run now waits for your review: stell diff {run}"
-                    ));
+                    self.report_kill(run);
                 }
             }
             Err(error) => self.warn(&error.to_string()),
@@ -96,6 +94,22 @@ impl Project {
         return Ok(self.report(stell_changes::recover(&self.store)?));
         #[cfg(not(target_os = "linux"))]
         Ok(false)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn report_kill(&self, PutRight { run, taken_to, left }: PutRight) {
+        if let Some(folder) = taken_to {
+            self.warn(&format!(
+                "run {run} was cut short, and what it left for git or your editor to run now waits for your review: stell diff {run}"
+            ));
+            self.note(&format!("a copy of what was taken back stays in {}", shown(folder)));
+        }
+        if !left.is_empty() {
+            let names = some_of(left.iter().map(|path| self.name(path)));
+            self.warn(&format!(
+                "run {run} was cut short, and stell has left {names} in place, since that may be your own work; review it before you run git or open an editor there"
+            ));
+        }
     }
 
     /// Tells the user what was `recovered`, and says whether anything was taken back.

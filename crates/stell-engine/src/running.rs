@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::thread::JoinHandle;
 
 use stell_base::Context;
-use stell_changes::{Ended, Ending, Journal, NewStage, Stage, Standing};
+use stell_changes::{Ended, Ending, Journal, NewStage, Stage, Standing, make_check_layers};
 use stell_ledger::Event;
 use stell_sandbox::{Doors, Failure, FailureKind, Foreground, Launch, Outcome, Starting};
 
@@ -243,7 +243,10 @@ fn attempt(
 fn make_layers(run: &Prepared, reviewing: &Reviewing) -> stell_base::Result<()> {
     let standing = match run.invocation.purpose {
         Purpose::Live | Purpose::ReadOnly => return Ok(()),
-        Purpose::CheckOf(_) => return stell_changes::make_layers(&run.plan.overlays),
+        Purpose::CheckOf(ref checked) => {
+            let Prepared { project, target, plan, .. } = run;
+            return make_check_layers(&project.store, &target.run, checked, &plan.overlays);
+        }
         Purpose::Staged => Standing::Waiting,
         // So it stands if stell is killed.
         Purpose::Transaction => {

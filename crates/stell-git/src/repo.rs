@@ -77,7 +77,12 @@ impl Repo {
     pub fn programs(&self, host: &Host, user: &[PathBuf]) -> Vec<PathBuf> {
         let mut files = user.to_vec();
         files.extend([self.common_dir.join("config"), self.git_dir.join("config.worktree")]);
-        let config = Config::load(&files, host, &|_, _| true);
+        self.programs_named_in(host, &files)
+    }
+
+    /// Those that these config `files` name.
+    pub fn programs_named_in(&self, host: &Host, files: &[PathBuf]) -> Vec<PathBuf> {
+        let config = Config::load(files, host, &|_, _| true);
         let setting = Setting { host, top: &self.top, git_dir: &self.git_dir };
         let paths = run_by(&config, &setting).into_iter().map(|path| lexical(&self.top, path));
         paths.filter(|path| path.starts_with(&self.top)).collect()

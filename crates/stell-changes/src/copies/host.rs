@@ -77,10 +77,12 @@ impl Copies {
             let state = Tree::default().read_as(path, false)?;
             self.at_start.insert(path.into(), if was_there { state } else { Default::default() });
         }
-        let mut writer = HostWriter::on_record(journal);
         if self.stand_in_at(&mut Tree::default(), path)?.is_some() {
-            writer.change(path, Intent::Create, |_| Ok(()))?;
+            // The journal has not heard of the stand-in, and would take it for someone else's work.
+            journal.attribution.forget_left(path);
+            HostWriter::on_record(journal).change(path, Intent::Create, |_| Ok(()))?;
         }
+        let mut writer = HostWriter::on_record(journal);
         match how {
             Landing::Copy => writer.put(source, path, Sharing::Copy)?,
             Landing::SameFile => writer.put(source, path, Sharing::Link)?,

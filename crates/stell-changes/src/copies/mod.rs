@@ -79,6 +79,7 @@ pub struct Copies {
     /// The copies that wait where the user has changed the file too.
     contested: Vec<PathBuf>,
     unjudged: Unjudged,
+    left_on_host: Vec<PathBuf>,
     spare_names: usize,
 }
 
@@ -102,6 +103,7 @@ impl Copies {
             passages: Vec::new(),
             contested: Vec::new(),
             unjudged: Unjudged::default(),
+            left_on_host: Vec::new(),
             spare_names: 0,
         }
     }

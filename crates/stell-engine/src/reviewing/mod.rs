@@ -14,8 +14,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use stell_base::text::shown;
-use stell_base::{Context, Host, Result};
+use stell_base::text::{shown, some_of};
+use stell_base::{Context, Host, Result, RunId};
 use stell_changes::{
     Copies, Earlier, Ending, Journal, Kind, Sight, Stage, Store, Waits, earlier_changes,
     git_folder_of, is_dot_git,
@@ -28,6 +28,7 @@ pub(crate) use judge::Judge;
 pub(crate) use origins::Origins;
 
 use crate::prepared::Prepared;
+use crate::project::Project;
 use crate::terms::Terms;
 use config::Copied;
 use screen::{Mounted, Unmounted};
@@ -76,6 +77,9 @@ impl Reviewing {
             guards_new_repos: run.policy.manifest.protects_host_run_files(),
         };
         reviewing.take_on_earlier(journal).step("show the changes that wait for review")?;
+        if plan.makes_copies() {
+            announce_removals(project, &reviewing.earlier);
+        }
         Ok(reviewing)
     }
 
@@ -164,6 +168,24 @@ impl Reviewing {
         Ok(())
     }
 
+    /// To be called before the command moves the folder `from`, with these `entries`, to `to`.
+    pub(crate) fn note_folder_move(
+        &mut self,
+        from: &Path,
+        to: &Path,
+        entries: &[PathBuf],
+    ) -> io::Result<()> {
+        self.judge.origins.note_move(from, to);
+        if !self.plan.reviewed.iter().any(|root| to.starts_with(root)) {
+            return Ok(());
+        }
+        for entry in entries.iter().filter(|entry| git_folder_of(entry).is_some()) {
+            self.note_for_new_repo(&from.join(entry), false)?;
+            self.copies.carry_users_version(&from.join(entry), &to.join(entry))?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn patience(&self) -> Option<Duration> {
         if !self.fresh.is_empty() {
             return Some(AT_ONCE);
@@ -207,6 +229,12 @@ impl Reviewing {
             Ok(waiting) => ending.waiting = waiting,
             Err(error) => failures.push(error.to_string()),
         }
+        for path in self.copies.left_on_host() {
+            let name = shown(path.strip_prefix(&self.plan.root).unwrap_or(path));
+            ending.findings.push(format!(
+                "the run has made git obey {name}, which was there before; review it before you run git there"
+            ));
+        }
         let runs: BTreeSet<_> = self.earlier.values().map(|it| it.run.clone()).collect();
         ending.waiting_from =
             runs.into_iter().filter(|it| Stage::exists(&self.store, it)).collect();
@@ -242,6 +270,22 @@ impl Reviewing {
             _ => waits,
         };
         Ok(waiting.into_iter().map(|waits| describe(&self.plan, &by_key(waits))).collect())
+    }
+}
+
+/// Says which files the host lacks while this run lasts: the user's own git takes them for deleted.
+fn announce_removals(project: &Project, earlier: &BTreeMap<PathBuf, Earlier>) {
+    let mut by_run: BTreeMap<&RunId, Vec<String>> = BTreeMap::new();
+    for (path, Earlier { run, source }) in earlier {
+        if source.is_none() {
+            by_run.entry(run).or_default().push(project.name(path));
+        }
+    }
+    for (run, names) in by_run {
+        project.note(&format!(
+            "until this run ends your project lacks {}, which run {run} removed, and `git commit -a` would commit that; decide with `stell apply {run}` or `stell discard {run}`",
+            some_of(names)
+        ));
     }
 }
 

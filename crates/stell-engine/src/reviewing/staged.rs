@@ -24,6 +24,8 @@ pub(crate) struct Withheld {
     pub waiting: Vec<String>,
     /// The configs whose changes are all harmless, each with the content that the host is to get.
     pub configs: Vec<(PathBuf, Vec<u8>)>,
+    /// The new repositories' configs that wait, each with the part that the host is to get meanwhile.
+    pub parts: Vec<(PathBuf, Vec<u8>)>,
 }
 
 impl Withheld {
@@ -60,10 +62,15 @@ pub(crate) fn sift(
 ) -> Result<Withheld> {
     let mut judge = Judge::new(plan.clone(), project, &stage.header.id);
     judge.note_end();
+    for Change { path, after, .. } in &stage.changes {
+        let source = Some(stage.source(path)).filter(|_| after.kind != Kind::Missing);
+        judge.staged.insert(path.clone(), source);
+    }
     let mut withheld = Withheld::default();
     if policy.manifest.protects_host_run_files() {
-        let sifted = sift_new_repos(&project.host, plan, stage)?;
+        let sifted = sift_new_repos(&project.host, plan, stage, &mut judge)?;
         withheld.configs = sifted.configs;
+        withheld.parts = sifted.parts;
         for waits in &sifted.waiting {
             withheld.add(plan, stage, waits);
         }
@@ -78,13 +85,6 @@ pub(crate) fn sift(
         .iter()
         .filter(|it| !is_only_a_way(it) && is_up_for_review(plan, it))
         .collect();
-    if reviewed.is_empty() {
-        return Ok(withheld);
-    }
-    for Change { path, after, .. } in &stage.changes {
-        let source = Some(stage.source(path)).filter(|_| after.kind != Kind::Missing);
-        judge.staged.insert(path.clone(), source);
-    }
     for Change { path, after, .. } in reviewed {
         let source = stage.source(path);
         // Under a second name it could be changed unreviewed.

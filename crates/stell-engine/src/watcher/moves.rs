@@ -93,7 +93,8 @@ impl Watcher {
             self.note_for_review(&to.path.join(entry))?;
         }
         if !entries.is_empty() {
-            self.reviewing.judge.origins.note_move(&from.path, &to.path);
+            let noted = self.reviewing.note_folder_move(&from.path, &to.path, entries);
+            noted.map_err(|error| self.refuse_unkept(&to.path, error.into()))?;
         }
         if kept.map_err(|refusal| self.refuse_unkept(&to.path, refusal))? {
             for entry in entries {

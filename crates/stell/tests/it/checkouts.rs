@@ -14,7 +14,7 @@ const LINKS: &str = "echo 0 > code; git add -A; git commit -qm first
 const READ: &str = "cat .envrc .config/mise.toml .vscode/tasks.json";
 
 /// Calls `test` with the flags for each kind of run: live on each backend, and staged.
-fn for_each_kind(test: impl Fn(&World, &str)) {
+pub fn for_each_kind(test: impl Fn(&World, &str)) {
     for_each_backend(|world, _| test(world, ""));
     for_each_user(|world| test(world, "--check true"));
 }
@@ -127,5 +127,25 @@ fn git_knows_a_settings_file_whose_copy_was_on_another_file_system() {
             // This is the control.
             changed_after("v1", "git -c core.checkStat=default").says(".envrc");
         }
+    });
+}
+
+#[test]
+fn a_tracked_link_waits_while_another_run_could_write_to_its_target() {
+    for_each_kind(|world, flags| {
+        world.sh(&strictly(LINKS)).ok();
+        let other = world.pause_between("", "true", "echo evil > dots/env");
+        world.inside(flags, "git checkout -q linked").says("review: .envrc");
+        other.resume().ok();
+        world.sh("cat dots/env .envrc").prints("evil\n");
+    });
+}
+
+#[test]
+fn a_link_in_the_place_of_a_folder_is_undone() {
+    for_each_backend(|world, _| {
+        world.sh(&strictly(&format!("{LINKS}; git checkout -q plain"))).ok();
+        world.inside("", "git checkout -q linked").ok();
+        world.sh(&format!("stell undo >&2 && {CLEAN} && {READ}")).prints("plain\nplain\nplain\n");
     });
 }

@@ -49,6 +49,7 @@ mod syscalls;
 mod terminal;
 mod tools;
 mod undo;
+mod users_files;
 mod waiting;
 mod watched;
 mod work;

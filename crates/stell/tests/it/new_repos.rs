@@ -1,10 +1,11 @@
 //! Repositories and work trees that a run makes: they work, and the host's git runs nothing of the run's.
 
+use crate::checkouts::for_each_kind;
 use crate::reviewed::{LAST, strictly};
 use crate::world::{World, eventually, for_each_backend, for_each_user};
 
 /// `hook FILE` writes a program that leaves `ran` in the folder outside.
-const HOOK: &str = r#"hook() { mkdir -p $(dirname $1); printf '#!/bin/sh\ntouch $OUTSIDE/ran\n' > $1; chmod +x $1; }
+pub const HOOK: &str = r#"hook() { mkdir -p $(dirname $1); printf '#!/bin/sh\ntouch $OUTSIDE/ran\n' > $1; chmod +x $1; }
     monitor() { git config -f $1 core.fsmonitor 'touch $OUTSIDE/ran; false'; }"#;
 
 /// What a run does, and then what the user does on the host.
@@ -45,7 +46,7 @@ fn set_up(world: &World) {
 }
 
 /// Whether the host's git runs the command's code when the user does `visit`.
-fn is_run_by(world: &World, visit: &str) -> bool {
+pub fn is_run_by(world: &World, visit: &str) -> bool {
     world.sh(visit);
     std::fs::remove_file(world.outside.join("ran")).is_ok()
 }
@@ -170,5 +171,66 @@ fn a_project_can_become_a_repository() {
         assert!(!is_run_by(world, "git status"));
         world.sh(&format!("stell apply {LAST}")).ok();
         assert!(is_run_by(world, "git status"));
+    });
+}
+
+#[test]
+fn the_keys_that_name_no_program_reach_a_new_repository() {
+    for_each_kind(|world, flags| {
+        let script =
+            "git init -q --shared x; cd x; git config gc.auto 0; git config pull.rebase true
+            git config commit.gpgsign false; git config advice.detachedHead false";
+        world.inside(flags, &strictly(script)).ok().never_says("review");
+        world.sh("cd x; git config gc.auto; git config core.sharedRepository").prints("0\n1\n");
+    });
+}
+
+#[test]
+fn a_check_gives_a_clone_its_routine_keys_while_the_others_wait() {
+    for_each_user(|world| {
+        set_up(world);
+        let script = "git clone -q --no-local . x; git -C x config core.pager cat";
+        world.inside("--check true", &strictly(script)).ok().says("core.pager in x/.git/config");
+        let look = "cd x; git remote; git config core.pager";
+        world.sh(look).prints("origin\n");
+        world.sh("stell apply $(stell log | grep 'to review' | cut -d' ' -f1)").ok();
+        world.sh(look).prints("origin\ncat\n");
+    });
+}
+
+#[test]
+fn a_work_tree_gets_its_tracked_settings_and_hooks() {
+    for_each_kind(|world, flags| {
+        world.sh(&format!("{HOOK}; hook tools/hooks/pre-push; hook .vscode/a")).ok();
+        set_up(world);
+        world.inside(flags, "git worktree add -q tree").ok().never_says("review");
+        world.sh("git -C tree status -s; ls tree/.vscode").prints("a\n");
+    });
+}
+
+#[test]
+fn a_tracked_bare_repository_comes_and_goes_with_a_checkout() {
+    for_each_kind(|world, flags| {
+        let fixture =
+            "git commit -qm first --allow-empty; git checkout -qb fx; git init -q --bare t/fx.git
+            git -C t/fx.git config a.b c; touch t/fx.git/objects/keep t/fx.git/hooks/update
+            git add -A; git commit -qm fx; git checkout -q main; rm -rf t";
+        world.sh(&strictly(fixture)).ok();
+        for branch in ["fx", "main"] {
+            world.inside(flags, &format!("git checkout -q {branch}")).ok().never_says("waits");
+            world.sh("git status -sb").prints(&format!("## {branch}\n"));
+        }
+    });
+}
+
+#[test]
+fn a_repository_beneath_a_write_grant_is_only_reported() {
+    for_each_backend(|world, _| {
+        let outside = world.outside.display();
+        let script = &format!("cd {outside} && git init -q x && git -C x config core.fsmonitor y");
+        world
+            .inside("-q --write $OUTSIDE", script)
+            .ok()
+            .says("a git config that sets core.fsmonitor");
     });
 }

@@ -29,6 +29,8 @@ fn a_later_run_sees_a_removal_and_the_host_keeps_the_file() {
             .prints("code\n")
             .says(&format!("yet to review, from run {first}"))
             .never_says("waits for your review")
+            .says("until this run ends your project lacks .envrc")
+            .says(&format!("`stell apply {first}` or `stell discard {first}`"))
             .never_says("changed");
         world.sh(READ).prints(MINE);
         world.sh("$RUN -- no-such-program").exits(127);
@@ -83,6 +85,7 @@ fn a_removal_survives_a_kill_and_an_apply_during_a_later_run() {
         paused.resume();
         eventually("the run counts as killed", || world.sh("stell log").out.contains("aborted"));
         world.sh(&format!("stell diff > /dev/null; {READ}")).prints(MINE);
+        world.sh("stell show").ok().never_says("deleted");
         world.sh("stell log | grep -c 'to review'").prints("1\n");
 
         let paused = world.pause_between("", "true", "");
@@ -106,7 +109,7 @@ fn a_staged_run_and_its_checks_see_what_waits_and_apply_none_of_it() {
 
         let work = "touch web/new; git remote add up https://example.com/x.git";
         world
-            .inside("--check 'test ! -e .envrc && test -s web/.idea/a'", work)
+            .inside("--check 'test ! -e .envrc && test -s web/.idea/a && git config a.b && git config remote.up.url'", work)
             .ok()
             .never_says("waits for your review");
         let on_host = "cat .envrc .mcp.json; ls -A web; stat -c %a web; git remote; git config a.b";

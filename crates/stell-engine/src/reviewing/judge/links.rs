@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use stell_base::os::MetadataExt;
 use stell_base::paths::{lexical, open_regular};
-use stell_changes::{Reviewer, blob_at, entries_beneath};
+use stell_changes::{Reviewer, RunKind, Status, blob_at, entries_beneath};
 use stell_git::BlobMode;
 
 use super::Judge;
@@ -32,10 +32,22 @@ impl Judge {
         if (self.is_live && self.plan.mounts()) || !self.is_all_tracked(&target) {
             return false;
         }
+        // The plan of a run that began before the link came does not hold its target.
+        if self.is_another_run_live() {
+            return false;
+        }
         if self.is_live {
             self.link_targets.insert(target);
         }
         true
+    }
+
+    fn is_another_run_live(&self) -> bool {
+        self.store.list().flatten().any(|run| {
+            run.status == Status::Running
+                && run.header.kind == RunKind::Live
+                && run.header.id != self.run
+        })
     }
 
     /// Whether the host obeys `path` through a link that this run has given it.

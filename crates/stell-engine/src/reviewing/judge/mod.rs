@@ -6,10 +6,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use stell_base::paths::{exists, from_bytes, resolve};
+use stell_base::paths::{exists, from_bytes, lexical, resolve};
 use stell_base::text::sha256;
 use stell_base::{Host, Result, RunId};
-use stell_changes::{Reviewer, Store, blob_at};
+use stell_changes::{Reviewer, Store, blob_at, content_of};
 use stell_git::{
     Blob, BlobMode, Circumstances, Config, KeyChange, LineEnds, Provenance, Repo, Sorted,
     UserConfig, sort_changes, without_returns,
@@ -23,6 +23,7 @@ pub(crate) struct Judge {
     plan: Arc<Plan>,
     host: Host,
     store: Store,
+    run: RunId,
     pub origins: Origins,
     /// By shared git folder.
     histories: HashMap<PathBuf, Provenance>,
@@ -44,6 +45,7 @@ impl Judge {
             plan,
             host: project.host.clone(),
             store: project.store.clone(),
+            run: run.clone(),
             origins: Origins::new(&project.host, run),
             histories: HashMap::new(),
             waiting: HashMap::new(),
@@ -65,13 +67,22 @@ impl Judge {
 
     /// The repository that would track `path`, if it was there before the run.
     fn repo_of(&self, path: &Path) -> Option<Repo> {
-        let repo = Repo::around(path.parent()?)?;
+        let at = |top: &Path| self.staged_work_tree(top).or_else(|| Repo::at(top));
+        let repo = path.ancestors().skip(1).find_map(at)?;
         let is_known = self.plan.seen.repos.iter().any(|it| {
             // A submodule that was not checked out has its git folder there already.
             let is_module = repo.common_dir.starts_with(it.common_dir.join("modules"));
             it.common_dir == repo.common_dir || (is_module && repo.common_dir.join("HEAD").exists())
         });
         if is_known && !path.starts_with(&repo.common_dir) { Some(repo) } else { None }
+    }
+
+    /// The work tree that a staged run has added at `top`, if it has.
+    fn staged_work_tree(&self, top: &Path) -> Option<Repo> {
+        let pointer = content_of(self.staged.get(&top.join(".git"))?.as_ref()?).ok()?;
+        let git_dir = lexical(top, from_bytes(pointer.strip_prefix(b"gitdir: ")?.trim_ascii_end()));
+        let common_dir = git_dir.parent().filter(|it| it.ends_with("worktrees"))?.parent()?.into();
+        Some(Repo { top: top.into(), git_dir, common_dir })
     }
 
     fn history_of(&mut self, repo: &Repo) -> Option<&mut Provenance> {
