@@ -1,6 +1,7 @@
 //! Puts each path that a call would change to the plan, and notes what is refused.
 
 use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -42,7 +43,7 @@ pub(super) struct Referee {
     pub thread: u32,
     folders: PlainFolders,
     /// The work trees of the repositories that the run has made.
-    new_repos: Vec<PathBuf>,
+    new_repos: HashSet<PathBuf>,
 }
 
 impl Referee {
@@ -55,7 +56,7 @@ impl Referee {
             strays: Strays::default(),
             thread: 0,
             folders: PlainFolders::default(),
-            new_repos: Vec::new(),
+            new_repos: HashSet::new(),
         }
     }
 
@@ -86,7 +87,7 @@ impl Referee {
         if path.ends_with(".git")
             && folder.read_dir().is_ok_and(|mut entries| entries.next().is_none())
         {
-            self.new_repos.push(folder.into());
+            self.new_repos.insert(folder.into());
         }
         if self.plan.secret_rule(path).is_some() || self.plan.rule_on(path).is_some() {
             // A secret that is there already must not become the run's own: the call may yet fail.
@@ -197,12 +198,13 @@ impl Referee {
         entries: &[PathBuf],
     ) -> Result<Lands, Errno> {
         // A repository that moves is new where it arrives, but only if the move is allowed.
-        let known_repos = self.new_repos.len();
-        for git_dir in entries.iter().filter(|entry| entry.ends_with(".git")) {
-            self.new_repos.extend(to.path.join(git_dir).parent().map(Path::to_owned));
-        }
+        let git_dirs = entries.iter().filter(|entry| entry.ends_with(".git"));
+        let mut arrivals: Vec<PathBuf> =
+            git_dirs.filter_map(|it| to.path.join(it).parent().map(Path::to_owned)).collect();
+        arrivals.retain(|top| !self.new_repos.contains(top));
+        self.new_repos.extend(arrivals.iter().cloned());
         let answer = self.may_move_each(from, to, entries);
-        answer.inspect_err(|_| self.new_repos.truncate(known_repos))
+        answer.inspect_err(|_| self.new_repos.retain(|top| !arrivals.contains(top)))
     }
 
     fn may_move_each(
@@ -294,9 +296,10 @@ impl Referee {
     }
 
     pub(super) fn is_in_new_repo(&self, path: &Path) -> bool {
-        self.new_repos
-            .iter()
-            .any(|top| path.starts_with(top) && self.plan.belongs_to_repo(top, path))
+        !self.new_repos.is_empty()
+            && path
+                .ancestors()
+                .any(|top| self.new_repos.contains(top) && self.plan.belongs_to_repo(top, path))
     }
 
     /// Whether the calling thread sees a folder at this path.
