@@ -12,6 +12,9 @@ use crate::line::Lines;
 use crate::state::{FileTime, Kind};
 use crate::tree::Tree;
 
+/// A file system's clock can be this far behind.
+const TICK_MS: u64 = 10;
+
 pub(crate) struct RunSpan {
     started_ms: u64,
     /// `None` while the run's own stell is still at work.
@@ -45,10 +48,12 @@ impl RunSpan {
             Ok(rustix::fs::statx(folder, name, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::BTIME)?)
         });
         let Ok(found) = found else { return false };
-        if found.stx_mask & StatxFlags::BTIME.bits() == 0 {
-            return self.kind_before(path) == Some(Kind::Missing);
+        let born_ms = in_ms((found.stx_btime.tv_sec, found.stx_btime.tv_nsec.into()));
+        let has_birth_time = found.stx_mask & StatxFlags::BTIME.bits() != 0;
+        if has_birth_time && born_ms.abs_diff(self.started_ms) > TICK_MS {
+            return born_ms > self.started_ms;
         }
-        in_ms((found.stx_btime.tv_sec, found.stx_btime.tv_nsec.into())) >= self.started_ms
+        self.kind_before(path) == Some(Kind::Missing)
     }
 
     /// Whether it has also taken the place of nothing older.

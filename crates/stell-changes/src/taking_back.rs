@@ -116,24 +116,42 @@ impl TakingBack<'_> {
             paths.retain(|path| self.unjudged.has_touched(path));
         }
         paths.retain(|path| !self.is_harmless(outcome, path));
-        let mut dormant = paths.clone();
-        dormant.retain(|path| !was_one && self.was_dormant(outcome, path));
-        let mut untouched = dormant.clone();
-        untouched.retain(|path| !self.unjudged.has_touched(path));
-
-        let parts = GIT_FOLDER_PARTS.map(|name| folder.join(name));
-        let mut part = parts.iter().find(|part| !dormant.is_empty() && self.span.has_added(part));
-        // With no new part to take, it is the one that the command has moved here.
-        if part.is_none() && !untouched.is_empty() {
-            part = parts.iter().find(|part| self.unjudged.has_touched(part) && exists(part));
+        let (dormant, mut runs): (Vec<PathBuf>, Vec<PathBuf>) =
+            paths.into_iter().partition(|path| !was_one && self.was_dormant(outcome, path));
+        let (moved_in, untouched): (Vec<PathBuf>, Vec<PathBuf>) =
+            dormant.iter().cloned().partition(|path| self.unjudged.has_touched(path));
+        let mut results = Vec::new();
+        if !dormant.is_empty() {
+            results.push(self.unmake_git_folder(outcome, folder, !untouched.is_empty()));
         }
-        let mut results: Vec<_> = part.into_iter().map(|part| self.withhold(part)).collect();
         if outcome.is_git_folder(folder) {
-            paths.retain(|path| exists(path) && !untouched.contains(path));
-            results.extend(paths.iter().map(|path| self.take_gits_file(outcome, path)));
+            runs.extend(moved_in);
             self.swept.left.extend(untouched);
         }
+        runs.retain(|path| exists(path));
+        results.extend(runs.iter().map(|path| self.take_gits_file(outcome, path)));
         results
+    }
+
+    /// Withholds what the run has added to make a git folder of `folder`. If that `must` succeed, what
+    /// it has only moved there goes too.
+    fn unmake_git_folder(
+        &mut self,
+        outcome: &Outcome,
+        folder: &Path,
+        must: bool,
+    ) -> io::Result<()> {
+        let mut parts = GIT_FOLDER_PARTS.map(|name| folder.join(name)).to_vec();
+        parts.retain(|part| {
+            self.span.has_added(part) || (must && self.unjudged.has_touched(part) && exists(part))
+        });
+        parts.sort_by_key(|part| !self.span.has_added(part));
+        for part in parts {
+            if outcome.is_git_folder(folder) {
+                self.withhold(&part)?;
+            }
+        }
+        Ok(())
     }
 
     /// Whether git's file at `path` is as the user had it, leads nowhere new, or is in their commits.

@@ -311,6 +311,9 @@ fn describe(plan: &Plan, waits: &Waits) -> String {
     let reason = plan.rule_on(path).map_or("the host obeys it", |rule| rule.danger());
     match waits {
         Waits::Removal(_) => format!("the removal of {name}"),
+        Waits::Copy(_) if is_dot_git(path) => {
+            format!("{name} (with it, git on the host would run files that you have not reviewed)")
+        }
         Waits::Keys(_, keys) if !keys.is_empty() => {
             format!("{} in {name} (git on the host would obey it)", config::names(keys))
         }

@@ -66,6 +66,15 @@ fn a_folder_that_becomes_a_git_folder_keeps_its_older_files() {
 }
 
 #[test]
+fn an_older_head_and_hook_make_no_git_folder_with_what_a_run_adds() {
+    for_each_kind(|world, flags| {
+        world.sh(&format!("{HOOK}; hook x/hooks/pre-receive; cp .git/HEAD x")).ok();
+        world.inside(flags, "mkdir x/objects x/refs; echo . > x/commondir").ok().says("waits");
+        world.sh("ls x").prints("HEAD\nhooks\nrefs\n");
+    });
+}
+
+#[test]
 fn a_bare_repository_that_is_moved_keeps_its_hooks_and_config() {
     for_each_kind(|world, flags| {
         world.sh(&strictly(BARE)).ok();
