@@ -191,11 +191,23 @@ impl Judge<'_> {
 // Git pushes there when nothing says otherwise, in the place of the remote that the user has.
 && (remote != b"origin" || self.remotes.used.is_empty())
             && only(self.afterwards(&key("remote", remote, "url"))).is_some_and(is_https_or_ssh);
-        let usual = format!("+refs/heads/*:refs/remotes/{}/*", from_bytes(remote).display());
+        let has_usual_of = |remote: &[u8]| {
+            only(new)
+                == Some(&format!("+refs/heads/*:refs/remotes/{}/*", from_bytes(remote).display()))
+        };
+        // Git renames a remote first, and then mends its refspec.
+        let was_another = || {
+            self.remotes.of_runs.keys().any(|former| {
+                self.is_a_runs(former)
+                    && self.afterwards(&key("remote", former, "url")).is_empty()
+                    && has_usual_of(former)
+            })
+        };
         match name {
             "url" | "fetch" if new.is_empty() => self.is_a_runs(remote),
             "url" => is_added,
-            "fetch" => (is_added || self.is_a_runs(remote)) && only(new) == Some(&usual),
+            "fetch" if has_usual_of(remote) => is_added || self.is_a_runs(remote),
+            "fetch" => is_added && was_another(),
             _ => false,
         }
     }

@@ -60,6 +60,9 @@ impl Watcher {
         let replaced = if swaps { Intent::Move } else { Intent::Remove };
         for (from, to, entries) in moves {
             self.require_authorship_of_move(from, to, &entries)?;
+            let noted =
+                self.reviewing.note_new_index(self.recording.journal(), &from.path, &to.path);
+            noted.map_err(|error| self.refuse_unkept(&to.path, error.into()))?;
             let kept = self.recording.journal().keep_move(&from.path, &to.path, &entries, replaced);
             self.note_move(from, to, &entries, kept)?;
         }

@@ -256,6 +256,14 @@ impl Referee {
             Ruling::Harmless => {}
             Ruling::Private => self.note_private(path),
             Ruling::Doomed(verdict) => self.denials.add("write", path, verdict),
+            Ruling::Refused(verdict, errno)
+                if !self.plan.mounts() && self.plan.is_reviewed(path) =>
+            {
+                let reason =
+                    format!("{verdict}; only --backend mount can keep a copy for your review");
+                self.denials.add_text("write", path, reason);
+                return Err(errno);
+            }
             Ruling::Refused(verdict, errno) => {
                 self.denials.add("write", path, verdict);
                 return Err(errno);
