@@ -250,16 +250,18 @@ impl Watcher {
             || !self.reviewing.copies.is_on_host(&place.path)
     }
 
-    /// Whether `path` is one of the files that `git worktree remove` would otherwise stop at.
+    /// Whether `path` is one of the files that `git worktree remove`, or `rm -r` of an inner repository, would
+    /// otherwise stop at.
     fn goes_with_its_work_tree(&mut self, path: &Path) -> bool {
         let plan = self.plan.clone();
         if !plan.makes_copies() || self.has_own_rules || self.referee.is_plain(path) {
             return false;
         }
-        let mut others =
-            plan.seen.repos.iter().filter(|repo| {
-                repo.git_dir != repo.common_dir && !plan.root.starts_with(&repo.top)
-            });
+        let mut others = plan.seen.repos.iter().filter(|repo| {
+            let is_a_submodule =
+                repo.git_dir == repo.common_dir && !repo.git_dir.starts_with(&repo.top);
+            !is_a_submodule && !plan.root.starts_with(&repo.top)
+        });
         others.any(|repo| path.starts_with(&repo.top) || path.starts_with(&repo.git_dir))
             && (plan.is_reviewed(path) || plan.is_inner_policy_file(path))
             && self.reviewing.copies.top_of(path).is_none()

@@ -234,3 +234,21 @@ fn a_repository_beneath_a_write_grant_is_only_reported() {
             .says("a git config that sets core.fsmonitor");
     });
 }
+
+#[test]
+fn an_inner_repository_can_be_removed_whole_but_keeps_its_hooks_otherwise() {
+    for_each_backend(|world, _| {
+        let setup = "for name in a b; do git init -q deps/$name; echo mine > deps/$name/.git/hooks/pre-push; done";
+        world.sh(setup).ok();
+        world.inside("", "rm -rf deps/a").ok().never_says("review").never_says("denied");
+        world.sh("ls deps; stell undo >&2; cat deps/a/.git/hooks/pre-push").prints("b\nmine\n");
+
+        world
+            .inside("", "rm -r deps/b/.git/hooks deps/b/.git/config")
+            .ok()
+            .says("review: the removal of");
+        world
+            .sh("cat deps/b/.git/hooks/pre-push; git config -f deps/b/.git/config core.bare")
+            .prints("mine\nfalse\n");
+    });
+}
