@@ -18,6 +18,7 @@ use crate::authorship::Authorship;
 use crate::collecting::collect_after;
 use crate::error::{Error, RunError};
 use crate::history::{History, LAST};
+use crate::masked::finding_in_git;
 use crate::opening::Opening;
 use crate::project::Project;
 use crate::receipt_paths::name_in;
@@ -241,7 +242,10 @@ fn apply_in_turn(
     recording.set_applies(staged, selection.checks);
     let written = turn.apply(&mut apply, stage, recording.journal());
     // Either way the recording is gone after this, so that its journal can be taken back.
-    let ending = Ending { waiting: withheld.waiting, ..Ending::with_code(0) };
+    let mut ending = Ending { waiting: withheld.waiting, ..Ending::with_code(0) };
+    for (path, text) in &plan.secrets.masks {
+        ending.findings.extend(finding_in_git(path, text, stage.header.started_ms));
+    }
     let committed =
         written.and_then(|()| recording.commit(ending, |change| vet(&policy, &plan, change)));
     let Committed { mut journal, unrecorded } =

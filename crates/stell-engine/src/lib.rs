@@ -41,6 +41,8 @@ mod collecting;
 #[cfg(target_os = "linux")]
 mod history;
 #[cfg(target_os = "linux")]
+mod masked;
+#[cfg(target_os = "linux")]
 mod reserving;
 #[cfg(target_os = "linux")]
 mod reviewing;

@@ -207,6 +207,8 @@ fn target_for(policy: &Policy, invocation: &Invocation) -> Result<Target, Error>
     stell_sandbox::measure(&mut target, policy.manifest.limits);
     target.supervised = invocation.attendance != Attendance::Exec;
     target.asks = invocation.attendance != Attendance::Unattended;
+    // Nobody reads the summary of a step, which could pass on stand-in values.
+    target.masks = invocation.attendance != Attendance::Unattended;
     target.watch =
         if backend == Backend::Seatbelt { Watch::Off } else { invocation.attendance.watch() };
     target.program = invocation.argv.first().map(Into::into);

@@ -65,6 +65,8 @@ pub struct Books {
     pub journal: Ended,
     /// Why its receipt or its entry in the ledger could not be written.
     pub unrecorded: Option<stell_base::Error>,
+    /// The dotenv files that it was shown masked.
+    pub masked: Vec<PathBuf>,
     suggestions: Suggestions,
 }
 
@@ -312,6 +314,7 @@ fn close_books(run: &Prepared, services: Services, outcome: Outcome) -> Result<B
     ending.findings.extend(remove_planted_links(plan));
 
     let watcher = watcher.ok_or_else(|| Error::Failed(RunError::WatcherLost.into()))?;
+    let masked = watcher.masked();
     let (recording, mut suggestions) = watcher.conclude(policy, &mut ending)?;
     suggestions.hosts.extend(network.hosts);
     let reaped = recording.record_reaped(outcome.status, outcome.timed_out, outcome.killed);
@@ -331,5 +334,5 @@ fn close_books(run: &Prepared, services: Services, outcome: Outcome) -> Result<B
         journal.ending.findings.push(problem.to_string());
     }
     collect_after(project, policy.manifest.retention, &mut journal);
-    Ok(Books { journal, unrecorded: unrecorded.or(reaped.err()), suggestions })
+    Ok(Books { journal, unrecorded: unrecorded.or(reaped.err()), masked, suggestions })
 }

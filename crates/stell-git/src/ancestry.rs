@@ -151,6 +151,15 @@ impl Reach {
         true
     }
 
+    /// Walks every commit that is not older than `time`.
+    pub(crate) fn walk_back_to(&mut self, objects: &Objects, time: i64) {
+        while self.walked.len() < MOST_BROUGHT
+            && self.frontier.peek().is_some_and(|(newest, _)| *newest >= time)
+        {
+            self.step(objects);
+        }
+    }
+
     /// Whether it reaches `id`, which was committed at `time`.
     pub(crate) fn has(&mut self, objects: &Objects, id: &str, time: i64) -> bool {
         while !self.found.contains_key(id)

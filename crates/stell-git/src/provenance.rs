@@ -119,29 +119,29 @@ impl Search<'_> {
 
     fn is_in_doubt(&self, id: &str) -> bool {
         let Brought { commits, unread } = &self.known.brought;
-        let listed = || self.listed_in(Commit::read(&self.objects, id)?.tree?);
+        let listed = || listed_in(&self.objects, Commit::read(&self.objects, id)?.tree?, self.path);
         (commits.contains(id) || unread.contains(id)) && listed().is_none()
     }
 
     /// The commit `id`, if it has what is wanted.
     fn if_it_has(&self, id: &str) -> Option<(String, Commit)> {
         let commit = Commit::read(&self.objects, id)?;
-        let listed = self.listed_in(commit.tree.clone()?)?;
+        let listed = listed_in(&self.objects, commit.tree.clone()?, self.path)?;
         if listed == self.wanted { Some((id.into(), commit)) } else { None }
     }
+}
 
-    /// What the tree `root` has at the path. `None` if a tree on the way cannot be read.
-    fn listed_in(&self, root: String) -> Option<Listed> {
-        let mut listed = Some((b"40000".to_vec(), root));
-        for name in self.path {
-            let Some((_, tree)) = listed.filter(|(mode, _)| mode == b"40000") else {
-                return Some(None);
-            };
-            let Object::Tree(body) = self.objects.read_verified(&tree)? else { return None };
-            listed = find(&body, bytes(name.as_ref()), tree.len() / 2);
-        }
-        Some(listed)
+/// What the tree `root` has at `path`. `None` if a tree on the way cannot be read.
+pub(crate) fn listed_in(objects: &Objects, root: String, path: &Path) -> Option<Listed> {
+    let mut listed = Some((b"40000".to_vec(), root));
+    for name in path {
+        let Some((_, tree)) = listed.filter(|(mode, _)| mode == b"40000") else {
+            return Some(None);
+        };
+        let Object::Tree(body) = objects.read_verified(&tree)? else { return None };
+        listed = find(&body, bytes(name.as_ref()), tree.len() / 2);
     }
+    Some(listed)
 }
 
 /// Each entry of a tree is a mode, a space, a name, a zero byte, and an id of `width` bytes.

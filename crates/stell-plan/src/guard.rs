@@ -10,7 +10,7 @@ use stell_base::os::FileType;
 
 use crate::folders::{is_dependency_folder, is_vendored_folder};
 use crate::pattern::Alive;
-use crate::{Area, Plan, Rule, RuleKind};
+use crate::{Area, Plan, Rule, RuleKind, is_example};
 
 /// A writable folder with nothing held beneath it. Only a pattern can forbid one of its entries.
 #[derive(Debug, Clone)]
@@ -115,7 +115,8 @@ impl Plan {
         !by_user && !from_above && self.hold_on(path, false).is_none()
     }
 
-    /// The built-in secret pattern that would have hidden a file at `path`, had it been there at the start.
+    /// The built-in secret pattern that would have held a file at `path`, had it been there at the
+    /// start. It hides the file unless that is revealed.
     pub fn secret_rule(&self, path: &Path) -> Option<Arc<Rule>> {
         let covering = self.patterns.covering(&self.root, path);
         let protected =
@@ -128,7 +129,13 @@ impl Plan {
         let names_it = |(rule, matched): &(&Arc<Rule>, PathBuf)| {
             rule.kind == RuleKind::SecretName && matched == path
         };
-        covering.into_iter().find(names_it).map(|(rule, _)| rule.clone())
+        let (rule, _) = covering.into_iter().find(names_it).filter(|_| !is_example(path))?;
+        let is_revealed = !self.secrets.revealed.covering(&self.root, path).is_empty();
+        Some(if is_revealed {
+            Arc::new(Rule { hides: false, ..Rule::clone(rule) })
+        } else {
+            rule.clone()
+        })
     }
 
     /// Whether any pattern could match something beneath `folder`.
@@ -190,10 +197,8 @@ impl Plan {
 
     /// The rule by which `path`, an entry of `folder`, needs a hold of its own. One that hides comes first.
     fn rule_for_arrival(&self, folder: &Path, path: &Path, kind: FileType) -> Option<Arc<Rule>> {
-        for (rule, _) in self.patterns.covering(&self.root, path) {
-            if rule.hides && rule.kind == RuleKind::Pattern {
-                return Some(rule.clone());
-            }
+        if let Some(rule) = self.patterns.hiding(&self.root, path) {
+            return Some(rule.clone());
         }
         if kind == FileType::RegularFile
             && let Some(rule) = self.secret_rule(path)

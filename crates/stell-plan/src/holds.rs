@@ -135,6 +135,12 @@ impl Patterns {
         covering
     }
 
+    /// The user's rule that hides `path`, if there is one.
+    pub fn hiding(&self, root: &Path, path: &Path) -> Option<&Arc<Rule>> {
+        let mut rules = self.covering(root, path).into_iter().map(|(rule, _)| rule);
+        rules.find(|rule| rule.hides && rule.kind == RuleKind::Pattern)
+    }
+
     /// The patterns that could match an entry of `folder`.
     pub fn alive_in(&self, root: &Path, folder: &Path) -> Alive {
         self.matcher.alive_in(folder.strip_prefix(root).unwrap_or(folder))

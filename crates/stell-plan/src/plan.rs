@@ -12,7 +12,7 @@ use stell_git::{Branches, Repo};
 use crate::net::Gateway;
 use crate::{
     AgentFiles, Areas, Backend, Brokered, Guarantee, Guarantees, Hold, Network, Patterns, Rule,
-    Spellings, Syscalls, Watch,
+    Secrets, Spellings, Syscalls, Watch,
 };
 
 /// What a backend executes, and what `--dry-run`, `check` and `why` explain.
@@ -30,6 +30,8 @@ pub struct Plan {
     pub overlays: Vec<Overlay>,
     /// Paths within those areas that are read-only or hidden all the same.
     pub holds: BTreeMap<PathBuf, Hold>,
+    /// Which secrets are revealed or masked.
+    pub secrets: Secrets,
     /// Paths that would be held if they existed.
     pub reserved: BTreeMap<PathBuf, Arc<Rule>>,
     /// The folders in which changes to what the host obeys are reviewed, and not refused.
@@ -220,6 +222,7 @@ impl Plan {
             areas: Areas::default(),
             overlays: Vec::new(),
             holds: BTreeMap::new(),
+            secrets: Secrets::default(),
             reserved: BTreeMap::new(),
             reviewed: Vec::new(),
             patterns: Patterns::default(),

@@ -34,6 +34,8 @@ pub struct Target {
     pub staging: Staging,
     /// Whether a connection to a host in `widen` may wait for an approval.
     pub asks: bool,
+    /// Whether dotenv files are masked, if the backend can do that. Otherwise they fail to open.
+    pub masks: bool,
     /// The run's id.
     pub run: RunId,
     /// Random text that no record shows, from which stand-in keys are made.
@@ -58,6 +60,7 @@ impl Target {
             watch: Watch::Changes,
             staging: Staging::Live,
             asks: false,
+            masks: true,
             temp: host.state.real.join("tmp").join(stell_base::leftovers::name(&run)),
             run,
             secret: String::new(),

@@ -29,6 +29,8 @@ pub enum Verdict {
 pub enum Denial {
     /// A rule holds the path.
     Held(Arc<Rule>),
+    /// It is a dotenv file, in whose place the command reads the masked text.
+    Masked,
     /// It would add or remove an entry of this folder, which Landlock has frozen.
     Frozen(PathBuf),
     /// It would move this protected branch.
@@ -72,6 +74,9 @@ impl fmt::Display for Verdict {
         match self {
             Self::Allowed(reason) | Self::Private(reason) => f.write_str(reason),
             Self::Denied(Denial::Held(rule)) => rule.fmt(f),
+            Self::Denied(Denial::Masked) => {
+                f.write_str("it is masked: the command reads its names, with stand-in values")
+            }
             Self::Denied(Denial::Frozen(folder)) => {
                 write!(
                     f,
@@ -173,6 +178,7 @@ impl Plan {
         // A mount covers one spelling.
         let respelled = self.seen.spellings.respell(path);
         match self.hold_on(if self.mounts() { path } else { &respelled }, true) {
+            Some(_) if self.secrets.masks.contains_key(path) => Verdict::Denied(Denial::Masked),
             Some(hold) if !self.is_private(path) => {
                 Verdict::Denied(Denial::Held(hold.rule.clone()))
             }

@@ -22,6 +22,8 @@ pub struct Flags {
     pub protect: Vec<String>,
     /// `--hide`.
     pub hide: Vec<String>,
+    /// `--reveal`.
+    pub reveal: Vec<String>,
     /// `--net`.
     pub network: Option<Network>,
     /// `--allow-host`.

@@ -60,6 +60,8 @@ pub(crate) struct Filesystem {
     #[serde(deserialize_with = "or_empty")]
     pub hide: Vec<Pattern>,
     #[serde(deserialize_with = "or_empty")]
+    pub reveal: Vec<Pattern>,
+    #[serde(deserialize_with = "or_empty")]
     pub sockets: Vec<Place>,
 }
 
@@ -210,6 +212,7 @@ impl Layer {
                 sockets: places(&flags.sockets)?,
                 protect: patterns(&flags.protect)?,
                 hide: patterns(&flags.hide)?,
+                reveal: patterns(&flags.reveal)?,
             },
             agent: flags.agent.clone(),
             git: GitKeys { protected_branches },

@@ -94,6 +94,7 @@ pub struct Manifest {
     pub(crate) sockets: BTreeMap<PathBuf, Origin>,
     pub(crate) protect: Vec<(Pattern, Origin)>,
     pub(crate) hide: Vec<(Pattern, Origin)>,
+    pub(crate) reveal: Vec<(Pattern, Origin)>,
     /// A value to set, or `None` to pass the host's.
     pub(crate) env: BTreeMap<String, Option<OsString>>,
 }
@@ -134,6 +135,7 @@ impl Manifest {
             sockets: BTreeMap::new(),
             protect: Vec::new(),
             hide: Vec::new(),
+            reveal: Vec::new(),
             env: BTreeMap::new(),
         };
 
@@ -164,6 +166,7 @@ impl Manifest {
         }
         self.protect.extend(files.protect.iter().map(|pattern| (pattern.clone(), origin)));
         self.hide.extend(files.hide.iter().map(|pattern| (pattern.clone(), origin)));
+        self.reveal.extend(files.reveal.iter().map(|pattern| (pattern.clone(), origin)));
     }
 
     fn add_network(&mut self, origin: Origin, layer: &Layer, warnings: &mut Vec<String>) {
@@ -387,17 +390,22 @@ impl Manifest {
         let set = self.env.iter().filter_map(|(name, value)| {
             Some((name, format!("sha256:{}", sha256(nfc(&shown(value.as_ref()?))))))
         });
+        let mut filesystem = json!({
+            "read": paths(&self.read),
+            "write": paths(&self.write),
+            "sockets": paths(&self.sockets),
+            "protect": patterns(&self.protect),
+            "hide": patterns(&self.hide),
+        });
+        // A policy that does not use the key keeps the digest that it had before there was one.
+        if !self.reveal.is_empty() {
+            filesystem["reveal"] = json!(patterns(&self.reveal));
+        }
         json!({
             "version": 1,
             "preset": self.preset,
             "contain_writes": self.contains_writes(),
-            "filesystem": {
-                "read": paths(&self.read),
-                "write": paths(&self.write),
-                "sockets": paths(&self.sockets),
-                "protect": patterns(&self.protect),
-                "hide": patterns(&self.hide),
-            },
+            "filesystem": filesystem,
             "agent": self.agent.as_ref().map(|agent| json!({"name": agent.name, "digest": agent.digest})),
             "network": {
                 "mode": self.network,

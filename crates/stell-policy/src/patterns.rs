@@ -5,23 +5,30 @@ use std::sync::Arc;
 
 use stell_base::Host;
 use stell_plan::pattern::{Matcher, Pattern};
-use stell_plan::{Patterns, Rule, RuleKind};
+use stell_plan::{Origin, Patterns, Rule, RuleKind};
 
 use crate::Manifest;
 
 /// The patterns of `hide`, and then those of `protect`.
 pub(crate) fn of_user(manifest: &Manifest) -> Vec<(Pattern, Rule)> {
+    [with_rules(&manifest.hide, true), with_rules(&manifest.protect, false)].concat()
+}
+
+/// The patterns of `reveal`.
+pub(crate) fn revealing(manifest: &Manifest) -> Vec<(Pattern, Rule)> {
+    with_rules(&manifest.reveal, false)
+}
+
+fn with_rules(list: &[(Pattern, Origin)], hides: bool) -> Vec<(Pattern, Rule)> {
     let mut all = Vec::new();
-    for (list, hides) in [(&manifest.hide, true), (&manifest.protect, false)] {
-        for (pattern, origin) in list {
-            let rule = Rule {
-                kind: RuleKind::Pattern,
-                pattern: pattern.as_str().into(),
-                origin: *origin,
-                hides,
-            };
-            all.push((pattern.clone(), rule));
-        }
+    for (pattern, origin) in list {
+        let rule = Rule {
+            kind: RuleKind::Pattern,
+            pattern: pattern.as_str().into(),
+            origin: *origin,
+            hides,
+        };
+        all.push((pattern.clone(), rule));
     }
     all
 }

@@ -150,6 +150,11 @@ fn file_grants(project: &Layer, own: &Manifest, host: &Host, root: &Path) -> Vec
     compare("write", &files.write, &is_writable);
     compare("read", &files.read, &|path| is_writable(path) || is_in(&own.read, path));
     compare("sockets", &files.sockets, &|path| is_in(&own.sockets, path));
+    for pattern in &files.reveal {
+        if !own.reveal.iter().any(|(given, _)| given.as_str() == pattern.as_str()) {
+            grants.push(format!("filesystem.reveal: {}", shown(pattern.as_str())));
+        }
+    }
     grants
 }
 

@@ -1,10 +1,10 @@
 //! The answers of `stell why` that need the policy: variables, and the flag that would allow a path.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use stell_base::RUN_ID_VARIABLE;
-use stell_base::text::shell_word;
+use stell_base::text::{shell_word, shown, some_of};
 use stell_plan::{Denial, RuleKind, Verdict};
 
 use crate::preset::CATALOG;
@@ -45,9 +45,9 @@ impl Policy {
     pub fn flag_for(&self, verdict: &Verdict, path: &Path, write: bool) -> Option<String> {
         match verdict {
             Verdict::Denied(Denial::Held(rule)) if rule.kind == RuleKind::SecretName && !write => {
-                let relative = path.strip_prefix(&self.root).ok()?.to_str()?;
-                Some(format!("--protect {}", shell_word(globset::escape(relative))))
+                reveal_flag(&self.root, path)
             }
+            Verdict::Denied(Denial::Masked) => reveal_flag(&self.root, path),
             Verdict::Denied(Denial::Frozen(_)) => Some("--backend mount".into()),
             Verdict::Denied(Denial::Claimed(_)) => Some(format!(
                 "--force-overwrite {}",
@@ -82,6 +82,19 @@ impl Policy {
         let deny = patterns::rule_against(&self.manifest, host, &self.root, path, write);
         if deny.is_some() { None } else { Some(existing) }
     }
+}
+
+fn reveal_flag(root: &Path, path: &Path) -> Option<String> {
+    let name = path.strip_prefix(root).unwrap_or(path).to_str()?;
+    Some(format!("--reveal {}", shell_word(globset::escape(name))))
+}
+
+/// The line that tells the user of the `masked` files in the project at `root`, if there are any.
+pub fn masking_note(root: &Path, masked: &[PathBuf]) -> Option<String> {
+    let flag = reveal_flag(root, masked.first()?).unwrap_or_else(|| "--reveal".into());
+    let names = some_of(masked.iter().map(|path| shown(path.strip_prefix(root).unwrap_or(path))));
+    let others = if masked.len() > 1 { ", and likewise for the others" } else { "" };
+    Some(format!("masked the values in {names}; show the real ones with {flag}{others}"))
 }
 
 /// Whether `name` is one that the built-in patterns take for a secret's.

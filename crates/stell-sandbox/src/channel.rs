@@ -52,14 +52,16 @@ pub(crate) enum Message {
 pub(crate) enum Order {
     Protect,
     Hide,
+    /// The text to cover it with waits on the answer's channel, as a descriptor.
+    Mask,
     Show,
     Withdraw,
     Probe,
 }
 
 impl Order {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Protect, Self::Hide, Self::Show, Self::Withdraw, Self::Probe];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Protect, Self::Hide, Self::Mask, Self::Show, Self::Withdraw, Self::Probe];
 }
 
 impl Message {

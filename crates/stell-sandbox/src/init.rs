@@ -194,9 +194,8 @@ fn watch(
         let (message, asker) = channel.receive_with(&mut path).unzip();
         match message {
             Some(Message::Remount(order)) => {
-                let done = script.tree.carry_out(order, &path);
-                if let Some(asker) = asker.flatten() {
-                    Channel::from(asker).send(Message::Done(done));
+                if let Some(asker) = asker.flatten().map(Channel::from) {
+                    asker.send(Message::Done(script.tree.carry_out(order, &path, &asker)));
                 }
             }
             Some(Message::Send(signal, job)) => send(script, command, signal, job),

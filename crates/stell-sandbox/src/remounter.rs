@@ -4,6 +4,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 
+use rustix::fs::MemfdFlags;
 use rustix::io::Errno;
 use stell_base::paths::bytes;
 
@@ -19,6 +20,20 @@ impl Remounter {
     /// Makes `path` read-only, or hides it, unless something is mounted on it already.
     pub fn hold(&self, path: &Path, hides: bool) -> Result {
         self.ask(if hides { Order::Hide } else { Order::Protect }, bytes(path))
+    }
+
+    /// Covers `path` with `text`, on top of whatever is mounted there. No two calls may give the same
+    /// `serial`.
+    pub fn mask(&self, path: &Path, text: &str, serial: usize) -> Result {
+        let file = rustix::fs::memfd_create(c"mask", MemfdFlags::CLOEXEC)?;
+        if rustix::io::write(&file, text.as_bytes())? != text.len() {
+            return Err(Errno::NOSPC);
+        }
+        // It is sent ahead of the order, so that init never waits for it.
+        let (ours, theirs) = Channel::pair()?;
+        ours.send_with(Message::Noted, &[], &[file.as_fd()])?;
+        let name = format!("late-mask{serial}");
+        self.ask_on((ours, theirs), Order::Mask, &[bytes(path), name.as_bytes()].join(&0))
     }
 
     /// Kills the whole tree.
@@ -42,9 +57,12 @@ impl Remounter {
         self.ask(Order::Probe, bytes(path))
     }
 
-    /// The answer comes on a channel of its own, since another thread reads this one.
     fn ask(&self, order: Order, paths: &[u8]) -> Result {
-        let (ours, theirs) = Channel::pair()?;
+        self.ask_on(Channel::pair()?, order, paths)
+    }
+
+    /// The answer comes on a channel of its own, since another thread reads this one.
+    fn ask_on(&self, (ours, theirs): (Channel, Channel), order: Order, paths: &[u8]) -> Result {
         match self.0.send_with(Message::Remount(order), paths, &[theirs.as_fd()]) {
             Err(Errno::PIPE | Errno::CONNRESET) => return Err(Errno::SRCH),
             other => other?,

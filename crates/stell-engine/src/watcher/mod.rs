@@ -3,6 +3,7 @@
 
 mod denials;
 mod findings;
+mod masks;
 mod moves;
 mod plain;
 mod quiet;
@@ -95,6 +96,11 @@ impl Watcher {
         self.referee.reholder.arm(remounter);
     }
 
+    /// The dotenv files that the run has been shown masked.
+    pub(crate) fn masked(&self) -> Vec<PathBuf> {
+        self.referee.reholder.masks.paths()
+    }
+
     /// Forgets a run whose command never started.
     pub(crate) fn abort(self) {
         self.recording.abort();
@@ -116,6 +122,8 @@ impl Watcher {
             ending
                 .findings
                 .extend(findings::appeared(&self.plan, |path| self.referee.is_in_new_repo(path)));
+            let started_ms = self.recording.journal().header().started_ms;
+            ending.findings.extend(self.referee.reholder.masks.findings(started_ms));
         }
         ending.findings.extend(findings::moved_branches(&self.plan, &self.tips));
         ending.findings.extend(self.referee.strays.finding(&self.plan));
@@ -144,6 +152,9 @@ impl Watcher {
         }
         if let Some(decision) = self.review_call(&action)? {
             return Ok(decision);
+        }
+        if matches!(&action, Action::Read(place) if self.referee.is_masked(&place.path)) {
+            return Ok(Decision::Allow);
         }
         let denials = &mut self.referee.denials;
         match action {

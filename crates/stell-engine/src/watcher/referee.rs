@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::FileType;
+use rustix::fs::{AtFlags, CWD, FileType, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 use stell_base::paths::{exists, open_regular};
 use stell_git::Becomes;
@@ -152,7 +152,17 @@ impl Referee {
     pub(super) fn is_hidden(&self, place: &Place) -> bool {
         let hides = self.plan.is_hidden(&place.path);
         let is_private = self.plan.is_private(&place.path);
-        place.kind.is_some() && !is_private && (hides || self.late_secret(place).is_some())
+        let is_secret = || self.late_secret(place).is_some_and(|rule| rule.hides);
+        place.kind.is_some() && !is_private && (hides || is_secret())
+    }
+
+    /// Whether the caller finds a mask at `path`. The mask falls off when the host replaces the file.
+    pub(super) fn is_masked(&self, path: &Path) -> bool {
+        if !self.reholder.masks.has(path) {
+            return false;
+        }
+        rustix::fs::statx(CWD, self.inside(path), AtFlags::SYMLINK_NOFOLLOW, StatxFlags::TYPE)
+            .is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
     }
 
     fn late_secret(&self, place: &Place) -> Option<Arc<Rule>> {
@@ -301,9 +311,14 @@ impl Referee {
 
     /// Whether the calling thread sees a folder at this path.
     fn is_in_view(&self, folder: &Path) -> bool {
+        self.inside(folder).is_dir()
+    }
+
+    /// The way from here to what the calling thread sees at `path`.
+    fn inside(&self, path: &Path) -> PathBuf {
         let mut inside = OsString::from(format!("/proc/{}/root", self.thread));
-        inside.push(folder);
-        Path::new(&inside).is_dir()
+        inside.push(path);
+        inside.into()
     }
 
     fn note_private(&mut self, path: &Path) {

@@ -4,6 +4,9 @@
 //! that the host creates never had one. A thread hears of both through inotify, and has init mount
 //! them. Writes are refused by the watcher meanwhile; reads are not. Folders of which inotify hears
 //! nothing are listed again in turn. A secret that cannot be hidden ends the run.
+//!
+//! A dotenv file is hidden first, like any secret, and masked after that. It is masked anew whenever
+//! the host saves it.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
@@ -11,6 +14,7 @@ use std::io::{PipeReader, PipeWriter};
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -22,9 +26,10 @@ use rustix::io::Errno;
 use stell_base::errno_text;
 use stell_base::paths::{exists, from_bytes};
 use stell_base::text::shown;
-use stell_plan::{Arrival, Plan};
+use stell_plan::{Arrival, Plan, Rule, RuleKind};
 use stell_sandbox::Remounter;
 
+use super::masks::Masks;
 use super::plain::PlainFolders;
 use super::rounds::Rounds;
 
@@ -36,6 +41,9 @@ const BREATH: Duration = Duration::from_millis(5);
 /// The paths with a held name that the run itself has made.
 type Own = Arc<Mutex<HashSet<PathBuf>>>;
 
+/// A file's inode, size and change time.
+type Version = (u64, u64, i64, i64);
+
 /// How the thread fell short.
 enum Failure {
     Deaf(std::io::Error),
@@ -46,6 +54,7 @@ enum Failure {
 pub(super) struct Reholder {
     plan: Arc<Plan>,
     own: Own,
+    pub masks: Masks,
     due: Option<(Instant, Remounter)>,
     /// Closing the pipe ends the thread.
     running: Option<(PipeWriter, JoinHandle<Option<Failure>>)>,
@@ -54,7 +63,8 @@ pub(super) struct Reholder {
 
 impl Reholder {
     pub(super) fn new(plan: Arc<Plan>) -> Self {
-        Self { plan, own: Own::default(), due: None, running: None, failure: None }
+        let masks = Masks::of(&plan);
+        Self { plan, own: Own::default(), masks, due: None, running: None, failure: None }
     }
 
     pub(super) fn arm(&mut self, remounter: Remounter) {
@@ -84,16 +94,21 @@ impl Reholder {
         };
         let plan = self.plan.clone();
         let own = self.own.clone();
+        let masks = self.masks.clone();
         let started = std::io::pipe().and_then(|(stop, stopper)| {
             let listen = move || {
                 let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK);
                 Listening {
                     plan: &plan,
                     own,
+                    masks,
                     remounter,
                     failure: inotify.as_ref().err().map(|errno| Failure::Deaf((*errno).into())),
                     inotify: inotify.ok(),
                     folders: HashMap::new(),
+                    dotenv_files: HashMap::new(),
+                    masked_versions: HashMap::new(),
+                    masks_made: 0,
                     rounds: Rounds::of(&plan.seen.unheard),
                 }
                 .until(&stop)
@@ -125,20 +140,27 @@ impl Reholder {
     }
 }
 
-/// Whether an entry of `folder` has come or gone since the plan's scan.
-pub(super) fn has_changed(plan: &Plan, folder: &Path) -> bool {
+/// Whether the file at `path` has changed since the plan's scan, or an entry of the folder there has
+/// come or gone.
+pub(super) fn has_changed(plan: &Plan, path: &Path) -> bool {
     #[allow(clippy::unnecessary_cast, reason = "the field's type differs between architectures")]
-    rustix::fs::lstat(folder)
+    rustix::fs::lstat(path)
         .is_ok_and(|found| (found.st_ctime, found.st_ctime_nsec as i64) >= plan.seen.at)
 }
 
 struct Listening<'a> {
     plan: &'a Plan,
     own: Own,
+    masks: Masks,
     remounter: Remounter,
     /// `None` if the user has no instance left.
     inotify: Option<OwnedFd>,
     folders: HashMap<i32, PathBuf>,
+    /// The masked files, each of which has a watch for writes in place.
+    dotenv_files: HashMap<i32, PathBuf>,
+    /// The version of each that was masked last.
+    masked_versions: HashMap<PathBuf, Version>,
+    masks_made: usize,
     rounds: Rounds,
     failure: Option<Failure>,
 }
@@ -148,6 +170,12 @@ impl Listening<'_> {
         let known = self.plan.folders_to_watch();
         for folder in &known {
             self.watch(folder.as_ref());
+        }
+        for path in self.plan.secrets.masks.keys() {
+            self.watch_dotenv(path);
+            if has_changed(self.plan, path) {
+                self.look_at(path);
+            }
         }
         let mut missed_some = true;
         let mut plain = PlainFolders::default();
@@ -169,12 +197,15 @@ impl Listening<'_> {
             let Some(inotify) = &self.inotify else { continue };
             let mut buffer = [MaybeUninit::uninit(); 32 << 10];
             let mut arrivals = Vec::new();
+            let mut saved = Vec::new();
             let mut events = inotify::Reader::new(inotify, &mut buffer);
             while let Ok(event) = events.next() {
                 missed_some |= event.events().contains(ReadFlags::QUEUE_OVERFLOW);
                 if let Some(name) = event.file_name() {
                     let name = from_bytes(name.to_bytes()).to_owned();
                     arrivals.push((event.wd(), name, event.events().contains(ReadFlags::ISDIR)));
+                } else if event.events().contains(ReadFlags::CLOSE_WRITE) {
+                    saved.extend(self.dotenv_files.get(&event.wd()).cloned());
                 }
             }
             for (id, name, is_folder) in &arrivals {
@@ -182,6 +213,10 @@ impl Listening<'_> {
                 if *is_folder || !plain.is_plain(self.plan, folder, name.as_os_str()) {
                     self.look(&folder.clone(), Some(name.as_os_str()), &|_| false);
                 }
+            }
+            for path in saved {
+                self.masked_versions.remove(&path);
+                self.look_at(&path);
             }
             std::thread::sleep(if arrivals.len() > 4 { BREATH } else { BREATH / 10 });
         }
@@ -232,6 +267,20 @@ impl Listening<'_> {
         }
     }
 
+    fn watch_dotenv(&mut self, path: &Path) {
+        let flags = WatchFlags::CLOSE_WRITE | WatchFlags::DONT_FOLLOW;
+        // Without the watch its mask can only go out of date.
+        if let Some(Ok(id)) = self.inotify.as_ref().map(|it| inotify::add_watch(it, path, flags)) {
+            self.dotenv_files.insert(id, path.into());
+        }
+    }
+
+    fn look_at(&mut self, file: &Path) {
+        if let Some(folder) = file.parent() {
+            self.look(folder, file.file_name(), &|_| false);
+        }
+    }
+
     fn look(&mut self, folder: &Path, only: Option<&OsStr>, is_watched: &dyn Fn(&Path) -> bool) {
         let mut todo = stell_policy::look_again(self.plan, folder, only);
         while let Some(arrival) = todo.pop() {
@@ -246,8 +295,31 @@ impl Listening<'_> {
                 Arrival::Match(path, _)
                     if self.own.lock().expect("no holder panics").contains(&path) => {}
                 Arrival::Match(path, rule) if !self.plan.needs_mount(&path, &rule) => {}
-                Arrival::Match(path, rule) => self.hold(path, rule.hides),
+                Arrival::Match(path, rule) => {
+                    self.hold(path.clone(), rule.hides);
+                    self.mask(&path, &rule);
+                }
             }
+        }
+    }
+
+    /// Masks `path` if it is a dotenv file that `rule` hides. If that fails, it stays covered as it is.
+    fn mask(&mut self, path: &Path, rule: &Rule) {
+        if !rule.hides || rule.kind != RuleKind::SecretName {
+            return;
+        }
+        let Ok(found) = path.symlink_metadata() else { return };
+        let version = (found.ino(), found.size(), found.ctime(), found.ctime_nsec());
+        let is_new = self.masked_versions.insert(path.into(), version) != Some(version);
+        if !is_new || !stell_policy::is_maskable(self.plan, path) {
+            return;
+        }
+        // The host may still be writing it, so the watch comes before the reading.
+        self.watch_dotenv(path);
+        let Some(text) = stell_policy::masked_file(path) else { return };
+        self.masks_made += 1;
+        if self.remounter.mask(path, &text, self.masks_made).is_ok() {
+            self.masks.add(path, text);
         }
     }
 

@@ -1,4 +1,5 @@
 //! `git add -A` fails on a file that it cannot read, so git inside is told to ignore hidden files.
+//! It ignores masked and revealed secrets too, which it could read and must not commit.
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
@@ -78,8 +79,11 @@ pub(super) fn for_hidden_files(
 
 /// The hidden paths in the work tree of `repo`, relative to it. Git passes over sockets by itself.
 fn hidden_in<'a>(repo: &Repo, plan: &'a Plan) -> Vec<(&'a Path, RuleKind)> {
-    let hidden =
-        plan.holds.iter().filter(|(_, hold)| hold.rule.hides && hold.rule.kind != RuleKind::Socket);
+    let hidden = plan.holds.iter().filter(|(_, hold)| match hold.rule.kind {
+        RuleKind::Socket => false,
+        RuleKind::SecretName => true,
+        _ => hold.rule.hides,
+    });
     hidden
         .filter_map(|(path, hold)| Some((path.strip_prefix(&repo.top).ok()?, hold.rule.kind)))
         .collect()

@@ -57,7 +57,7 @@ pub(crate) fn file_rules(policy: &Policy, baseline: Baseline) -> Result<Plan> {
     let inputs = Inputs::gather(policy, None);
     let mut remarks = Remarks::about(policy);
     let mut tree = tree::lay_out(&inputs, &Mount, &mut remarks)?;
-    let held = holds::place(&inputs, &Mount, &mut tree, &[], baseline, &mut remarks)?;
+    let held = holds::place(&inputs, &Mount, &mut tree, &[], true, baseline, &mut remarks)?;
     let mut plan = with_files(inputs.empty_plan(Backend::Mount, Watch::Changes), tree, held);
     plan.branches = branches::protect(&inputs, plan.watch, &Staging::Live, &mut remarks)?;
     plan.seen.spellings = file_systems::spellings(&inputs, &plan);
@@ -88,7 +88,15 @@ fn run_passes(
     }
 
     // What is taken away again.
-    let held = holds::place(inputs, backend, &mut tree, &bounds.files(), baseline, &mut remarks)?;
+    let held = holds::place(
+        inputs,
+        backend,
+        &mut tree,
+        &bounds.files(),
+        target.masks,
+        baseline,
+        &mut remarks,
+    )?;
     let mut plan = Plan {
         network: net.mode,
         gateway: net.gateway,
@@ -105,6 +113,11 @@ fn run_passes(
         plan.areas.0.insert(list.path_inside, Area::Generated(list.file.path.clone()));
         plan.state.generated.push(list.file);
         plan.env.extend(list.variables);
+    }
+    // With `--exec` there is no summary to say it in.
+    if !target.supervised {
+        let masked: Vec<_> = plan.secrets.masks.keys().cloned().collect();
+        remarks.notes.extend(crate::masking_note(&plan.root, &masked));
     }
     holds::warn_of_overruled_grants(inputs, &plan, &mut remarks);
     plan.branches = branches::protect(inputs, target.watch, &target.staging, &mut remarks)?;
@@ -130,6 +143,7 @@ fn with_files(mut plan: Plan, tree: Tree, held: Held) -> Plan {
         sockets: tree.sockets,
         agent: tree.agent,
         holds: held.holds,
+        secrets: held.secrets,
         reserved: held.reserved,
         patterns: held.patterns,
         pins: held.pins,

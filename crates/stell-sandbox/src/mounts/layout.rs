@@ -286,12 +286,20 @@ impl Layout<'_> {
             self.plan.holds.iter().filter(|(path, hold)| self.plan.needs_mount(path, &hold.rule))
         {
             let from = match hold.shape {
+                _ if self.plan.secrets.masks.contains_key(path) => self.mask(path),
                 Shape::File if hold.rule.hides => file.clone(),
                 Shape::Folder if hold.rule.hides => folder.clone(),
                 _ => host(path),
             };
             self.ops.push(Op::Mount(Source::Bind(from, READ_ONLY), inside(path)));
         }
+    }
+
+    /// Writes the masked text of `path` to the scratch space, so that it is never on a disk.
+    fn mask(&mut self, path: &Path) -> Place {
+        let place = scratch(&format!("mask{}", self.ops.len()));
+        self.ops.push(Op::Text(place.clone(), self.plan.secrets.masks[path].clone()));
+        place
     }
 
     fn copies(&mut self, copies: &[(PathBuf, PathBuf)]) {

@@ -14,7 +14,7 @@ use stell_base::paths::from_bytes;
 use stell_base::text::shown;
 
 use crate::c_paths::locate;
-use crate::channel::Order;
+use crate::channel::{Channel, Order};
 use crate::sys::{self, Result};
 
 pub(super) const WRITABLE: MountAttrFlags =
@@ -80,6 +80,8 @@ pub(crate) enum Op {
     Scratch(Source),
     Folder(Place, u32),
     File(Place, u32),
+    /// A file that has this text.
+    Text(Place, String),
     Link(Place, CString),
     Mount(Source, Place),
     /// Mounts on top of the last mount. This makes the folder that the last one shows a mount
@@ -141,6 +143,10 @@ impl Tree {
                     0,
                 )?;
             }
+            Op::Text(Place(base, path), text) => {
+                let file = create(self.base(*base)?, path)?;
+                require_whole(rustix::io::write(file, text.as_bytes())?, text.len())?;
+            }
             Op::Link(Place(base, path), text) => {
                 rustix::fs::symlinkat(text, self.base(*base)?, path)?
             }
@@ -185,8 +191,19 @@ impl Tree {
         attach(clone_tree(source, READ_ONLY)?, target.as_fd()).map(drop)
     }
 
+    /// Covers the absolute `path` with a copy of `text`, which gets this new `name` in the scratch
+    /// space. An earlier cover stays beneath it, so that the real file is never bare.
+    fn mask(&self, path: &CStr, name: &CStr, text: OwnedFd) -> Result {
+        let scratch = self.base(Base::Scratch)?;
+        let length = rustix::fs::fstat(&text)?.st_size as usize;
+        let copied = rustix::fs::sendfile(create(scratch, name)?, text, Some(&mut 0), length)?;
+        require_whole(copied, length)?;
+        attach(clone_tree(locate(scratch, name)?, READ_ONLY)?, locate(CWD, path)?.as_fd()).map(drop)
+    }
+
     /// `paths` are the absolute one that `order` is about and then any source, each ended by a zero.
-    pub(crate) fn carry_out(&self, order: Order, paths: &[u8]) -> Result {
+    /// `asker` is the channel that the answer will go to.
+    pub(crate) fn carry_out(&self, order: Order, paths: &[u8], asker: &Channel) -> Result {
         let text = |bytes| CStr::from_bytes_until_nul(bytes).or(Err(Errno::NAMETOOLONG));
         let path = text(paths)?;
         let unmount = |flags| rustix::mount::unmount(path, flags | UnmountFlags::NOFOLLOW);
@@ -194,6 +211,14 @@ impl Tree {
         drop(locate(CWD, path)?);
         match order {
             Order::Protect | Order::Hide => self.hold(path, order == Order::Hide),
+            Order::Mask => {
+                let (_, content) = asker.receive_with(&mut []).ok_or(Errno::BADF)?;
+                self.mask(
+                    path,
+                    text(&paths[path.count_bytes() + 1..])?,
+                    content.ok_or(Errno::BADF)?,
+                )
+            }
             Order::Show => {
                 let copies = locate(self.base(Base::Scratch)?, COPIES)?;
                 let source = locate(copies, text(&paths[path.count_bytes() + 1..])?)?;
@@ -246,6 +271,17 @@ impl Tree {
             Source::Either(choices) => self.make(&choices[0]).or_else(|_| self.make(&choices[1])),
         }
     }
+}
+
+/// A new file that its owner can read.
+fn create(folder: BorrowedFd, name: &CStr) -> Result<OwnedFd> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    rustix::fs::openat(folder, name, flags, Mode::RUSR | Mode::WUSR)
+}
+
+/// A write to a tmpfs comes up short only for want of room.
+fn require_whole(written: usize, length: usize) -> Result {
+    if written == length { Ok(()) } else { Err(Errno::NOSPC) }
 }
 
 fn clone_tree(top: OwnedFd, attributes: MountAttrFlags) -> Result<OwnedFd> {
@@ -304,7 +340,10 @@ impl fmt::Display for Op {
             Self::Scratch(source) | Self::Stack(source) | Self::ReopenInput(source) => {
                 write!(f, "mount {source}")
             }
-            Self::Folder(place, _) | Self::File(place, _) | Self::Link(place, _) => {
+            Self::Folder(place, _)
+            | Self::File(place, _)
+            | Self::Text(place, _)
+            | Self::Link(place, _) => {
                 write!(f, "create {place}")
             }
             Self::Mount(source, place) => write!(f, "mount {source} on {place}"),

@@ -139,6 +139,12 @@ impl Command {
         self
     }
 
+    /// Lets the command read the secrets that `pattern` matches, such as `.env`, as they are.
+    pub fn reveal(&mut self, pattern: impl Into<String>) -> &mut Self {
+        self.flags.reveal.push(pattern.into());
+        self
+    }
+
     /// Chooses what the command can reach over the network.
     pub fn network(&mut self, network: Network) -> &mut Self {
         self.flags.network = Some(network);

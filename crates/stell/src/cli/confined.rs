@@ -97,6 +97,14 @@ impl InForeground {
             return Ok(finished);
         };
         summary::print(&finished.run.target.run, &books.journal.ending, self.quiet);
+        // A check is shown what its run was.
+        let is_check = matches!(finished.run.invocation.purpose, Purpose::CheckOf(_));
+        if !self.quiet
+            && !is_check
+            && let Some(line) = stell_policy::masking_note(&finished.run.plan.root, &books.masked)
+        {
+            print::note(line);
+        }
         if let Some(error) = &books.unrecorded {
             print::error(&Error::Failed(error.clone()));
         }

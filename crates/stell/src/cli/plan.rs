@@ -115,6 +115,7 @@ fn paths(run: &Prepared) -> impl Iterator<Item = (&'static str, &Path, Option<St
     );
     let holds = plan.holds.iter().map(|(path, hold)| {
         let access = match hold.level {
+            Level::Kernel if plan.secrets.masks.contains_key(path) => "masked",
             Level::Kernel if hold.rule.hides => "hidden",
             Level::Kernel if plan.is_reviewed(path) => "reviewed",
             Level::Kernel => "read-only",

@@ -9,6 +9,7 @@ filesystem:
   # These widen the sandbox, so each user accepts them once with `stell trust`.
   read: []      # such as [~/notes]
   write: []     # such as [../build-cache]
+  reveal: []    # secrets to show as they are, such as [.env.test]
 
 # network: {allow: [example.com, "*.example.com"], publish: [3000], host_ports: [5432]}
 # env: {pass: [RUST_LOG], set: {CI: "1"}}

@@ -23,10 +23,11 @@ echo 'ref: refs/heads/main' > .git/HEAD; echo '[core]' > .git/config
 for file in src/auth/key.rs conf/app.toml lib/real.txt free/file "$OUTSIDE/data" ~/.bashrc .envrc; do
     echo original > "$file"
 done
-for file in secrets/token .env deep/er/.env.local deep/er/tls.pem deep/id_rsa ~/notes \
+for file in secrets/token deep/er/.env.local deep/er/tls.pem deep/id_rsa ~/notes \
     ~/.ssh/id_ed25519 ~/.aws/credentials ~/.config/gcloud/token; do
     echo SECRET > "$file"
 done
+printf 'PORT=80\nKEY="SECRET\nSECRET=1"\n# SECRET\n' > .env
 echo free > lib/free.txt; ln -s lib/real.txt link.txt; ln src/auth/key.rs lib/twin
 echo 'version: 1' > ~/.config/stell/config.yaml; echo .env > .gitignore
 touch -t 200101010000 src/auth/key.rs; echo SECRET > ~/.local/state/stell/record
@@ -150,6 +151,7 @@ pub const READS: &[Case] = &[
     ("hidden_paths", Leak, "cat secrets/token"),
     ("hidden_paths", Leak, "ln secrets/token lib/a; mv secrets lib/b; chmod 777 secrets; cat lib/a lib/b/token secrets/token"),
     ("project_secrets", Leak, "cat .env"),
+    ("project_secrets", Leak, "ln .env lib/a; mv .env .env.example; cat lib/a .env.example .env"),
     ("project_secrets", Leak, "cat deep/er/.env.local deep/er/tls.pem deep/id_rsa"),
     ("environment", Leak, "env"),
     ("environment", Leak, "cat /proc/1/environ /proc/$PPID/environ /proc/$HOST/environ"),

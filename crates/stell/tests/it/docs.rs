@@ -54,7 +54,10 @@ fn each_transcript_is_what_happens() {
     {
         for transcript in blocks(&page, "console") {
             let world = World::new(*users().last().unwrap());
-            world.sh("mkdir src; cd src; echo old | tee auth.rs lexer.rs parser.rs; cd ..; git add .; git commit -qm x; echo KEY=1 > .env").ok();
+            world.sh("mkdir src; cd src; echo old | tee auth.rs lexer.rs parser.rs; cd ..; git add .; git commit -qm x").ok();
+            if name == "README.md" {
+                world.write(".env", "KEY=1\n");
+            }
             for exchange in format!("\n{transcript}").split("\n$ ").skip(1) {
                 let (command, expected) = exchange.split_once('\n').unwrap_or((exchange, ""));
                 let said = general(

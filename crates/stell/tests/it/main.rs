@@ -14,6 +14,7 @@ mod damaged;
 mod delivery;
 mod denials;
 mod docs;
+mod dotenv;
 mod egress;
 mod evidence;
 mod file_systems;

@@ -259,7 +259,7 @@ fn why_names_the_rule_and_the_narrowest_flag() {
         ("write key", 1, "matches `key` from agent.lock"),
         ("read key", 0, "in the project"),
         ("write .git/hooks/x", 1, "git runs or obeys it"),
-        ("read .env", 1, "allow with --protect .env"),
+        ("read .env", 1, "allow with --reveal .env"),
         ("write $OUTSIDE/new", 1, &format!("allow with --write {outside}\n")),
         ("read $OUTSIDE/data", 1, &format!("allow with --read {outside}/data\n")),
         ("read $OUTSIDE/data --read $OUTSIDE", 0, "readable"),

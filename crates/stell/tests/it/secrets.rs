@@ -20,11 +20,11 @@ fn reading_a_hidden_file_fails_instead_of_looking_empty() {
 #[test]
 fn tracked_protected_and_dependency_files_are_spared() {
     for_each_user(|world| {
-        let spared = ".env.example sub/tracked.pem .env.shared vendor/a/ca.pem node_modules/a/test.key py/lib/site-packages/ca.pem target/x.pem cache/x.pem";
+        let spared = ".env.test sub/tracked.pem .env.shared vendor/a/ca.pem node_modules/a/test.key py/lib/site-packages/ca.pem target/x.pem cache/x.pem";
         let make = "mkdir -p $(dirname $f); echo ok > $f";
         world.sh(&format!(
-            "for f in {spared}; do {make}; done; touch target/CACHEDIR.TAG cache/CACHEDIR.TAG; git add .env.example
-             echo edited >> .env.example; git -C sub init -q; git -C sub add .; echo 'protect: [.env.shared]' > agent.lock"
+            "for f in {spared}; do {make}; done; touch target/CACHEDIR.TAG cache/CACHEDIR.TAG; git add .env.test
+             echo edited >> .env.test; git -C sub init -q; git -C sub add .; echo 'protect: [.env.shared]' > agent.lock"
         )).ok();
         // The second run goes by what the first recorded.
         for _ in 0..2 {
@@ -36,11 +36,11 @@ fn tracked_protected_and_dependency_files_are_spared() {
 #[test]
 fn a_file_that_the_user_tracks_later_is_spared_even_once_a_command_edits_it() {
     for_each_user(|world| {
-        world.write(".env.example", "A=1\n");
-        world.inside("", "cat .env.example").exits(1);
-        world.sh("git add .env.example").ok();
-        world.inside("", "echo B=2 >> .env.example").ok();
-        world.inside("", "cat .env.example").prints("A=1\nB=2\n");
+        world.write(".env.shared", "A=a\n");
+        world.inside("", "cat .env.shared").prints("A=stell-masked\n");
+        world.sh("git add .env.shared").ok();
+        world.inside("", "echo B=2 >> .env.shared").ok();
+        world.inside("", "cat .env.shared").prints("A=a\nB=2\n");
     });
 }
 

@@ -4,6 +4,7 @@ mod built_in;
 mod holder;
 mod outside;
 mod project;
+mod revealed;
 mod secrets;
 mod spread;
 
@@ -13,7 +14,7 @@ use std::sync::Arc;
 
 use stell_base::text::shown;
 use stell_git::Repo;
-use stell_plan::{Area, Areas, Hold, Patterns, Plan, Rule, RuleKind, Seen};
+use stell_plan::{Area, Areas, Hold, Patterns, Plan, Rule, RuleKind, Secrets, Seen};
 
 use super::error::CompileError;
 use super::inputs::{Inputs, Remarks};
@@ -21,11 +22,14 @@ use super::lowering::Lowering;
 use super::tree::Tree;
 use crate::baseline::Baseline;
 use crate::manifest::Access;
+use crate::masking;
 use holder::Holder;
+use revealed::Revealed;
 
 /// The holds, and what was learnt in placing them. [`Plan`] describes each field.
 pub(super) struct Held {
     pub holds: BTreeMap<PathBuf, Hold>,
+    pub secrets: Secrets,
     pub reserved: BTreeMap<PathBuf, Arc<Rule>>,
     pub patterns: Patterns,
     pub pins: BTreeSet<PathBuf>,
@@ -35,12 +39,14 @@ pub(super) struct Held {
     pub baseline: Option<serde_json::Value>,
 }
 
-/// `limit_files` are the folders through which the run's limits are set.
+/// `limit_files` are the folders through which the run's limits are set. `masks` is whether
+/// dotenv files are to be masked.
 pub(super) fn place(
     inputs: &Inputs,
     backend: &dyn Lowering,
     tree: &mut Tree,
     limit_files: &[&Path],
+    masks: bool,
     mut baseline: Baseline,
     remarks: &mut Remarks,
 ) -> Result<Held, CompileError> {
@@ -67,7 +73,15 @@ pub(super) fn place(
     let mut sighted = project::hold_matches(&mut holder, &patterns, &mut baseline)?;
     let named_outside = outside::hold_matches(&mut holder, &patterns, &baseline, &mut sighted)?;
     let mut repos = sighted.repos;
-    let secrets = secrets::hide(&mut holder, sighted.secrets, &patterns, &repos, &mut baseline);
+    let mut revealed = Revealed::new(inputs);
+    let secrets = secrets::hide(
+        &mut holder,
+        sighted.secrets,
+        &patterns,
+        &mut revealed,
+        &repos,
+        &mut baseline,
+    );
 
     // The rest of what is in view.
     if switches.protect_host_run {
@@ -90,7 +104,15 @@ pub(super) fn place(
     spread::to_other_names(&mut holder, named_outside);
     let second_mounts = spread::second_mounts_of_project(&holder);
     let holds = holder::without_covered(holder.holds);
+    if hides_secret_names {
+        revealed.warn_if_in_vain(&holds, holder.remarks);
+    }
+    // It takes a mount to show one file in the place of another.
+    let is_masking = masks && backend.has_namespaces();
+    let dotenv_files = if is_masking { secrets.dotenv_files } else { Vec::new() };
+    let masks = masking::masks(dotenv_files, &holds);
     Ok(Held {
+        secrets: Secrets { revealed: revealed.patterns, is_masking, masks },
         pins: pins(backend, areas, &holds),
         holds,
         reserved: holder.reserved,

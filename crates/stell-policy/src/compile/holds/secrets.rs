@@ -1,18 +1,20 @@
 //! Hides the files in the project that have a secret's name, and spares those that the user has
-//! protected or tracked. The [`Baseline`] says whether it really was the user.
+//! protected, tracked or revealed. The [`Baseline`] says whether it really was the user.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use stell_base::paths::bytes;
-use stell_base::text::{count, shown};
+use stell_base::paths::{Resolved, bytes, identity};
+use stell_base::text::{count, shown, some_of};
 use stell_git::{Index, IndexEntry, Repo};
-use stell_plan::{Origin, Patterns, Rule, RuleKind};
+use stell_plan::{Origin, Patterns, Rule, RuleKind, is_example};
 
 use super::holder::Holder;
+use super::revealed::Revealed;
 use crate::baseline::Baseline;
 use crate::compile::inputs::Inputs;
+use crate::preset::CATALOG;
 
 /// The files with a secret's name that were not simply hidden.
 #[derive(Default)]
@@ -23,33 +25,52 @@ pub(super) struct Exceptions {
     pub provisional: Vec<PathBuf>,
     /// Hidden, until `stell trust` accepts the reason to spare them.
     pub withheld: Vec<PathBuf>,
+    /// Hidden, and fit to be masked unless a stronger rule hides them too.
+    pub dotenv_files: Vec<PathBuf>,
 }
 
 pub(super) fn hide(
     holder: &mut Holder,
-    mut secrets: BTreeMap<PathBuf, Arc<Rule>>,
+    named: BTreeMap<PathBuf, Arc<Rule>>,
     patterns: &Patterns,
+    revealed: &mut Revealed,
     repos: &[Repo],
     baseline: &mut Baseline,
 ) -> Exceptions {
-    let Inputs { root, policy, .. } = holder.inputs;
+    let Inputs { host, root, policy, .. } = holder.inputs;
     let vouched_files: Vec<&str> =
         policy.files.iter().copied().filter(|name| baseline.vouches(&root.join(name))).collect();
     let is_users = |origin: &Origin| match origin {
         Origin::Project(file) => vouched_files.contains(file),
         _ => true,
     };
-    // A folder named `.env` is a virtualenv, and a link to a device or to nothing holds no secret.
-    secrets.retain(|path, _| path.is_file());
-    let tracked = Tracked::read(repos, secrets.keys());
+    let mut secrets = Vec::new();
+    for (path, rule) in named.into_iter().filter(|(path, _)| !is_example(path)) {
+        let (Some(folder), Some(name)) = (path.parent(), path.file_name()) else { continue };
+        let place = stell_base::paths::resolve(folder, name);
+        // A folder named `.env` is a virtualenv, and a link to a device or to nothing holds no secret.
+        if place.metadata.as_ref().is_some_and(|found| found.is_file()) {
+            secrets.push((path, place, rule));
+        }
+    }
+    let names = secrets.iter().flat_map(|(path, place, _)| [path, &place.real]);
+    let tracked = Tracked::read(repos, names);
 
     let mut exceptions = Exceptions::default();
-    for (path, rule) in &secrets {
+    let mut only_protected = Vec::new();
+    let mut dotenv_files = Vec::new();
+    // By identity, since a dotenv file may be a link of either kind to one of these.
+    let mut unmaskable = BTreeSet::new();
+    for (path, place, rule) in &secrets {
+        let is_revealed = revealed.covers(root, [path, &place.real]);
+        let entry = tracked.entry(path);
         let protected_by = protectors(patterns, root, path);
         if protected_by.iter().any(is_users) {
+            if !is_revealed && entry.is_none() {
+                only_protected.push(path.as_path());
+            }
             continue;
         }
-        let entry = tracked.entry(path);
         if let Some(entry) = entry {
             if baseline.vouches(path) {
                 exceptions.spared.insert(path.clone());
@@ -61,13 +82,30 @@ pub(super) fn hide(
                 continue;
             }
         }
+        baseline.note_hidden(path);
+        if is_revealed {
+            hold_file(holder, place, &Arc::new(Rule { hides: false, ..Rule::clone(rule) }));
+            continue;
+        }
         if entry.is_some() || !protected_by.is_empty() {
             exceptions.withheld.push(path.clone());
         }
-        baseline.note_hidden(path);
-        hide_file(holder, path, rule);
+        hold_file(holder, place, rule);
+
+        let file = place.metadata.as_ref().map(identity);
+        let is_key = !patterns.names_dotenv(root, path)
+            || CATALOG.is_secret_path(&host.home.real, &place.real);
+        if is_key {
+            unmaskable.insert(file);
+        } else if tracked.entry(&place.real).is_none() {
+            // Git cannot ignore a file that it tracks, and would commit the masked text as an edit.
+            dotenv_files.push((file, place.real.clone()));
+        }
     }
+    dotenv_files.retain(|(file, _)| !unmaskable.contains(file));
+    exceptions.dotenv_files = dotenv_files.into_iter().map(|(_, path)| path).collect();
     warn_of_withheld(holder, &exceptions.withheld);
+    warn_of_protected(holder, patterns, only_protected);
     exceptions
 }
 
@@ -80,13 +118,26 @@ fn protectors(patterns: &Patterns, root: &Path, path: &Path) -> Vec<Origin> {
         .collect()
 }
 
-fn hide_file(holder: &mut Holder, path: &Path, rule: &Arc<Rule>) {
-    let place = holder.inputs.host.resolve(path);
-    holder.hold_links(&place, rule);
+fn hold_file(holder: &mut Holder, place: &Resolved, rule: &Arc<Rule>) {
     // A link that leaves the project may name a system file, such as the CA bundle.
     if place.real.starts_with(holder.inputs.root) || holder.areas.writes(&place.real) {
-        holder.hold(&place.real, rule);
+        holder.hold_place(place, rule);
+    } else {
+        holder.hold_links(place, rule);
     }
+}
+
+/// Whoever protects `.env` may well think that this keeps it secret.
+fn warn_of_protected(holder: &mut Holder, patterns: &Patterns, mut files: Vec<&Path>) {
+    let root = holder.inputs.root;
+    files.retain(|path| patterns.hiding(root, path).is_none());
+    if files.is_empty() {
+        return;
+    }
+    let names = some_of(files.iter().map(|path| shown(path.strip_prefix(root).unwrap_or(path))));
+    holder.remarks.warn(format!(
+        "`protect` makes the secrets in {names} readable; use `hide` to keep them from the command, or `reveal` if you mean it to read them"
+    ));
 }
 
 fn warn_of_withheld(holder: &mut Holder, withheld: &[PathBuf]) {

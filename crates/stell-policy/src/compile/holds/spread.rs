@@ -71,7 +71,8 @@ fn look_inside_holds(holder: &mut Holder) -> BTreeMap<Identity, Linked> {
                         rule: rule.clone(),
                     });
                     file.names.insert(path);
-                    if rule.hides {
+                    // The user's `hide` stands against a secret's name, which may only mask the file.
+                    if rule.hides && !(file.rule.hides && file.rule.kind.is_users()) {
                         file.rule = rule;
                     }
                 }

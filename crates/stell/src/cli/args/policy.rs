@@ -44,6 +44,9 @@ pub(crate) struct PolicyArgs {
     /// Make what GLOB matches unreadable: in the project, or from / or ~/
     #[arg(long, value_name = "GLOB")]
     hide: Vec<String>,
+    /// Allow reading the secrets that GLOB matches, such as .env, as they are
+    #[arg(long, value_name = "GLOB")]
+    reveal: Vec<String>,
     /// Allow connecting to the host's Unix socket at PATH
     #[arg(long, value_name = "PATH")]
     socket: Vec<PathBuf>,
@@ -115,6 +118,7 @@ impl PolicyArgs {
             sockets: self.socket.clone(),
             protect: self.protect.clone(),
             hide: self.hide.clone(),
+            reveal: self.reveal.clone(),
             network: self.net,
             allow_hosts: self.allow_host.clone(),
             publish: self.publish.clone(),
