@@ -170,6 +170,15 @@ impl Plan {
         self.seen.folders.iter().map(PathBuf::as_path).chain(parents).map(Path::as_os_str).collect()
     }
 
+    /// Whether something is held beneath `folder`, or a `hide` pattern could match there.
+    pub fn must_watch(&self, folder: &Path) -> bool {
+        let alive = self.alive_in(folder);
+        let mut rules = self.patterns.matcher.patterns(&alive).map(|at| &self.patterns.rules[at]);
+        rules.any(|rule| rule.hides && rule.kind.is_users())
+            || beneath(&self.holds, folder).next().is_some()
+            || beneath(&self.reserved, folder).next().is_some()
+    }
+
     /// What the entry `name` of `folder` is to the watcher. `plain` is the folder's [`Plan::plain_folder`].
     pub fn arrival(
         &self,

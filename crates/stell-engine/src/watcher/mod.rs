@@ -1,6 +1,7 @@
 //! The watcher: judges each change before the broker makes it, names each denial, and has the journal
 //! keep each path's old state first.
 
+mod allowance;
 mod denials;
 mod findings;
 mod masks;
@@ -10,6 +11,7 @@ mod quiet;
 mod reaching;
 mod referee;
 mod rehold;
+mod remask;
 mod respelling;
 mod reviewed;
 mod reviewed_moves;
@@ -17,6 +19,7 @@ mod rounds;
 mod ruling;
 mod staging;
 mod strays;
+mod unwatched;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};

@@ -5,16 +5,15 @@
 //! them. Writes are refused by the watcher meanwhile; reads are not. Folders of which inotify hears
 //! nothing are listed again in turn. A secret that cannot be hidden ends the run.
 //!
-//! A dotenv file is hidden first, like any secret, and masked after that. It is masked anew whenever
-//! the host saves it.
+//! Most folders of a large untracked tree get no watch, and are only looked at now and then. A secret
+//! that turns up in one has been bare for longer, so the user is told of it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::io::{PipeReader, PipeWriter};
 use std::mem::MaybeUninit;
 use std::ops::ControlFlow;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -25,24 +24,26 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 use stell_base::errno_text;
 use stell_base::paths::{exists, from_bytes};
-use stell_base::text::shown;
+use stell_base::text::{shown, some_of};
 use stell_plan::{Arrival, Plan, Rule, RuleKind};
 use stell_sandbox::Remounter;
 
+use super::allowance::Allowance;
 use super::masks::Masks;
 use super::plain::PlainFolders;
+use super::remask::Remasker;
 use super::rounds::Rounds;
+use super::unwatched::{Unwatched, file_time};
 
 /// Most commands are over by then, and pay nothing.
 const DELAY: Duration = Duration::from_millis(10);
 /// Lets a burst of the command's own files arrive as one batch.
 const BREATH: Duration = Duration::from_millis(5);
+/// The pause between two spells of listing the folders of which inotify hears nothing.
+const REST: Duration = Duration::from_millis(100);
 
 /// The paths with a held name that the run itself has made.
 type Own = Arc<Mutex<HashSet<PathBuf>>>;
-
-/// A file's inode, size and change time.
-type Version = (u64, u64, i64, i64);
 
 /// How the thread fell short.
 enum Failure {
@@ -51,20 +52,35 @@ enum Failure {
     Exposed(PathBuf, Errno),
 }
 
+/// What the thread has to tell when it ends.
+#[derive(Default)]
+struct Report {
+    failure: Option<Failure>,
+    /// The secrets that turned up in folders without a watch.
+    found_late: BTreeSet<PathBuf>,
+}
+
 pub(super) struct Reholder {
     plan: Arc<Plan>,
     own: Own,
     pub masks: Masks,
     due: Option<(Instant, Remounter)>,
     /// Closing the pipe ends the thread.
-    running: Option<(PipeWriter, JoinHandle<Option<Failure>>)>,
-    failure: Option<Failure>,
+    running: Option<(PipeWriter, JoinHandle<Report>)>,
+    report: Report,
 }
 
 impl Reholder {
     pub(super) fn new(plan: Arc<Plan>) -> Self {
         let masks = Masks::of(&plan);
-        Self { plan, own: Own::default(), masks, due: None, running: None, failure: None }
+        Self {
+            plan,
+            own: Own::default(),
+            masks,
+            due: None,
+            running: None,
+            report: Report::default(),
+        }
     }
 
     pub(super) fn arm(&mut self, remounter: Remounter) {
@@ -98,18 +114,19 @@ impl Reholder {
         let started = std::io::pipe().and_then(|(stop, stopper)| {
             let listen = move || {
                 let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK);
+                let failure = inotify.as_ref().err().map(|errno| Failure::Deaf((*errno).into()));
                 Listening {
                     plan: &plan,
                     own,
-                    masks,
+                    remasker: Remasker::new(masks, remounter.clone()),
                     remounter,
-                    failure: inotify.as_ref().err().map(|errno| Failure::Deaf((*errno).into())),
                     inotify: inotify.ok(),
                     folders: HashMap::new(),
-                    dotenv_files: HashMap::new(),
-                    masked_versions: HashMap::new(),
-                    masks_made: 0,
-                    rounds: Rounds::of(&plan.seen.unheard),
+                    allowance: Allowance::new(&plan),
+                    unwatched: Unwatched::new(),
+                    rounds: Rounds::of(&plan.seen.unheard, REST),
+                    hidden: BTreeSet::new(),
+                    report: Report { failure, ..Report::default() },
                 }
                 .until(&stop)
             };
@@ -117,17 +134,32 @@ impl Reholder {
         });
         match started {
             Ok(running) => self.running = Some(running),
-            Err(error) => self.failure = Some(Failure::Deaf(error)),
+            Err(error) => self.report.failure = Some(Failure::Deaf(error)),
         }
     }
 
-    /// Ends the thread, and says if it fell short.
-    pub(super) fn stop(&mut self) -> Option<String> {
+    /// Ends the thread, and says where it fell short.
+    pub(super) fn stop(&mut self) -> Vec<String> {
         if let Some((stopper, thread)) = self.running.take() {
             drop(stopper);
-            self.failure = thread.join().expect("the thread does not panic");
+            self.report = thread.join().expect("the thread does not panic");
         }
-        Some(match self.failure.take()? {
+        let Report { failure, found_late } = std::mem::take(&mut self.report);
+        let mut findings = Vec::from_iter(failure.map(Failure::finding));
+        if !found_late.is_empty() {
+            let name = |path: &PathBuf| shown(path.strip_prefix(&self.plan.root).unwrap_or(path));
+            findings.push(format!(
+                "the command may have read {}, which appeared during the run deep in a folder that git does not track; stell looks there only now and then",
+                some_of(found_late.iter().map(name))
+            ));
+        }
+        findings
+    }
+}
+
+impl Failure {
+    fn finding(self) -> String {
+        match self {
             Failure::Deaf(error) => format!(
                 "files that the host replaced or made during the run may have been hidden late, or not at all: inotify: {error}"
             ),
@@ -136,7 +168,7 @@ impl Reholder {
                 shown(path),
                 errno_text(&errno.into())
             ),
-        })
+        }
     }
 }
 
@@ -151,28 +183,30 @@ pub(super) fn has_changed(plan: &Plan, path: &Path) -> bool {
 struct Listening<'a> {
     plan: &'a Plan,
     own: Own,
-    masks: Masks,
+    remasker: Remasker,
     remounter: Remounter,
     /// `None` if the user has no instance left.
     inotify: Option<OwnedFd>,
     folders: HashMap<i32, PathBuf>,
-    /// The masked files, each of which has a watch for writes in place.
-    dotenv_files: HashMap<i32, PathBuf>,
-    /// The version of each that was masked last.
-    masked_versions: HashMap<PathBuf, Version>,
-    masks_made: usize,
+    allowance: Allowance<'a>,
+    unwatched: Unwatched,
     rounds: Rounds,
-    failure: Option<Failure>,
+    /// What it has had hidden.
+    hidden: BTreeSet<PathBuf>,
+    report: Report,
 }
 
 impl Listening<'_> {
-    fn until(mut self, stop: &PipeReader) -> Option<Failure> {
+    fn until(mut self, stop: &PipeReader) -> Report {
         let known = self.plan.folders_to_watch();
-        for folder in &known {
-            self.watch(folder.as_ref());
+        // Where watches are few, they go to the folders nearest the top.
+        let mut by_depth: Vec<&Path> = known.iter().map(Path::new).collect();
+        by_depth.sort_by_cached_key(|folder| folder.iter().count());
+        for folder in by_depth {
+            self.watch(folder, self.plan.seen.at);
         }
         for path in self.plan.secrets.masks.keys() {
-            self.watch_dotenv(path);
+            self.remasker.watch(self.inotify.as_ref(), path);
             if has_changed(self.plan, path) {
                 self.look_at(path);
             }
@@ -188,11 +222,17 @@ impl Listening<'_> {
                 }
             }
             self.go_round();
+            for folder in self.unwatched.some_changed() {
+                self.look_late(&folder);
+            }
             if self.wait(stop).is_break() {
+                for folder in self.unwatched.all_changed() {
+                    self.look_late(&folder);
+                }
                 if let Some(inotify) = self.inotify {
                     stell_sandbox::close_in_background(inotify);
                 }
-                return self.failure;
+                return self.report;
             }
             let Some(inotify) = &self.inotify else { continue };
             let mut buffer = [MaybeUninit::uninit(); 32 << 10];
@@ -205,7 +245,12 @@ impl Listening<'_> {
                     let name = from_bytes(name.to_bytes()).to_owned();
                     arrivals.push((event.wd(), name, event.events().contains(ReadFlags::ISDIR)));
                 } else if event.events().contains(ReadFlags::CLOSE_WRITE) {
-                    saved.extend(self.dotenv_files.get(&event.wd()).cloned());
+                    saved.extend(self.remasker.note_written(event.wd()));
+                } else if event.events().contains(ReadFlags::IGNORED)
+                    && let Some(gone) = self.folders.remove(&event.wd())
+                {
+                    self.allowance.take_back(&gone);
+                    self.hidden.retain(|path| path.parent() != Some(&gone));
                 }
             }
             for (id, name, is_folder) in &arrivals {
@@ -215,7 +260,6 @@ impl Listening<'_> {
                 }
             }
             for path in saved {
-                self.masked_versions.remove(&path);
                 self.look_at(&path);
             }
             std::thread::sleep(if arrivals.len() > 4 { BREATH } else { BREATH / 10 });
@@ -226,7 +270,8 @@ impl Listening<'_> {
     fn wait(&self, stop: &PipeReader) -> ControlFlow<()> {
         let mut ready = vec![PollFd::new(stop, PollFlags::IN)];
         ready.extend(self.inotify.iter().map(|inotify| PollFd::new(inotify, PollFlags::IN)));
-        let patience = self.rounds.patience().and_then(|time| Timespec::try_from(time).ok());
+        let patience = self.rounds.patience().into_iter().chain(self.unwatched.patience()).min();
+        let patience = patience.and_then(|time| Timespec::try_from(time).ok());
         let _ = rustix::event::poll(&mut ready, patience.as_ref());
         if ready[0].revents().is_empty() {
             ControlFlow::Continue(())
@@ -248,10 +293,20 @@ impl Listening<'_> {
         }
     }
 
-    fn watch(&mut self, folder: &Path) {
+    /// Has changes to `folder` heard of, or looked for. It was, or is about to be, `listed` at this time.
+    fn watch(&mut self, folder: &Path, listed: (i64, i64)) {
         if folder.parent().is_some_and(|above| self.rounds.has(above)) {
             self.rounds.add(folder);
         }
+        if self.allowance.grants(folder) {
+            self.add_watch(folder);
+        } else if !self.rounds.has(folder) {
+            self.unwatched.add(folder, listed);
+        }
+    }
+
+    fn add_watch(&mut self, folder: &Path) {
+        self.unwatched.remove(folder);
         let Some(inotify) = &self.inotify else { return self.rounds.add(folder) };
         let flags = WatchFlags::CREATE
             | WatchFlags::MOVED_TO
@@ -260,19 +315,19 @@ impl Listening<'_> {
         match inotify::add_watch(inotify, folder, flags) {
             Ok(id) => drop(self.folders.insert(id, folder.into())),
             Err(errno @ (Errno::NOSPC | Errno::NOMEM)) => {
-                self.failure.get_or_insert(Failure::Deaf(errno.into()));
+                self.report.failure.get_or_insert(Failure::Deaf(errno.into()));
                 self.rounds.add(folder);
             }
             Err(_) => {}
         }
     }
 
-    fn watch_dotenv(&mut self, path: &Path) {
-        let flags = WatchFlags::CLOSE_WRITE | WatchFlags::DONT_FOLLOW;
-        // Without the watch its mask can only go out of date.
-        if let Some(Ok(id)) = self.inotify.as_ref().map(|it| inotify::add_watch(it, path, flags)) {
-            self.dotenv_files.insert(id, path.into());
-        }
+    /// Lists a `folder` that has no watch, and notes the secrets that are new beneath it.
+    fn look_late(&mut self, folder: &Path) {
+        let known = self.hidden.clone();
+        self.look(folder, None, &|_| false);
+        let new = self.hidden.difference(&known);
+        self.report.found_late.extend(new.filter(|it| !self.plan.holds.contains_key(*it)).cloned());
     }
 
     fn look_at(&mut self, file: &Path) {
@@ -287,40 +342,33 @@ impl Listening<'_> {
             match arrival {
                 Arrival::Folder(inner) if is_watched(&inner) => {}
                 // It has a turn of its own, unless an event has just announced it.
-                Arrival::Folder(inner) if only.is_none() && self.rounds.has(&inner) => {}
+                Arrival::Folder(inner)
+                    if only.is_none()
+                        && (self.rounds.has(&inner) || self.unwatched.has(&inner)) => {}
                 Arrival::Folder(inner) => {
-                    self.watch(&inner);
+                    self.watch(&inner, file_time());
                     todo.extend(stell_policy::look_again(self.plan, &inner, None));
                 }
                 Arrival::Match(path, _)
                     if self.own.lock().expect("no holder panics").contains(&path) => {}
                 Arrival::Match(path, rule) if !self.plan.needs_mount(&path, &rule) => {}
-                Arrival::Match(path, rule) => {
-                    self.hold(path.clone(), rule.hides);
-                    self.mask(&path, &rule);
-                }
+                Arrival::Match(path, rule) if rule.hides => self.hide(path, &rule),
+                Arrival::Match(path, _) => self.hold(path, false),
             }
         }
     }
 
-    /// Masks `path` if it is a dotenv file that `rule` hides. If that fails, it stays covered as it is.
-    fn mask(&mut self, path: &Path, rule: &Rule) {
-        if !rule.hides || rule.kind != RuleKind::SecretName {
-            return;
+    fn hide(&mut self, path: PathBuf, rule: &Rule) {
+        self.hold(path.clone(), true);
+        // The host is likely to save it again.
+        if let Some(folder) = path.parent().filter(|folder| self.unwatched.has(folder)) {
+            self.add_watch(folder);
+            self.look(folder, None, &|_| false);
         }
-        let Ok(found) = path.symlink_metadata() else { return };
-        let version = (found.ino(), found.size(), found.ctime(), found.ctime_nsec());
-        let is_new = self.masked_versions.insert(path.into(), version) != Some(version);
-        if !is_new || !stell_policy::is_maskable(self.plan, path) {
-            return;
+        if rule.kind == RuleKind::SecretName {
+            self.remasker.mask(self.plan, self.inotify.as_ref(), &path);
         }
-        // The host may still be writing it, so the watch comes before the reading.
-        self.watch_dotenv(path);
-        let Some(text) = stell_policy::masked_file(path) else { return };
-        self.masks_made += 1;
-        if self.remounter.mask(path, &text, self.masks_made).is_ok() {
-            self.masks.add(path, text);
-        }
+        self.hidden.insert(path);
     }
 
     fn hold(&mut self, path: PathBuf, hides: bool) {
@@ -334,7 +382,7 @@ impl Listening<'_> {
             Err(_) if !hides => {}
             Err(errno) => {
                 self.remounter.end_run();
-                self.failure = Some(Failure::Exposed(path, errno));
+                self.report.failure = Some(Failure::Exposed(path, errno));
             }
         }
     }

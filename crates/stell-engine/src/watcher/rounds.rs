@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 const WORK: Duration = Duration::from_millis(10);
-const REST: Duration = Duration::from_millis(100);
 
 /// Hands out each folder in turn: for a short while or to the last one, and then none for a rest.
 pub(super) struct Rounds {
@@ -14,12 +13,13 @@ pub(super) struct Rounds {
     last: Bound<PathBuf>,
     /// When the next spell of work begins.
     due: Instant,
+    rest: Duration,
 }
 
 impl Rounds {
-    pub(super) fn of(folders: &[PathBuf]) -> Self {
+    pub(super) fn of(folders: &[PathBuf], rest: Duration) -> Self {
         let folders = folders.iter().cloned().collect();
-        Self { folders, last: Bound::Unbounded, due: Instant::now() }
+        Self { folders, last: Bound::Unbounded, due: Instant::now(), rest }
     }
 
     pub(super) fn has(&self, folder: &Path) -> bool {
@@ -45,7 +45,7 @@ impl Rounds {
         if now < self.due {
             return None;
         }
-        self.due = now + WORK + REST;
+        self.due = now + WORK + self.rest;
         Some(now + WORK)
     }
 

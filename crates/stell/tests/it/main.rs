@@ -52,5 +52,6 @@ mod tools;
 mod undo;
 mod waiting;
 mod watched;
+mod watches;
 mod work;
 mod world;
