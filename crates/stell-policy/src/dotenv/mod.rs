@@ -10,7 +10,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use stell_base::paths::read_bounded;
 use stell_base::yaml;
+use stell_git::IndexEntry;
 
 const LARGEST: u64 = 256 << 10;
 
@@ -21,6 +23,15 @@ pub fn masked_file(path: &Path) -> Option<String> {
     let mut content = Vec::with_capacity(length as usize + 1);
     file.take(LARGEST).read_to_end(&mut content).ok()?;
     masked(&content)
+}
+
+/// Whether git's `entry` for the file at the link-free `path` has the masked text and not the real one,
+/// as it does after `git add -f` in a run.
+pub(crate) fn is_staged_masked(entry: &IndexEntry, path: &Path) -> bool {
+    let Some(text) = masked_file(path) else { return false };
+    text.contains(values::STAND_IN)
+        && entry.holds(text.as_bytes())
+        && read_bounded(path, LARGEST).is_ok_and(|real| !entry.holds(&real))
 }
 
 /// Another run could put a link on the way, to have the names in some other file shown.

@@ -1,6 +1,6 @@
 //! Decides what the command is shown for one value of a dotenv file.
 
-const STAND_IN: &str = "stell-masked";
+pub(super) const STAND_IN: &str = "stell-masked";
 
 const BOOLEANS: [&str; 8] = ["true", "false", "yes", "no", "on", "off", "1", "0"];
 const LOOPBACK: [&str; 5] = ["localhost", "127.0.0.1", "0.0.0.0", "[::1]", "::1"];

@@ -154,6 +154,22 @@ fn git_ignores_a_masked_file_and_a_commit_of_it_is_a_warning() {
 }
 
 #[test]
+fn a_commit_of_the_masked_text_never_makes_the_real_file_readable() {
+    for_each_project(|world| {
+        world.inside("--staged", "git add -f .env; git commit -qm env").ok();
+        world.sh("stell apply").ok().says("holds the masked text of .env");
+        world.sh("git show HEAD:.env; stell trust --yes >&2").ok().prints(MASKED);
+        world
+            .inside("", "cat .env; echo two > a")
+            .prints(MASKED)
+            .never_says("stell trust")
+            .says("holds the masked text of .env");
+        world.sh("git rm -q --cached -f .env; git commit -q --amend --allow-empty -m env").ok();
+        world.inside("", "echo three > a").ok().never_says("holds the masked text");
+    });
+}
+
+#[test]
 fn a_tracked_file_that_is_withheld_is_not_committed_masked() {
     for_each_user(|world| {
         world.inside("", "echo KEY= > .env; git add -A; git commit -qm add").ok();

@@ -65,7 +65,7 @@ fn a_client_edits_runs_and_undoes() {
 #[test]
 fn file_tools_are_held_by_the_kernel_and_a_failed_call_changes_nothing() {
     let world = World::new(users()[0]);
-    world.sh("echo hidden-text | tee .env $OUTSIDE/file; ln -s $OUTSIDE out; echo 'protect: [locked]' > agent.lock; mkdir data; echo 'a a' | tee locked data/a").ok();
+    world.sh("echo KEY=hidden-text | tee .env $OUTSIDE/file; ln -s $OUTSIDE out; echo 'protect: [locked]' > agent.lock; mkdir data; echo 'a a' | tee locked data/a").ok();
     let before = world.sh(crate::staged::LISTING).out;
     let refused = [
         ("read_file", json!({"path": ".env"})),

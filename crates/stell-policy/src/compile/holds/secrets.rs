@@ -14,6 +14,7 @@ use super::holder::Holder;
 use super::revealed::Revealed;
 use crate::baseline::Baseline;
 use crate::compile::inputs::Inputs;
+use crate::dotenv::is_staged_masked;
 use crate::preset::CATALOG;
 
 /// The files with a secret's name that were not simply hidden.
@@ -63,7 +64,9 @@ pub(super) fn hide(
     let mut unmaskable = BTreeSet::new();
     for (path, place, rule) in &secrets {
         let is_revealed = revealed.covers(root, [path, &place.real]);
-        let entry = tracked.entry(path);
+        // To have added the masked text is not to track the real file, even once the user trusts the project.
+        let entry_of = |path| tracked.entry(path).filter(|entry| !is_staged_masked(entry, path));
+        let entry = entry_of(path);
         let protected_by = protectors(patterns, root, path);
         if protected_by.iter().any(is_users) {
             if !is_revealed && entry.is_none() {
@@ -97,7 +100,7 @@ pub(super) fn hide(
             || CATALOG.is_secret_path(&host.home.real, &place.real);
         if is_key {
             unmaskable.insert(file);
-        } else if tracked.entry(&place.real).is_none() {
+        } else if entry_of(&place.real).is_none() {
             // Git cannot ignore a file that it tracks, and would commit the masked text as an edit.
             dotenv_files.push((file, place.real.clone()));
         }
