@@ -8,6 +8,7 @@ use stell_plan::{Arrival, Plan, RuleKind};
 use stell_policy::Policy;
 
 use super::rehold::has_changed;
+use crate::masked::finding_in_copy;
 
 /// A finding for each protected path that exists now and did not at the start.
 pub(super) fn appeared(plan: &Plan, is_in_new_repo: impl Fn(&Path) -> bool) -> Vec<String> {
@@ -58,8 +59,13 @@ pub(super) fn moved_branches(plan: &Plan, tips: &[Option<String>]) -> Vec<String
     findings
 }
 
-/// What the user should know of a change to the files of a repository that is new.
+/// What the user should know of a change.
 pub(crate) fn vet(policy: &Policy, plan: &Plan, change: &Change) -> Option<String> {
+    finding_in_copy(plan, change).or_else(|| vet_new_repo(policy, plan, change))
+}
+
+/// The same, if it is to the files of a repository that is new.
+fn vet_new_repo(policy: &Policy, plan: &Plan, change: &Change) -> Option<String> {
     if !matches!(change.after.kind, Kind::File | Kind::Link)
         || !policy.manifest.protects_host_run_files()
         || (change.in_git && plan.is_reviewable(&change.path))

@@ -135,6 +135,7 @@ fn report_on(finished: Finished) -> Result<Report, stell_engine::Error> {
         transaction.changes().iter().filter(|change| !change.in_git && !change.is_of_folder());
     let mut warnings = run.plan.warnings.clone();
     warnings.extend(books.journal.ending.findings.iter().cloned());
+    warnings.extend(stell_policy::masking_note(&run.plan.root, &books.masked));
     warnings.extend(books.unrecorded.iter().map(ToString::to_string));
     Ok(Report {
         status: outcome.status,

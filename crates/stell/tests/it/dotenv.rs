@@ -54,6 +54,19 @@ fn a_masked_file_cannot_be_changed_and_its_text_is_never_stored() {
 }
 
 #[test]
+fn a_copy_that_could_pass_for_the_real_file_is_a_warning() {
+    for flags in ["--quiet", "--quiet --check true"] {
+        for_each_project(|world| {
+            world
+                .inside(flags, "mkdir web; cp .env web; cp .env .env.example")
+                .says("web/.env is a copy of the masked text")
+                .never_says(".env.example");
+            assert_eq!(world.read("web/.env"), MASKED);
+        });
+    }
+}
+
+#[test]
 fn keys_and_what_hide_matches_still_fail_to_open_by_any_name() {
     for_each_project(|world| {
         world

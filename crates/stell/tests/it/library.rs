@@ -64,6 +64,18 @@ fn many_threads_confine_at_once_and_stay_unconfined_themselves() {
 }
 
 #[test]
+fn a_dotenv_file_is_masked_unless_it_is_revealed() {
+    in_scratch_world("a_dotenv_file_is_masked_unless_it_is_revealed", || {
+        std::fs::write(".env", "KEY=SECRET\n").unwrap();
+        let masked = Command::new("cat").arg(".env").output().unwrap();
+        assert_eq!(masked.stdout, b"KEY=stell-masked\n");
+        assert!(masked.report.warnings.iter().any(|line| line.contains("masked the values")));
+        let revealed = Command::new("cat").arg(".env").reveal(".env").output().unwrap();
+        assert_eq!(revealed.stdout, b"KEY=SECRET\n");
+    });
+}
+
+#[test]
 fn a_child_outlives_its_thread_and_can_be_piped_killed_and_dropped() {
     in_scratch_world("a_child_outlives_its_thread_and_can_be_piped_killed_and_dropped", || {
         let cat =
