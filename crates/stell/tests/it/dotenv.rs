@@ -200,6 +200,8 @@ fn what_the_host_saves_during_a_run_is_masked_anew() {
         ("", "echo LATE=SECRET >> .env.test"),
         ("--explain", "echo LATE=SECRET > .env.local"),
         ("--staged", "echo LATE=SECRET >> .env.test"),
+        ("--staged", "echo LATE=SECRET > new; mv new .env.test"),
+        ("--staged", "echo LATE=SECRET > .env.local"),
     ] {
         for_each_project(|world| {
             world.write(".env.test", "EARLY=SECRET\n");
