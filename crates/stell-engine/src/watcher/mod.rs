@@ -1,15 +1,18 @@
 //! The watcher: judges each change before the broker makes it, names each denial, and has the journal
 //! keep each path's old state first.
 
+mod allowance;
 mod denials;
 mod findings;
 mod host_ports;
+mod masks;
 mod moves;
 mod plain;
 mod quiet;
 mod reaching;
 mod referee;
 mod rehold;
+mod remask;
 mod respelling;
 mod reviewed;
 mod reviewed_moves;
@@ -17,6 +20,7 @@ mod rounds;
 mod ruling;
 mod staging;
 mod strays;
+mod unwatched;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -99,6 +103,11 @@ impl Watcher {
         self.referee.reholder.arm(remounter);
     }
 
+    /// The dotenv files that the run has been shown masked.
+    pub(crate) fn masked(&self) -> Vec<PathBuf> {
+        self.referee.reholder.masks.paths()
+    }
+
     /// Forgets a run whose command never started.
     pub(crate) fn abort(self) {
         self.recording.abort();
@@ -120,6 +129,8 @@ impl Watcher {
             ending
                 .findings
                 .extend(findings::appeared(&self.plan, |path| self.referee.is_in_new_repo(path)));
+            let started_ms = self.recording.journal().header().started_ms;
+            ending.findings.extend(self.referee.reholder.masks.findings(started_ms));
         }
         ending.findings.extend(findings::moved_branches(&self.plan, &self.tips));
         ending.findings.extend(self.referee.strays.finding(&self.plan));
@@ -148,6 +159,9 @@ impl Watcher {
         }
         if let Some(decision) = self.review_call(&action)? {
             return Ok(decision);
+        }
+        if matches!(&action, Action::Read(place) if self.referee.is_masked(&place.path)) {
+            return Ok(Decision::Allow);
         }
         let denials = &mut self.referee.denials;
         match action {
