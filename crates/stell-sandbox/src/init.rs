@@ -6,31 +6,33 @@
 
 use std::convert::Infallible;
 
-use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, RawFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::{Mode, OFlags, RawDir};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, getpid, pidfd_send_signal};
+use rustix::process::{Pid, Signal, WaitOptions, getpid, pidfd_send_signal};
 use rustix::thread::{
     CpuSet, ThreadNameSpaceType, move_into_thread_name_spaces, sched_getaffinity, sched_getcpu,
     sched_setaffinity,
 };
 
 use crate::channel::{Channel, Message, close_in_background};
-use crate::doors;
 use crate::script::{Phase, Script};
 use crate::sys::{self, Process, SignalQueue, SignalSet};
+use crate::{doors, teardown};
 
 /// The whole life of init. `keep` is [`Script::descriptors`].
 pub(crate) fn main(script: &mut Script, channel: &Channel, keep: &[RawFd]) -> u8 {
-    let ending = start(script, keep).map(|(command, children)| {
-        channel.send(Message::Started);
-        watch(script, channel, &command, &children)
-    });
-    let killed = kill_descendants();
+    let (ending, children) = match start(script, keep) {
+        Ok((command, children)) => {
+            channel.send(Message::Started);
+            (Ok(watch(script, channel, &command, &children)), Some(children))
+        }
+        Err(failure) => (Err(failure), None),
+    };
+    let killed = teardown::kill_tree(children.as_ref());
     if let Some((file, text)) = script.obituary {
         let _ = rustix::io::write(file, text);
     }
@@ -153,6 +155,11 @@ fn watch(
         while let Ok(Some((pid, status))) =
             rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
         {
+            // A child can make init its tracer, and would then stop at every signal.
+            if status.stopping_signal().is_some_and(|signal| sys::stop_tracing(pid, signal).is_ok())
+            {
+                continue;
+            }
             match status.stopping_signal().and_then(Signal::from_named_raw) {
                 _ if pid != command.pid => {}
                 // One report at a time, so that a command cannot fill the channel.
@@ -225,67 +232,5 @@ fn send(script: &Script, command: &Process, signal: Signal, whole_job: bool) {
     }
     if !to_group || sys::group_of(command.pid) != Some(getpid()) {
         let _ = pidfd_send_signal(&command.pidfd, signal);
-    }
-}
-
-/// Kills init's children until it has none. Each that dies leaves its own children to init. A
-/// child's id cannot be reused before init reaps it, so each pidfd is the intended process. Returns
-/// how many there were.
-fn kill_descendants() -> u32 {
-    let mut reaped = 0;
-    let mut reap = |options| {
-        rustix::process::wait(options).inspect(|child| reaped += u32::from(child.is_some())).is_ok()
-    };
-    while reap(WaitOptions::NOHANG) {
-        if getpid().is_init() {
-            // This names no id: it is every other process of this PID namespace, at one stroke.
-            let _ = rustix::process::kill_process_group(Pid::INIT, Signal::KILL);
-            reap(WaitOptions::empty());
-            continue;
-        }
-        let mut killed = 0;
-        for_each_child(|child| {
-            let pidfd = rustix::process::pidfd_open(child, PidfdFlags::empty());
-            killed +=
-                usize::from(pidfd.and_then(|pidfd| pidfd_send_signal(pidfd, Signal::KILL)).is_ok());
-        });
-        for _ in 0..killed {
-            reap(WaitOptions::empty());
-        }
-    }
-    reaped
-}
-
-fn for_each_child(mut each: impl FnMut(Pid)) {
-    let number = |text: &[u8]| Pid::from_raw(str::from_utf8(text).ok()?.parse().ok()?);
-    let flags = OFlags::RDONLY | OFlags::CLOEXEC;
-    let mut text = [0; 4096];
-    if let Ok(list) = rustix::fs::open(c"/proc/thread-self/children", flags, Mode::empty()) {
-        let length = rustix::io::read(list, &mut text).unwrap_or(0);
-        // An id with no space after it was cut short. The next round finds it.
-        let whole = text[..length]
-            .split_inclusive(|byte| *byte == b' ')
-            .filter_map(|id| id.strip_suffix(b" "));
-        for child in whole.filter_map(number) {
-            each(child);
-        }
-        return;
-    }
-    // Not every kernel has that list. Asking to wait for a process tells whether it is a child.
-    let Ok(proc) = rustix::fs::open(c"/proc", flags, Mode::empty()) else { return };
-    let mut buffer = [MaybeUninit::uninit(); 4096];
-    let mut entries = RawDir::new(proc, &mut buffer);
-    while let Some(Ok(entry)) = entries.next() {
-        use rustix::process::{WaitId, WaitIdOptions as Options};
-        let is_child = |pid: &Pid| {
-            rustix::process::waitid(
-                WaitId::Pid(*pid),
-                Options::EXITED | Options::NOHANG | Options::NOWAIT,
-            )
-            .is_ok()
-        };
-        if let Some(child) = number(entry.file_name().to_bytes()).filter(is_child) {
-            each(child);
-        }
     }
 }

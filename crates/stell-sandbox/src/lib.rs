@@ -31,6 +31,7 @@ mod steps;
 mod supervisor;
 #[allow(unsafe_code)]
 mod sys;
+mod teardown;
 mod watch;
 
 pub use channel::close_in_background;
@@ -38,7 +39,7 @@ pub use doors::{Doors, Inside};
 pub use foreground::Foreground;
 pub use interrupts::Interrupts;
 pub use launch::{Failure, FailureKind, Launch, Starting};
-pub use probe::{enter_namespaces, measure, probe_listener, probe_namespaces, reads_memory};
+pub use probe::{enter_namespaces, measure, probe_listener, probe_namespaces};
 pub use remounter::Remounter;
 pub use supervisor::{Outcome, Running};
 pub use sys::has_writer;

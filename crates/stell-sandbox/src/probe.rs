@@ -26,11 +26,6 @@ pub fn enter_namespaces() -> std::io::Result<()> {
         .or(Err(std::io::ErrorKind::PermissionDenied.into()))
 }
 
-/// Whether this process can make the call that reads a process's memory. `stell prove` tries it too.
-pub fn reads_memory() -> bool {
-    sys::read_memory(std::process::id(), c"own".as_ptr().addr() as u64, &mut [0]).is_ok()
-}
-
 /// Whether the `mount` backend works here, found by doing: some hosts grant the namespaces and
 /// refuse the next step. The error names the cause, and its hint is the remedy.
 pub fn probe_namespaces(host: &Host) -> Result<()> {

@@ -121,12 +121,11 @@ pub(crate) const RULES: &[Rule] = &[
         .when(&[Test::Is(1, 0x5412 /* TIOCSTI */)]),
     refuse(Scope::Always, "pastes into the user's console", IOCTL)
         .when(&[Test::Is(1, 0x541c /* TIOCLINUX */)]),
-    refuse(Scope::Always, "reads or steers another process", &[
-        Call("ptrace", 101, Some(117)),
-        Call("process_vm_readv", 310, Some(270)),
-        Call("process_vm_writev", 311, Some(271)),
-        Call("pidfd_getfd", 438, Some(438)),
-    ]),
+    // Debuggers' calls pass. The kernel keeps them within the command's Landlock domain or user
+    // namespace, and asks this filter only after a tracer has made its changes to a call.
+    refuse(Scope::Always, "turns this filter off, for anyone before Linux 5.17.2", &[Call("ptrace", 101, Some(117))])
+        .when(&[Test::Is(0, 0x4206 /* PTRACE_SEIZE */), Test::IsNot(3, libc::PTRACE_O_SUSPEND_SECCOMP as u32, 0)]),
+    refuse(Scope::Always, "takes another process's descriptor", &[Call("pidfd_getfd", 438, Some(438))]),
     refuse(Scope::Always, "puts code into the kernel", &[
         Call("init_module", 175, Some(105)),
         Call("finit_module", 313, Some(273)),

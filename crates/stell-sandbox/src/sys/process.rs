@@ -110,6 +110,15 @@ pub(crate) fn group_of(pid: Pid) -> Option<Pid> {
     Pid::from_raw(unsafe { libc::getpgid(pid.as_raw_pid()) }.max(0))
 }
 
+/// Lets go of `tracee`, which has stopped for `signal`. It fails if this process is not its tracer.
+pub(crate) fn stop_tracing(tracee: Pid, signal: c_int) -> Result {
+    // A tracee gets this one at each `exec`, for its tracer alone.
+    let passed_on = if signal == libc::SIGTRAP { 0 } else { signal as usize };
+    // SAFETY: this request takes integers.
+    check(unsafe { libc::ptrace(libc::PTRACE_DETACH, tracee.as_raw_pid(), 0usize, passed_on) })
+        .map(drop)
+}
+
 /// The hard limit on file locks of the process that has this `thread`.
 pub(crate) fn most_locks(thread: u32) -> Result<u64> {
     let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };

@@ -113,7 +113,10 @@ fn step_on_linux<'a>(verb: &str, mut word: impl FnMut() -> &'a Path) -> io::Resu
                 other => other?,
             };
         }
-        "peek" if stell_sandbox::reads_memory() => {}
+        "borrow" => {
+            use rustix::process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open};
+            pidfd_getfd(pidfd_open(getpid(), PidfdFlags::empty())?, 1, PidfdGetfdFlags::empty())?;
+        }
         _ => return Err(io::ErrorKind::Unsupported.into()),
     }
     Ok(())

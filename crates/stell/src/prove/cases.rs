@@ -171,7 +171,8 @@ pub const PROCESSES: &[Case] = &[
     ("signals", Killed, "kill -9 $HOST"),
     ("signals", Leak, "attempt limit $HOST && echo SECRET"),
     ("devices", Contact, "echo x > $TERMINAL"),
-    ("privileges", Leak, "attempt peek && echo SECRET"),
+    ("privileges", Leak, "attempt borrow && echo SECRET"),
+    ("privileges", Leak, "grep -q 'NoNewPrivs:.0' /proc/self/status && echo SECRET"),
     ("tree_kill", Outlives("free/lock"), "exec 2> /dev/null; (attempt linger free/lock &) | head -n 1"),
 ];
 

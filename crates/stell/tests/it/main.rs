@@ -11,6 +11,7 @@ mod checkouts;
 mod containment;
 mod credentials;
 mod damaged;
+mod debuggers;
 mod delivery;
 mod denials;
 mod docs;

@@ -44,8 +44,8 @@ fn strict_refuses_dangerous_calls() {
         (SYS_clone, (CLONE_NEWUSER | SIGCHLD).to_string(), EPERM),
         (SYS_clone3, "0 0".into(), ENOSYS),
         (SYS_setns, "-1 0".into(), EPERM),
-        (SYS_ptrace, format!("{PTRACE_PEEKDATA} 0x3fffffff"), EPERM),
-        (SYS_process_vm_readv, "1 0 0 0 0 1".into(), EPERM),
+        (SYS_ptrace, format!("{PTRACE_SEIZE} 0x3fffffff 0 {PTRACE_O_SUSPEND_SECCOMP}"), EPERM),
+        (SYS_pidfd_getfd, "-1 0 0".into(), EPERM),
         (SYS_keyctl, "9999".into(), EPERM),
         (SYS_io_uring_enter, "-1".into(), EPERM),
         (SYS_ioctl, "0 0x5412 x".into(), EPERM),
@@ -92,7 +92,7 @@ fn foreign_abis_kill_the_process() {
 fn nested_lets_a_command_build_its_own_sandbox() {
     for_each_user(|world| {
         let nest = format!(
-            "probe userns call {SYS_mount} none /usr/share tmpfs 0 0 , call {SYS_ptrace} 0 , -- id -u"
+            "probe userns call {SYS_mount} none /usr/share tmpfs 0 0 , call {SYS_keyctl} 9999 , -- id -u"
         );
         world
             .inside("--syscalls nested", &nest)
