@@ -140,6 +140,8 @@ pub struct Seen {
 pub struct StateFiles {
     /// The project's folder there.
     pub folder: PathBuf,
+    /// The run's temp folder, if its backend cannot make `/tmp` private.
+    pub temp: Option<PathBuf>,
     /// Files that areas show.
     pub generated: Vec<GeneratedFile>,
     /// The project's new baseline, if compiling changed it. Only `stell-policy` looks inside.
@@ -166,8 +168,10 @@ pub struct Fence {
     pub reads: bool,
     /// Whether writing needs a rule.
     pub writes: bool,
-    /// Whether binding and connecting a TCP socket are refused.
-    pub tcp: bool,
+    /// Whether the broker makes, binds and connects every TCP socket, on the host's loopback.
+    pub brokers_tcp: bool,
+    /// Whether it does so for Unix sockets, which then reach only the run's own servers.
+    pub brokers_unix_sockets: bool,
     /// What is allowed at and beneath each path.
     pub rules: Vec<(PathBuf, Right)>,
     /// Folders on the way to a carved-out path. No entry can be made or removed directly in one.

@@ -236,14 +236,11 @@ impl Plan {
 
     /// Whether `path` is in the home or temp folder that the `landlock` backend has in the state.
     pub fn is_private(&self, path: &Path) -> bool {
-        let within = |name: &str| {
-            let folder = self.env.get(std::ffi::OsStr::new(name)).map(Path::new);
-            // With no private home, `HOME` is the real one, and the state lies in that.
-            folder.is_some_and(|folder| {
-                folder.starts_with(&self.state.folder) && path.starts_with(folder)
-            })
-        };
-        !self.mounts() && (within("HOME") || within("TMPDIR"))
+        let home = self.env.get(std::ffi::OsStr::new("HOME")).map(Path::new);
+        // With no private home, `HOME` is the real one, and the state lies in that.
+        let home = home.filter(|home| home.starts_with(&self.state.folder));
+        let holds_path = |folder: Option<&Path>| folder.is_some_and(|it| path.starts_with(it));
+        !self.mounts() && (holds_path(home) || holds_path(self.state.temp.as_deref()))
     }
 
     /// The verdict of the areas alone, holds aside.

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::fs::{CWD, FileType, OFlags};
 use rustix::io::Errno;
-use stell_plan::{ABI_SCOPES, Fence, Plan, Right, Sockets};
+use stell_plan::{ABI_SCOPES, ABI_TCP, Fence, Plan, Right, Sockets};
 
 use crate::c_paths::{c_path, locate};
 use crate::seccomp::watched::OWN_LAYER;
@@ -18,6 +18,7 @@ const READ_FILE: u64 = 1 << 2;
 const READ_DIR: u64 = 1 << 3;
 const REMOVE_DIR: u64 = 1 << 4;
 const REMOVE_FILE: u64 = 1 << 5;
+pub(crate) const MAKE_SOCKET: u64 = 1 << 9;
 /// Character devices, folders, files, sockets, pipes, block devices and links.
 const MAKE_ANYTHING: u64 = 0b111_1111 << 6;
 /// Since version 2.
@@ -80,7 +81,8 @@ impl Layer {
         }
         let rules =
             rules.into_iter().map(|(path, rights): (_, u64)| (c_path(path), rights)).collect();
-        let network = if fence.tcp { BIND_TCP | CONNECT_TCP } else { 0 };
+        let network =
+            if fence.brokers_tcp && fence.abi >= ABI_TCP { BIND_TCP | CONNECT_TCP } else { 0 };
         if handled | network | scoped == 0 {
             return Ok(None);
         }

@@ -43,11 +43,16 @@ impl Reaching {
         Ok(())
     }
 
-    /// The kernel refuses these. They are only named.
+    /// The kernel or the broker refuses these. They are only named.
     pub(super) fn note_dial(&self, address: SocketAddr, denials: &mut Denials) {
         let ip = address.ip();
         let is_own = self.plan.mounts() && (ip.is_loopback() || ip.is_unspecified());
         match (self.plan.network, &self.traffic) {
+            // The broker tells of loopback only if a server of the host listens there.
+            _ if self.plan.fence.brokers_tcp && ip.is_loopback() => {
+                let verdict = Verdict::Denied(Denial::Other("a server of the host"));
+                denials.add("connect", format!("localhost:{}", address.port()).as_ref(), verdict);
+            }
             (Network::Allowlist, Some(traffic)) => traffic.note_dial(address),
             (Network::None, _) if self.plan.watch == Watch::Everything && !is_own => {
                 let verdict = Verdict::Denied(Denial::Other("there is no network"));

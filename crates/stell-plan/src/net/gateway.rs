@@ -93,7 +93,9 @@ impl Gateway {
         for port in ports {
             for ip in LOOPBACK {
                 // A deny may shut one of the two addresses, or both.
-                if self.egress.may_connect(&HostName::Address(ip).at(port)).is_ok() {
+                let meant = self.egress.behind(HostName::Address(ip).at(port));
+                let pass = self.egress.may_connect(&meant);
+                if pass.and_then(|pass| self.egress.admitted(&pass, vec![ip])).is_ok() {
                     self.on_host.insert(SocketAddr::new(ip, port));
                 }
             }

@@ -99,6 +99,7 @@ fn run_passes(
         memory: bounds.memory,
         ..with_files(inputs.empty_plan(target.backend, target.watch), tree, held)
     };
+    plan.state.temp = Some(target.temp.clone()).filter(|temp| plan.areas.0.contains_key(temp));
 
     // The remaining passes put questions to the plan so far.
     if let Some(list) = excludes::for_hidden_files(inputs, backend, &plan, &mut remarks) {

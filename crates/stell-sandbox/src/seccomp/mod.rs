@@ -14,6 +14,7 @@ use stell_plan::{
     ABI_SCOPES, ABI_TRUNCATE, Guarantee, Level, Network, Plan, Sockets, Syscalls, Watch,
 };
 
+pub(crate) use rules::SOCKET_TYPE;
 use rules::{Call, RULES, Scope, Test};
 use watched::{Form, WATCHED};
 
@@ -53,7 +54,8 @@ pub(crate) fn filter(plan: &Plan, shared_group: bool, own_pids: bool) -> Vec<soc
     let offline = plan.network != Network::Open;
     let on_host = !plan.mounts();
     let lacks_mounts = on_host || plan.fence.replaces_mounts;
-    let is_dialled = !plan.gateway.on_host.is_empty();
+    let is_dialled = plan.fence.brokers_tcp;
+    let lacks_host_sockets = on_host && plan.sockets == Sockets::Listed(Vec::new());
     let misses_truncation = plan.fence.writes && plan.fence.abi < ABI_TRUNCATE;
     let has_broker = !plan.fence.brokered.is_empty();
     compile(NATIVE, |scope| match scope {
@@ -68,7 +70,9 @@ pub(crate) fn filter(plan: &Plan, shared_group: bool, own_pids: bool) -> Vec<soc
         Scope::NoMounts => lacks_mounts,
         Scope::OpenTruncation => (on_host || has_broker) && misses_truncation,
         Scope::PathTruncation => on_host && misses_truncation,
-        Scope::NoUnixSockets => on_host && plan.sockets == Sockets::Listed(Vec::new()),
+        Scope::NoHostSockets => lacks_host_sockets,
+        Scope::NoUnixSockets => lacks_host_sockets && !plan.fence.brokers_unix_sockets,
+        Scope::OwnUnixSockets => plan.fence.brokers_unix_sockets,
         Scope::HostIpc => {
             on_host && plan.guarantees.level(Guarantee::WriteContainment) == Level::Kernel
         }
@@ -78,6 +82,7 @@ pub(crate) fn filter(plan: &Plan, shared_group: bool, own_pids: bool) -> Vec<soc
         Scope::WatchedSockets => {
             plan.watch == Watch::Everything
                 || is_dialled
+                || plan.fence.brokers_unix_sockets
                 || plan.watch != Watch::Off
                     && !on_host
                     && (plan.sockets != Sockets::Open || plan.network == Network::Allowlist)

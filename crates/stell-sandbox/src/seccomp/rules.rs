@@ -30,9 +30,9 @@ pub(crate) enum Scope {
     Offline,
     /// No network is allowed, and no namespace sees to it.
     OfflineOnHost,
-    /// The same, and no port of the host is allowed.
+    /// The same, and the broker makes no TCP sockets.
     NoIpSockets,
-    /// The same, but some are, and the supervisor makes each connection.
+    /// The same, but it does, and makes each connection too.
     Dialled,
     /// Landlock alone holds writes, and is too old to cover truncation.
     OpenTruncation,
@@ -43,7 +43,11 @@ pub(crate) enum Scope {
     /// No mount keeps the host's files read-only.
     NoMounts,
     /// No Unix socket of the host is allowed, and no namespace sees to it.
+    NoHostSockets,
+    /// The same, and the broker makes no Unix sockets.
     NoUnixSockets,
+    /// The same, but it does.
+    OwnUnixSockets,
     /// Writes are contained, and System V IPC is the host's.
     HostIpc,
     /// The process group has members outside, and Landlock cannot scope signals.
@@ -79,11 +83,11 @@ const NAMESPACES: u32 = (libc::CLONE_NEWUSER
     | libc::CLONE_NEWUTS
     | libc::CLONE_NEWCGROUP) as u32;
 const CLONE_NEWTIME: u32 = 0x80;
-const UNIX: u32 = libc::AF_UNIX as u32;
-const NETLINK: u32 = libc::AF_NETLINK as u32;
-/// The rest of a socket's type is flags.
+pub(super) const UNIX: u32 = libc::AF_UNIX as u32;
+pub(super) const NETLINK: u32 = libc::AF_NETLINK as u32;
 const LOCKS: u32 = libc::RLIMIT_LOCKS;
-const SOCKET_TYPE: u32 = 0xf;
+/// The rest of a socket's type is flags.
+pub(crate) const SOCKET_TYPE: u32 = 0xf;
 
 const SUBVOLUME: &str = "makes or removes a Btrfs subvolume, which Landlock does not cover";
 const IOCTL: &[Call] = &[Call("ioctl", 16, Some(29))];
@@ -206,7 +210,8 @@ pub(crate) const RULES: &[Rule] = &[
         Test::IsNot(2, ALL, 0),
         Test::IsNot(2, ALL, libc::IPPROTO_TCP as u32),
     ]).with(EACCES),
-    refuse(Scope::Dialled, "lets any host connect", &[Call("listen", 50, Some(201))]).with(EACCES),
+    refuse(Scope::Dialled, "would take connections from a server of the host, so it succeeds and does nothing", SETSOCKOPT)
+        .when(&[Test::Is(1, libc::SOL_SOCKET as u32), Test::Is(2, libc::SO_REUSEPORT as u32)]).with(0),
     refuse(Scope::Dialled, "connects as it sends", &[Call("sendto", 44, Some(206)), Call("sendmmsg", 307, Some(269))])
         .when(&[Test::IsNot(3, libc::MSG_FASTOPEN as u32, 0)]).with(libc::EOPNOTSUPP),
     refuse(Scope::Dialled, "connects as it sends", &[Call("sendmsg", 46, Some(211))])
@@ -215,6 +220,8 @@ pub(crate) const RULES: &[Rule] = &[
         .when(&[Test::Is(1, libc::IPPROTO_IPV6 as u32), Test::Is(2, libc::IPV6_RTHDR as u32)]),
     refuse(Scope::Dialled, "routes a connection's packets through another host", SETSOCKOPT)
         .when(&[Test::Is(1, libc::IPPROTO_IPV6 as u32), Test::Is(2, libc::IPV6_2292PKTOPTIONS as u32)]),
+    refuse(Scope::Dialled, "routes a connection's packets through another host", SETSOCKOPT)
+        .when(&[Test::Is(1, libc::IPPROTO_IP as u32), Test::Is(2, libc::IP_OPTIONS as u32)]),
     refuse(Scope::PathTruncation, "empties a file without opening it", &[Call("truncate", 76, Some(45))]).with(EACCES),
     refuse(Scope::OpenTruncation, "empties a file that it opens only to read", &[Call("open", 2, None)])
         .when(&truncates_unwritten(1)).with(EACCES),
@@ -223,7 +230,7 @@ pub(crate) const RULES: &[Rule] = &[
     refuse(Scope::OpenTruncation, "keeps its flags out of sight", &[Call("openat2", 437, Some(437))]).with(ENOSYS),
     refuse(Scope::NoUnixSockets, "could connect to any socket of the host", SOCKET)
         .when(&[Test::Is(0, UNIX)]).with(EACCES),
-    refuse(Scope::NoUnixSockets, "a datagram pair can send to any path", &[
+    refuse(Scope::NoHostSockets, "a datagram pair can send to any path", &[
         Call("socketpair", 53, Some(199)),
     ]).when(&[
         Test::IsNot(1, SOCKET_TYPE, libc::SOCK_STREAM as u32),

@@ -1,6 +1,6 @@
 //! The calls that the watcher sees, and where each keeps its arguments.
 
-use super::rules::{Call, Scope, Test};
+use super::rules::{Call, NETLINK, Scope, Test, UNIX};
 
 /// Tags the call with which the command takes on the sandbox's own Landlock layer. The broker must
 /// not follow that one, which is there to leave it the changes.
@@ -63,6 +63,8 @@ pub(crate) enum Form {
     Execute(PathArg),
     /// It takes on a Landlock ruleset.
     Restrict,
+    IpSocket,
+    UnixSocket,
     Bind,
     Connect,
 }
@@ -89,6 +91,8 @@ impl Watched {
             Form::Open(_, 1) => &[Test::IsNot(1, WRITES, 0)],
             Form::Open(_, 2) => &[Test::IsNot(2, WRITES, 0)],
             Form::Restrict => &[Test::IsNot(2, u32::MAX, OWN_LAYER)],
+            Form::IpSocket => &[Test::IsNot(0, u32::MAX, UNIX), Test::IsNot(0, u32::MAX, NETLINK)],
+            Form::UnixSocket => &[Test::Is(0, UNIX)],
             _ => &[],
         }
     }
@@ -165,6 +169,8 @@ pub(crate) const WATCHED: &[Watched] = &[
     watch(Metadata, "utime", 132, None, Form::Times(path(0, Always), Clock::Seconds)),
 
     watch(Scope::Brokered, "landlock_restrict_self", 446, Some(446), Form::Restrict),
+    watch(Scope::Dialled, "socket", 41, Some(198), Form::IpSocket),
+    watch(Scope::OwnUnixSockets, "socket", 41, Some(198), Form::UnixSocket),
     watch(Sockets, "connect", 42, Some(203), Form::Connect),
     watch(Reads, "execve", 59, Some(221), Form::Execute(path(0, Always))),
     watch(Reads, "execveat", 322, Some(281), Form::Execute(at(0, Unless(4)))),

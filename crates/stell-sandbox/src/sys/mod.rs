@@ -5,6 +5,7 @@ mod confine;
 mod notify;
 mod process;
 mod signal;
+mod socket;
 
 use rustix::io::Errno;
 
@@ -13,6 +14,7 @@ pub use notify::has_writer;
 pub(crate) use notify::*;
 pub(crate) use process::*;
 pub(crate) use signal::*;
+pub(crate) use socket::*;
 
 pub(crate) type Result<T = ()> = rustix::io::Result<T>;
 

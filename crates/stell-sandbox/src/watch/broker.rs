@@ -21,6 +21,7 @@ use super::found::{Entry, Found, Nameless};
 use super::fresh::FreshFiles;
 use super::inner::{InnerSandboxes, on_own_thread};
 use super::pipes::Waiters;
+use super::sockets::OwnServers;
 use super::view::{Stat, View};
 use crate::sys::{Notification, Result};
 
@@ -47,6 +48,8 @@ pub(super) struct Broker {
     pub inner: InnerSandboxes,
     pub fresh: FreshFiles,
     pub waiters: Waiters,
+    /// If the command's Unix sockets may reach those alone.
+    pub own_servers: Option<OwnServers>,
     /// The mount of each private area that has been changed.
     private_mounts: HashMap<PathBuf, u64>,
 }
@@ -76,6 +79,7 @@ impl Broker {
             inner: InnerSandboxes::new(),
             fresh: FreshFiles::default(),
             waiters: Waiters::default(),
+            own_servers: OwnServers::new(plan),
             private_mounts: HashMap::new(),
         }))
     }
@@ -84,7 +88,15 @@ impl Broker {
 impl Errand<'_> {
     pub(super) fn run(&mut self, call: Call) -> Reply {
         let done = |result: Result| Reply::Return(result.map(|()| 0));
+        let or_failure = |reply: Result<Reply>| reply.unwrap_or_else(|errno| done(Err(errno)));
+        let has_own_servers = self.broker.own_servers.is_some();
         match &call {
+            Call::Socket(new) => or_failure(self.make_unix_socket(new)),
+            Call::BindAbstract(name) if has_own_servers => or_failure(self.bind_abstract(name)),
+            Call::ConnectAbstract(name) if has_own_servers => {
+                or_failure(self.connect_abstract(name))
+            }
+            Call::ConnectPath(found) if has_own_servers => or_failure(self.connect_path(found)),
             Call::Amend(found, amendment) => done(self.amend(found, amendment)),
             Call::Restrict(ruleset) => match self.note_inner_sandbox(*ruleset) {
                 Ok(()) => Reply::Continue,
@@ -92,7 +104,7 @@ impl Errand<'_> {
             },
             _ if !self.is_the_brokers(&call) => Reply::Continue,
             Call::Bind(found, socket, text) => done(self.bind(found, *socket, text)),
-            _ => self.change_as_caller(call).unwrap_or_else(|errno| done(Err(errno))),
+            _ => or_failure(self.change_as_caller(call)),
         }
     }
 
@@ -111,10 +123,13 @@ impl Errand<'_> {
                 self.covers(from) || self.covers(to)
             }
             Call::Truncate(..) if self.broker.truncates_all => true,
-            Call::Truncate(found, _)
-            | Call::Remove(found, _)
-            | Call::Make(found, _)
-            | Call::Bind(found, ..) => self.covers(found),
+            Call::Truncate(found, _) | Call::Remove(found, _) | Call::Make(found, _) => {
+                self.covers(found)
+            }
+            Call::Bind(found, ..) => {
+                let own = self.broker.own_servers.as_ref().zip(found.place());
+                self.covers(found) || own.is_some_and(|(own, place)| own.is_private(&place.path))
+            }
             _ => false,
         }
     }

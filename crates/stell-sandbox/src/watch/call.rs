@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use rustix::fs::{AtFlags, FileType, OFlags, RenameFlags, Timestamps, XattrFlags};
 use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use stell_base::paths::bytes;
 
 use super::found::{Entry, Found};
@@ -26,6 +27,11 @@ pub(super) enum Call {
     Execute(Found),
     ConnectPath(Found),
     ConnectAddress(SocketAddr),
+    BindAddress(SocketAddr),
+    /// With the name, less the zero that it starts with.
+    ConnectAbstract(Vec<u8>),
+    BindAbstract(Vec<u8>),
+    Socket(NewSocket),
     /// It names no file, and changes none.
     Harmless,
 }
@@ -34,6 +40,20 @@ pub(super) struct Open {
     pub found: Found,
     pub flags: OFlags,
     pub mode: u32,
+}
+
+/// The arguments of `socket`.
+pub(super) struct NewSocket {
+    pub family: AddressFamily,
+    pub kind: SocketType,
+    pub flags: SocketFlags,
+}
+
+impl NewSocket {
+    /// They have the same bits as those of `open`.
+    pub(super) fn descriptor_flags(&self) -> OFlags {
+        OFlags::from_bits_retain(self.flags.bits())
+    }
 }
 
 /// What a call makes, other than by opening or binding it.
@@ -192,7 +212,12 @@ impl Call {
             Self::Execute(file) => Action::Execute(file.to_judge()?),
             Self::ConnectPath(file) => Action::ConnectPath(file.to_judge()?),
             Self::ConnectAddress(address) => Action::ConnectAddress(*address),
-            Self::Restrict(_) | Self::Harmless => return None,
+            Self::BindAddress(_)
+            | Self::ConnectAbstract(_)
+            | Self::BindAbstract(_)
+            | Self::Socket(_)
+            | Self::Restrict(_)
+            | Self::Harmless => return None,
         })
     }
 }

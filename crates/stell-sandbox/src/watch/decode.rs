@@ -11,12 +11,14 @@ use rustix::fs::{
     XattrFlags,
 };
 use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use stell_base::paths::from_bytes;
 
-use super::call::{Amendment, Call, New, Open};
+use super::call::{Amendment, Call, New, NewSocket, Open};
 use super::caller::Base;
 use super::found::{Found, Lookup, Wants};
 use super::walk::Walker;
+use crate::seccomp::SOCKET_TYPE;
 use crate::seccomp::watched::{Clock, Follow, Form, PathArg};
 use crate::sys::Result;
 
@@ -33,6 +35,7 @@ pub(super) struct Waiting<'a> {
 /// The address in a `bind` or a `connect`.
 enum Address {
     Path(PathBuf),
+    Abstract(Vec<u8>),
     Network(SocketAddr),
     Other,
 }
@@ -121,17 +124,25 @@ impl Waiting<'_> {
             Form::Restrict if args[0] as i32 == -1 => Call::Harmless,
             Form::Restrict => Call::Restrict(args[0] as i32),
             Form::Execute(path) => Call::Execute(self.file(path)?),
+            Form::IpSocket | Form::UnixSocket => Call::Socket(NewSocket {
+                family: AddressFamily::from_raw(args[0] as u16),
+                kind: SocketType::from_raw(args[1] as u32 & SOCKET_TYPE),
+                flags: SocketFlags::from_bits_retain(args[1] as u32 & !SOCKET_TYPE),
+            }),
             Form::Bind => match self.address()? {
                 Address::Path(text) => {
                     let found = self.find(Base::WorkingFolder, text.clone(), Wants::Entry)?;
                     Call::Bind(found, args[0] as i32, text)
                 }
-                Address::Network(_) | Address::Other => Call::Harmless,
+                Address::Abstract(name) => Call::BindAbstract(name),
+                Address::Network(address) => Call::BindAddress(address),
+                Address::Other => Call::Harmless,
             },
             Form::Connect => match self.address()? {
                 Address::Path(text) => {
                     Call::ConnectPath(self.find(Base::WorkingFolder, text, Wants::Target)?)
                 }
+                Address::Abstract(name) => Call::ConnectAbstract(name),
                 Address::Network(address) => Call::ConnectAddress(address),
                 Address::Other => Call::Harmless,
             },
@@ -320,7 +331,9 @@ impl Waiting<'_> {
             libc::AF_UNIX if length <= size_of::<libc::sockaddr_un>() => {
                 match rest.split(|byte| *byte == 0).next().unwrap_or_default() {
                     // An abstract name starts with a zero.
-                    b"" => Address::Other,
+                    b"" => {
+                        rest.get(1..).map_or(Address::Other, |name| Address::Abstract(name.into()))
+                    }
                     name => Address::Path(from_bytes(name).into()),
                 }
             }

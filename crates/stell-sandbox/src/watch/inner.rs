@@ -27,6 +27,11 @@ impl Rulesets {
         self.0.is_empty()
     }
 
+    /// Makes a `call` as a process that they bind.
+    pub(super) fn apply_to<T: Send>(&self, call: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        if self.is_empty() { call() } else { on_own_thread(self, call)? }
+    }
+
     /// Binds this thread for good. It does not allocate.
     pub(super) fn enforce(&self) -> Result {
         rustix::thread::set_no_new_privs(true)?;

@@ -16,7 +16,6 @@ mod courier;
 mod creation;
 mod decode;
 mod delivery;
-mod dial;
 mod found;
 mod fresh;
 mod inner;
@@ -24,6 +23,7 @@ mod open;
 mod pipes;
 mod powers;
 mod private;
+mod sockets;
 mod spelling;
 mod together;
 mod view;
@@ -46,8 +46,9 @@ use call::Call;
 use caller::Caller;
 use courier::{Courier, Parcel};
 use decode::Waiting;
-use dial::Dialler;
+use inner::Rulesets;
 use powers::Powers;
+use sockets::Tcp;
 use view::View;
 use walk::Walker;
 
@@ -64,7 +65,7 @@ pub struct Listener {
     view: View,
     caller: Caller,
     broker: Option<Broker>,
-    dialler: Option<Dialler>,
+    tcp: Option<Tcp>,
     sees_reads: bool,
 
     /// The calls that would block, in the order in which they are due to be tried again.
@@ -80,7 +81,7 @@ impl Listener {
             view: View::new(plan),
             caller: Caller::new(),
             broker: Broker::new(plan)?,
-            dialler: Dialler::new(plan),
+            tcp: Tcp::new(plan),
             sees_reads: plan.watch == Watch::Everything,
 
             blocked: Vec::new(),
@@ -155,6 +156,11 @@ impl Listener {
         self.caller.turn_to(notification.pid);
         let parcel = match self.reply_to(&notification, observer, powers) {
             Reply::Later => return self.blocked.push((Instant::now() + RETRY, notification)),
+            Reply::Continue
+                if self.tcp.as_ref().is_some_and(|tcp| tcp.must_answer(&notification)) =>
+            {
+                Parcel::Answer(Some(Err(Errno::ACCESS)))
+            }
             Reply::Continue => Parcel::Answer(None),
             Reply::Return(result) => Parcel::Answer(Some(result)),
             Reply::Deliver(delivery) => Parcel::File(delivery),
@@ -174,21 +180,17 @@ impl Listener {
             return Reply::Return(done.map(|()| 0));
         }
         let thread = notification.pid;
-        let is_unbound =
-            |broker: &Broker| broker.inner.rulesets_of(thread).is_ok_and(|it| it.is_empty());
-        let asker = Asker { thread, has_own_rules: !self.broker.as_ref().is_none_or(is_unbound) };
+        let rulesets = match &self.broker {
+            Some(broker) => broker.inner.rulesets_of(thread),
+            None => Ok(Rulesets::default()),
+        };
+        let asker =
+            Asker { thread, has_own_rules: !rulesets.as_ref().is_ok_and(Rulesets::is_empty) };
         let mut decide = |action| powers.during(|| observer.decide(asker, action));
         let mut refusal =
             |action| if let Decision::Refuse(errno) = decide(action) { Some(errno) } else { None };
         let refuse = |errno| Reply::Return(Err(errno));
-        let decoded = self.decode(notification);
-        let listener = self.fd.as_fd();
-        if let Some(dialler) = &self.dialler
-            && i64::from(notification.data.nr) == libc::SYS_connect
-        {
-            return dialler.connect(listener, notification, decoded.ok(), refusal);
-        }
-        let mut call = match decoded {
+        let mut call = match self.decode(notification) {
             Ok(call) => call,
             Err(errno @ (Errno::PERM | Errno::IO | Errno::NOSYS | Errno::MFILE | Errno::NOMEM)) => {
                 return refuse(refusal(Action::Unreadable(errno)).unwrap_or(errno));
@@ -196,6 +198,15 @@ impl Listener {
             // It is the kernel's own answer for those arguments.
             Err(errno) => return refuse(errno),
         };
+        let listener = self.fd.as_fd();
+        if let Some(tcp) = &mut self.tcp
+            && let Some(reply) =
+                tcp.answer(&call, (listener, notification), &mut self.caller, &rulesets, |action| {
+                    _ = refusal(action)
+                })
+        {
+            return reply;
+        }
         let Self { broker: Some(broker), view, caller, .. } = self else {
             return call.action().and_then(refusal).map_or(Reply::Continue, refuse);
         };

@@ -22,10 +22,8 @@ fn assert_alike(world: &World, case: &str) -> String {
     let expected = world.sh(&format!("mkdir work; {prefix} sh -c '{script}'")).ok().out;
     let expected_tree = tree();
 
-    // Under Landlock a run can have Unix sockets only if it is granted one.
-    let socket = "python3 -c 'import socket; socket.socket(socket.AF_UNIX).bind(\"../sock\")'";
-    world.sh(&format!("chmod -R u+rwx work; rm -r work; mkdir work; {socket}")).ok();
-    world.inside("--socket ../sock", &script).ok().prints(&expected).never_says("denied");
+    world.sh("chmod -R u+rwx work; rm -r work; mkdir work").ok();
+    world.inside("", &script).ok().prints(&expected).never_says("denied");
     assert_eq!(tree(), expected_tree);
     world.sh("stell undo >&2; ls -A work").ok().prints("");
     expected

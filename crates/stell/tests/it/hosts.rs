@@ -140,7 +140,6 @@ for way in (
     lambda: socket.socket().sendto(b"x", socket.MSG_FASTOPEN, tcp),
     lambda: socket.socket().sendmsg([b"x"], [], socket.MSG_FASTOPEN, tcp),
     lambda: socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", udp),
-    lambda: socket.socket().listen(),
     mptcp, again,
 ):
     try: way(); print("open")
@@ -166,11 +165,11 @@ fn under_landlock_the_proxy_is_the_only_way_out() {
             let twin =
                 TcpListener::bind(format!("127.0.0.2:{}", world.read("port").trim())).unwrap();
             twin.set_nonblocking(true).unwrap();
-            paused.resume().ok().prints(&"shut\n".repeat(9));
+            paused.resume().ok().prints(&"shut\n".repeat(8));
             let heard =
                 || [twin.accept().is_ok(), tcp.accept().is_ok(), udp.recv(&mut [0]).is_ok()];
             assert_eq!(heard(), [false; 3]);
-            world.sh(&format!("{ways} < port")).says(&"open\n".repeat(7));
+            world.sh(&format!("{ways} < port")).says(&"open\n".repeat(6));
             assert_eq!(heard(), [true; 3]);
             while tcp.accept().is_ok() {}
         }

@@ -29,6 +29,7 @@ mod library;
 mod lifetime;
 mod new_repos;
 mod outside_patterns;
+mod own_servers;
 mod policy;
 mod properties;
 mod prove;

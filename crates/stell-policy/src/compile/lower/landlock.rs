@@ -81,8 +81,9 @@ impl Lowering for Landlock<'_> {
             writes: inputs.manifest.contains_writes()
                 || !unwritable.is_empty()
                 || !brokered.is_empty(),
+            brokers_tcp: brokers_tcp(target, plan),
+            brokers_unix_sockets: !brokered.is_empty() && lacks_host_sockets(plan),
             brokered,
-            tcp: target.landlock_abi >= ABI_TCP && !plan.gateway.on_host.is_empty(),
             ..Fence::default()
         };
         for (path, area) in &plan.areas.0 {
@@ -140,14 +141,11 @@ impl Lowering for Landlock<'_> {
     }
 
     fn powers(&self, inputs: &Inputs, target: &Target, plan: &Plan) -> Powers {
-        // Seccomp can refuse Unix sockets, but cannot tell one from another.
-        let sockets = plan.sockets == Sockets::Listed(Vec::new());
         let has_scopes = target.landlock_abi >= ABI_SCOPES;
         Powers {
-            sockets,
-            // The watcher leaves a `connect` to a Unix socket to the kernel, and its address can
-            // then be swapped for one on the network.
-            network: plan.gateway.on_host.is_empty() || sockets || target.landlock_abi >= ABI_TCP,
+            // Once one is listed, the command makes its own connections.
+            sockets: lacks_host_sockets(plan),
+            network: !plan.fence.brokers_tcp || can_hold_tcp(target, plan),
             devices: inputs.manifest.contains_writes(),
             privileges: true,
             signals: has_scopes,
@@ -172,6 +170,22 @@ impl Lowering for Landlock<'_> {
         }
         lost
     }
+}
+
+fn lacks_host_sockets(plan: &Plan) -> bool {
+    plan.sockets == Sockets::Listed(Vec::new())
+}
+
+/// A `connect` to a Unix socket of the host is left to the kernel, and can then be swapped for one
+/// on the network. Only Landlock can refuse that.
+fn can_hold_tcp(target: &Target, plan: &Plan) -> bool {
+    lacks_host_sockets(plan) || target.landlock_abi >= ABI_TCP
+}
+
+/// Loopback alone is not worth a lower level for `network`.
+fn brokers_tcp(target: &Target, plan: &Plan) -> bool {
+    let is_possible = plan.network != Network::Open && target.watch != Watch::Off;
+    is_possible && (can_hold_tcp(target, plan) || !plan.gateway.on_host.is_empty())
 }
 
 /// The holds, and the temp folders that mounts would have replaced.

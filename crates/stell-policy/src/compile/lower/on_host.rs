@@ -45,13 +45,13 @@ pub(super) fn open_network(
 /// The ordinary things that do not work without namespaces.
 pub(super) fn losses(manifest: &Manifest, plan: &Plan) -> Vec<&'static str> {
     let mut lost = Vec::new();
-    if plan.network != Network::Open {
+    if plan.network != Network::Open && !plan.fence.brokers_tcp {
         lost.push("loopback");
     }
     if plan.network == Network::Allowlist {
         lost.push("hosts for programs that ignore HTTPS_PROXY");
     }
-    if plan.sockets == Sockets::Listed(Vec::new()) {
+    if plan.sockets == Sockets::Listed(Vec::new()) && !plan.fence.brokers_unix_sockets {
         lost.push("Unix sockets");
     }
     if manifest.contains_writes() {

@@ -1,0 +1,14 @@
+//! Sockets for a command that has no network namespace, and may reach only its own servers.
+//!
+//! A call that is left to the kernel can have its address swapped, and its descriptor too. So the
+//! command never connects a socket. The broker connects one of its own to the address that it read,
+//! and puts that in the place of the command's.
+
+mod listeners;
+mod slot;
+mod tcp;
+mod unix;
+
+pub(super) use slot::Slot;
+pub(super) use tcp::Tcp;
+pub(super) use unix::{OwnServers, listen};

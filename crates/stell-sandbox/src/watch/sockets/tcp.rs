@@ -1,0 +1,232 @@
+//! TCP on the host's loopback: the command may listen there, and connect to its own servers and to
+//! the few addresses that the plan allows.
+//!
+//! The broker makes every TCP socket, and ties it to the loopback interface. So `listen` can be left
+//! to the kernel: no other machine can connect, even to a server on all addresses.
+
+use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
+use stell_plan::{Plan, Sockets};
+
+use super::listeners;
+use super::slot::Slot;
+use crate::sys::{self, Notification, Result};
+use crate::watch::Action;
+use crate::watch::broker::Reply;
+use crate::watch::call::{Call, NewSocket};
+use crate::watch::caller::{Caller, identity};
+use crate::watch::delivery::hand_over;
+use crate::watch::inner::Rulesets;
+
+/// Every other call waits meanwhile. On loopback only a full backlog takes any time.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// Less than the second after which the kernel would try again, and might find another server.
+const ONE_TRY: Duration = Duration::from_millis(200);
+const MOST_UNUSED: usize = 64;
+
+pub(in crate::watch) struct Tcp {
+    allowed: BTreeSet<SocketAddr>,
+    /// Whether the command may use the host's Unix sockets, by calls that are left to the kernel.
+    has_host_sockets: bool,
+    /// The cookie of each socket that has been made for the command.
+    own: HashSet<u64>,
+    /// The last few of those that are not yet bound or connected, by inode. Containers let the
+    /// broker take no descriptor from a caller.
+    unused: VecDeque<(u64, OwnedFd)>,
+    /// Since when connections to the run's own servers have found no room.
+    full_since: Option<Instant>,
+}
+
+impl Tcp {
+    pub(in crate::watch) fn new(plan: &Plan) -> Option<Self> {
+        if !plan.fence.brokers_tcp {
+            return None;
+        }
+        Some(Self {
+            allowed: plan.gateway.on_host.clone(),
+            has_host_sockets: plan.sockets != Sockets::Listed(Vec::new()),
+            own: HashSet::new(),
+            unused: VecDeque::new(),
+            full_since: None,
+        })
+    }
+
+    /// Whether `call` must not be left to the kernel, whatever it was read as. It could have become
+    /// a `connect` to the host, or a `bind` to a link-local address, which unties a socket from loopback.
+    pub(in crate::watch) fn must_answer(&self, call: &Notification) -> bool {
+        // The length is in a register, which no other thread can change.
+        let could_be_ip = call.data.args[2] as u32 as usize >= size_of::<libc::sockaddr_in>();
+        matches!(i64::from(call.data.nr), libc::SYS_connect | libc::SYS_bind)
+            && could_be_ip
+            && !self.has_host_sockets
+    }
+
+    /// `None` if `call` is not about TCP. `refused` hears of a connection that is not allowed.
+    pub(in crate::watch) fn answer(
+        &mut self,
+        call: &Call,
+        (listener, notification): (BorrowedFd, &Notification),
+        caller: &mut Caller,
+        rulesets: &Result<Rulesets>,
+        refused: impl FnOnce(Action),
+    ) -> Option<Reply> {
+        let slot = || Slot::of(listener, notification);
+        let rulesets = rulesets.as_ref().map_err(|errno| *errno);
+        let reply = match call {
+            Call::Socket(new) if new.family != AddressFamily::UNIX => {
+                self.make(new, listener, notification)
+            }
+            Call::BindAddress(address) => {
+                slot().and_then(|slot| self.bind(&slot, *address, caller, rulesets?))
+            }
+            Call::ConnectAddress(to) => {
+                slot().and_then(|slot| self.connect(&slot, *to, caller, rulesets?, refused))
+            }
+            _ => return None,
+        };
+        Some(reply.unwrap_or_else(|errno| Reply::Return(Err(errno))))
+    }
+
+    /// The filter lets no other kind of socket get this far.
+    fn make(
+        &mut self,
+        new: &NewSocket,
+        listener: BorrowedFd,
+        call: &Notification,
+    ) -> Result<Reply> {
+        let socket = on_loopback(new.family, new.flags)?;
+        self.own.insert(sockopt::socket_cookie(&socket)?);
+        let number = hand_over(listener, call, &socket, new.descriptor_flags())?;
+        if self.unused.len() == MOST_UNUSED {
+            self.unused.pop_front();
+        }
+        self.unused.push_back((identity(&socket)?.1, socket));
+        Ok(Reply::Return(Ok(number)))
+    }
+
+    /// The very socket that is in `slot`.
+    fn socket_in(&self, slot: &Slot, caller: &mut Caller) -> Result<OwnedFd> {
+        match self.unused.iter().find(|(inode, _)| *inode == slot.inode) {
+            Some((_, socket)) => rustix::io::fcntl_dupfd_cloexec(socket, 0),
+            None => caller.share(slot.number),
+        }
+    }
+
+    /// A copy that the broker kept would keep the port taken.
+    fn used(&mut self, slot: &Slot) -> Reply {
+        self.unused.retain(|(inode, _)| *inode != slot.inode);
+        Reply::Return(Ok(0))
+    }
+
+    fn bind(
+        &mut self,
+        slot: &Slot,
+        address: SocketAddr,
+        caller: &mut Caller,
+        rulesets: &Rulesets,
+    ) -> Result<Reply> {
+        let ip = address.ip().to_canonical();
+        if !ip.is_loopback() && !ip.is_unspecified() {
+            return Err(Errno::ADDRNOTAVAIL);
+        }
+        let socket = self.socket_in(slot, caller)?;
+        rulesets.apply_to(|| rustix::net::bind(&socket, &address))?;
+        Ok(self.used(slot))
+    }
+
+    fn connect(
+        &mut self,
+        slot: &Slot,
+        to: SocketAddr,
+        caller: &mut Caller,
+        rulesets: &Rulesets,
+        refused: impl FnOnce(Action),
+    ) -> Result<Reply> {
+        if slot.family != family_of(to) {
+            return Err(Errno::AFNOSUPPORT);
+        }
+        let former = self.socket_in(slot, caller).ok();
+        if former.as_ref().is_some_and(|former| rustix::net::getpeername(former).is_ok()) {
+            return Err(Errno::ISCONN);
+        }
+        let to = SocketAddr::new(meant_by(to.ip()), to.port());
+        let plain = SocketAddr::new(to.ip().to_canonical(), to.port());
+        let dial = |patience| rulesets.apply_to(|| dial(to, patience));
+
+        if self.allowed.contains(&plain) {
+            slot.fill(&dial(PATIENCE)?, former)?;
+            return Ok(self.used(slot));
+        }
+        let server = if plain.ip().is_loopback() {
+            Some(listeners::find(plain)?.ok_or(Errno::CONNREFUSED)?)
+        } else {
+            None
+        };
+        let Some(server) = server.filter(|server| self.own.contains(&server.cookie)) else {
+            refused(Action::ConnectAddress(plain));
+            return Err(Errno::ACCESS);
+        };
+        if server.is_full {
+            return self.wait_for_room(slot);
+        }
+        let socket = dial(ONE_TRY)?;
+        // The server may have closed meanwhile, and left the port to one of the host's.
+        if listeners::find(plain)?.is_none_or(|now| now.cookie != server.cookie) {
+            return Err(Errno::CONNREFUSED);
+        }
+        self.full_since = None;
+        slot.fill(&socket, former)?;
+        Ok(self.used(slot))
+    }
+
+    /// A caller that does not expect to wait may itself be the server, which then never makes room.
+    fn wait_for_room(&mut self, slot: &Slot) -> Result<Reply> {
+        if !slot.blocks() && self.full_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+            return Err(Errno::TIMEDOUT);
+        }
+        Ok(Reply::Later)
+    }
+}
+
+fn family_of(address: SocketAddr) -> AddressFamily {
+    if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 }
+}
+
+/// To `connect`, the address that stands for all addresses means loopback.
+fn meant_by(ip: IpAddr) -> IpAddr {
+    match ip {
+        _ if !ip.to_canonical().is_unspecified() => ip,
+        IpAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+        IpAddr::V6(_) => Ipv4Addr::LOCALHOST.to_ipv6_mapped().into(),
+    }
+}
+
+fn on_loopback(family: AddressFamily, flags: SocketFlags) -> Result<OwnedFd> {
+    let flags = flags | SocketFlags::CLOEXEC;
+    let socket = rustix::net::socket_with(family, SocketType::STREAM, flags, None)?;
+    sys::tie_to_loopback(socket.as_fd())?;
+    Ok(socket)
+}
+
+fn dial(to: SocketAddr, patience: Duration) -> Result<OwnedFd> {
+    let socket = on_loopback(family_of(to), SocketFlags::NONBLOCK)?;
+    match rustix::net::connect(&socket, &to) {
+        Ok(()) | Err(Errno::INPROGRESS) => {}
+        Err(errno) => return Err(errno),
+    }
+    let patience = Timespec::try_from(patience).ok();
+    let wait =
+        || rustix::event::poll(&mut [PollFd::new(&socket, PollFlags::OUT)], patience.as_ref());
+    if rustix::io::retry_on_intr(wait)? == 0 {
+        return Err(Errno::TIMEDOUT);
+    }
+    sockopt::socket_error(&socket)??;
+    Ok(socket)
+}

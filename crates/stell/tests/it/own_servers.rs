@@ -1,0 +1,127 @@
+//! Under `landlock`, a command reaches its own servers, and none of the host's.
+
+use std::net::TcpListener;
+use std::os::fd::AsFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+
+use rustix::net::{AddressFamily, SocketType, sockopt};
+
+use crate::world::{World, for_each_user};
+
+const LANDLOCK: &str = "stell run --backend landlock";
+
+fn case(world: &World, run: &str, case: &str) -> crate::world::Ran {
+    world.write("own_servers.py", include_str!("own_servers.py"));
+    world.sh(&format!("{run} python3 own_servers.py {case}"))
+}
+
+#[test]
+fn its_own_servers_work_as_they_do_unconfined() {
+    // Docker's default profile refuses this call.
+    let container = format!("probe fail {} {} --", libc::SYS_pidfd_getfd, libc::EPERM);
+    for_each_user(|world| {
+        for name in ["tcp", "unix"] {
+            let expected = case(world, "TMPDIR=$OUTSIDE", name).ok().out;
+            for (host, flags) in [
+                ("", ""),
+                (&*container, ""),
+                ("", "--allow-host a.example"),
+                ("", "--net open"),
+                ("", "--preset writes --net none --env HOME=$PWD"),
+            ] {
+                let ran = case(world, &format!("{host} {LANDLOCK} {flags} --"), name);
+                // There the broker cannot tell that a socket is connected, and connects it anew.
+                let again = if host.is_empty() { "EISCONN" } else { "ok" };
+                ran.ok().prints(&expected.replace("EISCONN", again)).never_says("denied connect");
+            }
+        }
+    });
+}
+
+/// How many connections wait at `server`. It takes them all.
+fn visits(server: impl AsFd) -> usize {
+    rustix::io::ioctl_fionbio(&server, true).unwrap();
+    std::iter::from_fn(|| rustix::net::accept(&server).ok()).count()
+}
+
+#[test]
+fn the_hosts_servers_stay_out_of_reach() {
+    for_each_user(|world| {
+        // It would share its port with another server of the same user.
+        let tcp = rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+        sockopt::set_socket_reuseport(&tcp, true).unwrap();
+        rustix::fs::fchown(&tcp, Some(rustix::fs::Uid::from_raw(world.uid)), None).unwrap();
+        rustix::net::bind(&tcp, &std::net::SocketAddr::from(([127, 0, 0, 1], 0))).unwrap();
+        rustix::net::listen(&tcp, 4096).unwrap();
+        let tcp = TcpListener::from(tcp);
+        let port = tcp.local_addr().unwrap().port();
+
+        let path = world.project.join("host.sock");
+        let file = UnixListener::bind(&path).unwrap();
+        std::fs::set_permissions(&path, PermissionsExt::from_mode(0o777)).unwrap();
+        let name = world.base.display().to_string();
+        let named =
+            UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+        let reached = || [visits(&tcp) > 0, visits(&file) > 0, visits(&named) > 0];
+
+        let attack = format!("hosts {port} host.sock {name}");
+        case(world, "", &attack).ok().prints("ok\n");
+        assert_eq!(reached(), [true; 3]);
+        for (flags, expected) in [
+            ("", [false; 3]),
+            ("--allow-host a.example", [false; 3]),
+            ("--net open", [true, false, false]),
+            ("--preset writes --net none", [false, true, true]),
+        ] {
+            let ran = case(world, &format!("{LANDLOCK} {flags} --"), &attack).ok();
+            assert_eq!(reached(), expected, "{flags}: {ran:?}");
+            if !expected[0] {
+                ran.prints("EADDRINUSE\n").says(&format!("--allow-host localhost:{port}"));
+            }
+        }
+    });
+}
+
+#[test]
+fn an_allowed_port_of_localhost_is_reached_with_no_proxy() {
+    for_each_user(|world| {
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = server.local_addr().unwrap().port();
+        let run = |flags: &str| world.sh(&format!("{LANDLOCK} {flags} -- probe tcp {port}")).ok();
+        run(&format!("--allow-host localhost:{port}"));
+        assert_eq!(visits(&server), 1);
+        world.write("stell.yaml", "network: {deny: [127.0.0.1]}");
+        run(&format!("--allow-host localhost:{port}"));
+        assert_eq!(visits(&server), 0);
+    });
+}
+
+#[test]
+#[ignore = "needs ip and nsenter"]
+fn no_other_machine_reaches_a_server_on_all_addresses() {
+    // Two network namespaces of the test's own, with a cable between them.
+    let script = r#"
+        set -e; mkfifo $OUTSIDE/ports $OUTSIDE/hold
+        unshare -n sleep 60 > /dev/null 2>&1 & far=$!; trap 'kill $far' EXIT
+        while [ $(readlink /proc/$far/ns/net) = $(readlink /proc/$$/ns/net) ]; do sleep 0.01; done
+        ip link set lo up; ip link add near type veth peer name far netns $far
+        ip address add 10.9.9.1/24 dev near; ip link set near up
+        nsenter -t $far -n sh -c 'ip address add 10.9.9.2/24 dev far; ip link set far up'
+        knock='import socket, sys; print(socket.socket().connect_ex((sys.argv[1], int(sys.argv[2]))))'
+        $1 python3 own_servers.py exposed < $OUTSIDE/hold > $OUTSIDE/ports & run=$!
+        exec 3> $OUTSIDE/hold; read ports < $OUTSIDE/ports
+        for port in $ports; do
+            python3 -c "$knock" 127.0.0.1 $port; nsenter -t $far -n python3 -c "$knock" 10.9.9.1 $port
+        done
+        exec 3>&-; wait $run"#;
+    let from_afar = |run: &str| {
+        let world = World::new(crate::world::users()[0]);
+        world.write("own_servers.py", include_str!("own_servers.py"));
+        world.sh_with("unshare -rn sh -c \"$1\" sh \"$2\"", &[script, run]).ok().out
+    };
+    // The second server has tied itself to the cable.
+    assert_eq!(from_afar(""), "0\n0\n111\n0\n");
+    assert_eq!(from_afar(&format!("{LANDLOCK} --")), "0\n111\n0\n111\n");
+}
