@@ -6,9 +6,14 @@ use std::path::{Path, PathBuf};
 
 use crate::{Result, RunId, os, state};
 
-/// The name of this run's folder.
+/// The name of this run's control group.
 pub fn name(run: &RunId) -> String {
     format!("stell-{}-{run}", std::process::id())
+}
+
+/// The name of this run's temp folder. It is short, as the path of a socket in it has only 107 bytes.
+pub fn temp_name(run: &RunId) -> String {
+    format!("{}-{:.8}", std::process::id(), run.as_str())
 }
 
 /// The process id in what [`name`] gave.
@@ -17,8 +22,17 @@ fn process_in(name: &str) -> Option<i32> {
     process.parse().ok()
 }
 
+/// The process id in either kind of name. Earlier versions gave temp folders the long one.
+fn process_in_temp(name: &str) -> Option<i32> {
+    process_in(name).or_else(|| name.split_once('-')?.0.parse().ok())
+}
+
 /// Calls `remove` on each folder in `parent` that a dead process left.
 pub fn sweep(parent: &Path, remove: impl Fn(&Path)) {
+    sweep_by(parent, process_in, remove);
+}
+
+fn sweep_by(parent: &Path, process_in: fn(&str) -> Option<i32>, remove: impl Fn(&Path)) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let owner = entry.file_name().to_str().and_then(process_in);
         if owner.is_some_and(|pid| !os::is_running(pid)) {
@@ -35,7 +49,7 @@ impl TempFolder {
     /// Makes it, and sweeps up beside it. Dropping it removes it.
     pub fn create(path: &Path) -> Result<Self> {
         if let Some(parent) = path.parent() {
-            sweep(parent, remove_tree);
+            sweep_by(parent, process_in_temp, remove_tree);
         }
         state::make_private(path).map(|()| Self(path.into()))
     }

@@ -140,14 +140,14 @@ impl Prepared {
         let reason = match self.invocation.backend {
             Backend::Auto if has_landlock => {
                 self.target.backend = Backend::Landlock;
-                format!(
-                    "falling back to the landlock backend: {cause}; `stell status` has the remedy"
-                )
+                // The plan says so, in one line with what that costs.
+                self.target.is_fallback = true;
+                None
             }
             Backend::Auto if self.invocation.fallback == Fallback::Unenforced => {
                 self.target.backend = Backend::None;
                 self.target.watch = Watch::Off;
-                format!("this host has no backend: {cause}")
+                Some(format!("this host has no backend: {cause}"))
             }
             Backend::Auto => {
                 let also = cfg!(target_os = "linux").then(|| "this kernel lacks Landlock 2".into());
@@ -181,13 +181,13 @@ impl Prepared {
             return Err(Error::Refused(StartError::CannotExplain(cause).into()));
         }
         self.target.watch = Watch::Off;
-        self.concede(format!("going without the watcher: {cause}")).map_err(Error::Refused)
+        self.concede(Some(format!("going without the watcher: {cause}"))).map_err(Error::Refused)
     }
 
     /// Compiles again, for a target that has been lowered for this `reason`.
-    fn concede(&mut self, reason: String) -> stell_base::Result<()> {
+    fn concede(&mut self, reason: Option<String>) -> stell_base::Result<()> {
         let (mut plan, host_doors) = compile_with_doors(&self.policy, &mut self.target)?;
-        self.concessions.push(reason);
+        self.concessions.extend(reason);
         plan.warnings.splice(..0, self.concessions.iter().cloned());
         self.plan = plan.into();
         self.host_doors = host_doors;

@@ -73,7 +73,7 @@ impl Guarantee {
             Self::ReadConfinement => "reads outside the project",
             Self::OwnState => "reading stell's state",
             Self::HiddenPaths => "reading hidden paths",
-            Self::ProjectSecrets => "reading .env and key files in the project",
+            Self::ProjectSecrets => "reading .env and key files",
             Self::PrivateTemp => "the shared temp folder",
             Self::Devices => "devices",
             Self::Network => "the network",

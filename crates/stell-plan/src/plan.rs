@@ -66,6 +66,8 @@ pub struct Plan {
     pub guarantees: Guarantees,
     /// Those that hold less firmly than they would with every backend and the watcher at hand.
     pub unenforced: Vec<Guarantee>,
+    /// The ordinary things that do not work under its backend.
+    pub unavailable: Vec<&'static str>,
     /// Rules and guarantees that are weaker than they look.
     pub warnings: Vec<String>,
     /// Things worth knowing that weaken nothing.
@@ -242,6 +244,7 @@ impl Plan {
             memory: None,
             guarantees: Guarantees::default(),
             unenforced: Vec::new(),
+            unavailable: Vec::new(),
             warnings: Vec::new(),
             notes: Vec::new(),
             withheld: Vec::new(),

@@ -20,6 +20,8 @@ pub const ABI_SCOPES: u32 = 6;
 pub struct Target {
     /// Never `auto`.
     pub backend: Backend,
+    /// Whether it stands in for a better one that this host refuses.
+    pub is_fallback: bool,
     /// The kernel's version of Landlock, or 0.
     pub landlock_abi: u32,
     /// Whether a control group can bound the number of processes.
@@ -51,6 +53,7 @@ impl Target {
     pub fn new(host: &stell_base::Host, backend: Backend, run: RunId) -> Self {
         Self {
             backend,
+            is_fallback: false,
             landlock_abi: 0,
             pids_cgroup: false,
             memory_cgroup: false,
@@ -58,7 +61,7 @@ impl Target {
             watch: Watch::Changes,
             staging: Staging::Live,
             asks: false,
-            temp: host.state.real.join("tmp").join(stell_base::leftovers::name(&run)),
+            temp: host.state.real.join("tmp").join(stell_base::leftovers::temp_name(&run)),
             run,
             secret: String::new(),
             door_ports: Vec::new(),

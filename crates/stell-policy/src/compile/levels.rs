@@ -28,14 +28,15 @@ pub(super) fn assign(
     };
     let best = levels(inputs, &best_target, &Mount, plan);
 
-    if let Some(gaps) = guarantees.shortfall(&best) {
+    let gaps = guarantees.shortfall(&best).map(|gaps| format!(", {gaps}"));
+    if gaps.is_some() || target.is_fallback {
+        let falling = if target.is_fallback { "falling back to the " } else { "" };
         let unwatched = if target.watch == Watch::Off { " with no watcher" } else { "" };
-        let mut warning = format!("{} backend{unwatched}, {gaps}", target.backend);
-        let losses = backend.losses(manifest, plan);
-        if !losses.is_empty() {
-            warning += &format!(". Unavailable: {}", losses.join(", "));
-        }
-        remarks.warn(warning);
+        let gaps = gaps.unwrap_or_default();
+        remarks.warn(format!(
+            "{falling}{} backend{unwatched}{gaps} (see `stell status`)",
+            target.backend
+        ));
     }
     if let Some(caveat) = backend.caveat(inputs, target) {
         remarks.warn(caveat);

@@ -1,5 +1,7 @@
 //! All that the passes ask about a backend. The answers are in `lower/`, one module for each.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use stell_base::Result;
@@ -24,6 +26,9 @@ pub(super) trait Lowering {
 
     /// The private temp folder, for a policy that contains writes.
     fn private_temp(&self, inputs: &Inputs) -> PrivateTemp;
+
+    /// Points at the private `temp` folder the programs that do not go by `TMPDIR`.
+    fn point_at_temp(&self, _temp: &Path, _env: &mut BTreeMap<OsString, OsString>) {}
 
     /// The name of the private home in the project's state. With mounts it has mount points where
     /// it otherwise has links, and both kinds of run may go on at once, so there are two.

@@ -100,6 +100,9 @@ fn run_passes(
         ..with_files(inputs.empty_plan(target.backend, target.watch), tree, held)
     };
     plan.state.temp = Some(target.temp.clone()).filter(|temp| plan.areas.0.contains_key(temp));
+    if let Some(temp) = &plan.state.temp {
+        backend.point_at_temp(temp, &mut plan.env);
+    }
 
     // The remaining passes put questions to the plan so far.
     if let Some(list) = excludes::for_hidden_files(inputs, backend, &plan, &mut remarks) {
@@ -114,6 +117,7 @@ fn run_passes(
     plan.seen.spellings = file_systems::spellings(inputs, &plan);
     plan.seen.unheard = file_systems::unheard(inputs, &plan);
     let ceilings = file_systems::ceilings(inputs, &plan, &mut remarks)?;
+    plan.unavailable = backend.losses(inputs.manifest, &plan);
     (plan.guarantees, plan.unenforced) =
         levels::assign(inputs, target, backend, &plan, &ceilings, &mut remarks);
     Ok(remarks.added_to(plan))

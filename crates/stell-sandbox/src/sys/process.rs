@@ -76,14 +76,19 @@ pub(crate) fn keep_only([input, output, error]: &[Option<OwnedFd>; 3], keep: &[R
     close_range(first, RawFd::MAX, 0)
 }
 
-/// Calls `act` while the descriptor `number` is a copy of `fd`, and then puts back what it was.
+/// Calls `act` with the descriptor `number` made a copy of `fd`, and then puts back what it was.
 /// Only for the child of [`fork`], and `act` must not use what had that number.
-pub(crate) fn with_number(fd: BorrowedFd, number: RawFd, act: impl FnOnce() -> Result) -> Result {
+pub(crate) fn with_number(
+    fd: BorrowedFd,
+    number: RawFd,
+    act: impl FnOnce(BorrowedFd) -> Result,
+) -> Result {
     // SAFETY: these take integers. No other thread can use the descriptor while it is replaced.
     let former = unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 0) };
     // SAFETY: as above.
     check(unsafe { libc::dup2(fd.as_raw_fd(), number) })?;
-    let done = act();
+    // SAFETY: that descriptor is open until the call below.
+    let done = act(unsafe { BorrowedFd::borrow_raw(number) });
     // SAFETY: as above. If the number was free, this fails and the copy stays.
     unsafe { libc::dup2(former, number) };
     done

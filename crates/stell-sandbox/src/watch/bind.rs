@@ -12,13 +12,13 @@ use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces};
 use stell_base::paths::bytes;
 
 use super::broker::Errand;
+use super::child::in_child;
 use super::found::{Entry, Found};
 use super::sockets::{self, Slot};
 use super::spelling::{Spelling, Start};
-use crate::channel::{Channel, Message};
 use crate::landlock::MAKE_SOCKET;
 use crate::steps::drop_capabilities;
-use crate::sys::{self, Result, Ruleset, SignalSet};
+use crate::sys::{self, Result, Ruleset};
 
 impl Errand<'_> {
     /// `text` is the path as the caller spelled it.
@@ -44,7 +44,7 @@ impl Errand<'_> {
         if let Some(own_servers) = &mut self.broker.own_servers {
             own_servers.add(entry)?;
         }
-        slot.fill(&socket, self.caller.share(number).ok())
+        slot.fill(&socket, self.caller.share(number).ok(), self.caller)
     }
 
     fn bind_at(
@@ -77,27 +77,7 @@ impl Errand<'_> {
             };
             // The socket itself may have that number here.
             let socket = rustix::io::fcntl_dupfd_cloexec(socket, number + 1)?;
-            sys::with_number(folder.as_fd(), number, || rustix::net::bind(&socket, &address))
+            sys::with_number(folder.as_fd(), number, |_| rustix::net::bind(&socket, &address))
         })
-    }
-}
-
-/// `act` must not allocate.
-fn in_child(act: impl FnOnce() -> Result) -> Result {
-    let (ours, theirs) = Channel::pair()?;
-    let mask = SignalSet::all().block();
-    let child = sys::fork(0, || {
-        theirs.send(act().map_or_else(Message::ForkFailed, |()| Message::Started));
-        0
-    });
-    mask.install();
-    drop(theirs);
-    let child = child?;
-    let answer = ours.receive();
-    child.reap();
-    match answer {
-        Some(Message::Started) => Ok(()),
-        Some(Message::ForkFailed(errno)) => Err(errno),
-        _ => Err(Errno::IO),
     }
 }

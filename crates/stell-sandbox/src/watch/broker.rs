@@ -61,6 +61,8 @@ pub(super) struct Errand<'a> {
     pub caller: &'a mut Caller,
     pub listener: BorrowedFd<'a>,
     pub notification: &'a Notification,
+    /// The temp folder, if the call has been led there. It may then change nothing else.
+    pub detour: Option<&'a Path>,
 }
 
 impl Broker {
@@ -160,7 +162,10 @@ impl Errand<'_> {
 
     /// Whether it is in a brokered area, or was until it lost its last name.
     fn covers(&self, found: &Found) -> bool {
-        let covers = |path: &Path| self.broker.areas.covers(path);
+        let covers = |path: &Path| match self.detour {
+            Some(temp) => path.starts_with(temp),
+            None => self.broker.areas.covers(path),
+        };
         match found {
             Found::Nameless(nameless) => nameless.former.as_deref().is_some_and(covers),
             // The top of an area is an entry of a folder outside it.

@@ -16,6 +16,7 @@ use stell_base::paths::from_bytes;
 
 use super::call::{Amendment, Call, New, NewSocket, Open};
 use super::caller::Base;
+use super::detour::Detours;
 use super::found::{Found, Lookup, Wants};
 use super::walk::Walker;
 use crate::seccomp::SOCKET_TYPE;
@@ -30,6 +31,8 @@ pub(super) struct Waiting<'a> {
     pub walker: Walker<'a>,
     /// Whether a call that only reads is of interest.
     pub sees_reads: bool,
+    pub detours: Option<&'a Detours>,
+    pub took_detour: bool,
 }
 
 /// The address in a `bind` or a `connect`.
@@ -56,11 +59,16 @@ impl Waiting<'_> {
             }
             Form::Truncate(_) if (args[1] as i64) < 0 => return Err(Errno::INVAL),
             Form::Truncate(path) => Call::Truncate(self.file(path)?, args[1] as i64),
-            Form::Unlink(path) => Call::Remove(self.entry(path)?, AtFlags::empty()),
+            Form::Unlink(path) => {
+                Call::Remove(self.shared_or(path, Wants::Entry, Self::entry)?, AtFlags::empty())
+            }
             Form::Rmdir(path) => Call::Remove(self.entry(path)?, AtFlags::REMOVEDIR),
             Form::UnlinkAt(path) => {
                 let flags = self.flags(2, libc::AT_REMOVEDIR)?;
-                Call::Remove(self.entry(path)?, AtFlags::from_bits_retain(flags as u32))
+                Call::Remove(
+                    self.shared_or(path, Wants::Entry, Self::entry)?,
+                    AtFlags::from_bits_retain(flags as u32),
+                )
             }
             Form::Folder(path) => {
                 Call::Make(self.entry(path)?, New::Folder { mode: args[path.next()] as u32 })
@@ -85,9 +93,9 @@ impl Waiting<'_> {
                 Call::Rename(from, to, flags)
             }
             Form::Link(from, to) => {
-                let from = self.file(from)?;
+                let from = self.shared_or(from, Wants::File, Self::file)?;
                 from.file()?;
-                Call::Link(from, self.entry(to)?)
+                Call::Link(from, self.shared_or(to, Wants::Entry, Self::entry)?)
             }
             Form::Mode(path) => {
                 Call::Amend(self.file(path)?, Amendment::Mode(args[path.next()] as u32))
@@ -197,6 +205,14 @@ impl Waiting<'_> {
             return Err(Errno::INVAL);
         }
         let text = self.walker.caller.text(self.args[path.next() - 1])?;
+        // A shell opens a file only to write it, and its next command could not read that.
+        let detour = match self.detours {
+            Some(detours) if flags.contains(OFlags::TMPFILE) => detours.for_nameless_file(&text),
+            Some(detours) if flags.contains(OFlags::RDWR) => detours.for_shared_memory(&text),
+            _ => None,
+        };
+        self.took_detour = detour.is_some();
+        let text = detour.unwrap_or(text);
         let creates = flags.contains(OFlags::CREATE);
         let wants = if creates && flags.contains(OFlags::EXCL) {
             Wants::Entry
@@ -215,6 +231,23 @@ impl Waiting<'_> {
             None | Some(libc::AT_FDCWD) => Base::WorkingFolder,
             Some(number) => Base::Descriptor(number),
         }
+    }
+
+    /// The piece of shared memory that `path` names, or else what `find` makes of it.
+    fn shared_or(
+        &mut self,
+        path: PathArg,
+        wants: Wants,
+        find: fn(&mut Self, PathArg) -> Result<Found>,
+    ) -> Result<Found> {
+        if let Some(detours) = self.detours
+            && let Ok(text) = self.walker.caller.text(self.args[path.next() - 1])
+            && let Some(file) = detours.for_shared_memory(&text)
+        {
+            self.took_detour = true;
+            return self.find(Base::WorkingFolder, file, wants);
+        }
+        find(self, path)
     }
 
     fn entry(&mut self, path: PathArg) -> Result<Found> {

@@ -12,10 +12,12 @@ mod bind;
 mod broker;
 mod call;
 mod caller;
+mod child;
 mod courier;
 mod creation;
 mod decode;
 mod delivery;
+mod detour;
 mod found;
 mod fresh;
 mod inner;
@@ -46,6 +48,7 @@ use call::Call;
 use caller::Caller;
 use courier::{Courier, Parcel};
 use decode::Waiting;
+use detour::Detours;
 use inner::Rulesets;
 use powers::Powers;
 use sockets::Tcp;
@@ -66,6 +69,7 @@ pub struct Listener {
     caller: Caller,
     broker: Option<Broker>,
     tcp: Option<Tcp>,
+    detours: Option<Detours>,
     sees_reads: bool,
 
     /// The calls that would block, in the order in which they are due to be tried again.
@@ -82,6 +86,7 @@ impl Listener {
             caller: Caller::new(),
             broker: Broker::new(plan)?,
             tcp: Tcp::new(plan),
+            detours: Detours::new(plan),
             sees_reads: plan.watch == Watch::Everything,
 
             blocked: Vec::new(),
@@ -190,8 +195,8 @@ impl Listener {
         let mut refusal =
             |action| if let Decision::Refuse(errno) = decide(action) { Some(errno) } else { None };
         let refuse = |errno| Reply::Return(Err(errno));
-        let mut call = match self.decode(notification) {
-            Ok(call) => call,
+        let (mut call, took_detour) = match self.decode(notification) {
+            Ok(decoded) => decoded,
             Err(errno @ (Errno::PERM | Errno::IO | Errno::NOSYS | Errno::MFILE | Errno::NOMEM)) => {
                 return refuse(refusal(Action::Unreadable(errno)).unwrap_or(errno));
             }
@@ -207,7 +212,7 @@ impl Listener {
         {
             return reply;
         }
-        let Self { broker: Some(broker), view, caller, .. } = self else {
+        let Self { broker: Some(broker), view, caller, detours, .. } = self else {
             return call.action().and_then(refusal).map_or(Reply::Continue, refuse);
         };
         if let Some(errno) = call.foregone_error() {
@@ -220,7 +225,12 @@ impl Listener {
         if matches!(call, Call::Rename(..) | Call::Link(..) | Call::Remove(..)) {
             broker.fresh.forget();
         }
-        let mut errand = Errand { broker, view, caller, listener, notification };
+        let detour = detours.as_ref().filter(|_| took_detour).map(|detours| &*detours.temp);
+        let mut errand = Errand { broker, view, caller, listener, notification, detour };
+        // The observer knows those only by the paths that they were bound to.
+        if errand.is_to_own_server(&call) {
+            return errand.run(call);
+        }
         let mut decision = call.action().map_or(Decision::Allow, &mut decide);
         if let Decision::Again = decision {
             decision = match errand.find_again(&mut call) {
@@ -240,12 +250,19 @@ impl Listener {
         }
     }
 
-    fn decode(&mut self, notification: &Notification) -> Result<Call> {
+    /// The call, and whether a path in it has been led to the temp folder.
+    fn decode(&mut self, notification: &Notification) -> Result<(Call, bool)> {
         let number = Some(notification.data.nr as u32);
         let watched = WATCHED.iter().find(|watched| watched.call.native() == number);
         let walker = Walker { view: &mut self.view, caller: &mut self.caller };
-        let mut waiting =
-            Waiting { args: notification.data.args, walker, sees_reads: self.sees_reads };
-        waiting.decode(watched.ok_or(Errno::NOSYS)?.form)
+        let mut waiting = Waiting {
+            args: notification.data.args,
+            walker,
+            sees_reads: self.sees_reads,
+            detours: self.detours.as_ref(),
+            took_detour: false,
+        };
+        let call = waiting.decode(watched.ok_or(Errno::NOSYS)?.form)?;
+        Ok((call, waiting.took_detour))
     }
 }

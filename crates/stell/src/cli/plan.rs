@@ -200,6 +200,9 @@ fn describe_gateway(table: &mut Table, gateway: &Gateway) {
 }
 
 fn describe_guarantees(table: &mut Table, plan: &Plan) {
+    if !plan.unavailable.is_empty() {
+        table.row("lacks", plan.unavailable.join(", "));
+    }
     table.line("");
     for (guarantee, level) in plan.guarantees.iter() {
         table.row(&level.to_string(), guarantee);

@@ -37,6 +37,8 @@ fn without_namespaces_auto_falls_back_aloud_and_work_goes_on() {
             for flags in ["", "--exec"] {
                 run(flags, ESCAPE).says("ran\n").says("falling back to the landlock backend");
             }
+            let notice = run("", "true").err;
+            assert!(notice.lines().count() == 1 && notice.len() < 130, "{notice}");
             assert_eq!(run("--no-watch", "true").err.matches("not stopped").count(), 1);
             run("--backend mount", ESCAPE).exits(125).never_says("ran\n");
             world.sh(&format!("{host} stell status")).ok().says(cause).says("\nremedy     ");

@@ -44,6 +44,7 @@ mod sealed;
 mod seatbelt;
 mod secrets;
 mod setup;
+mod shared_folders;
 mod staged;
 mod steps;
 mod story;

@@ -1,5 +1,5 @@
 """Servers and clients. The first argument names the case."""
-import asyncio, ctypes, errno, os, socket, struct, sys, tempfile, threading
+import asyncio, ctypes, errno, os, select, socket, struct, sys, tempfile, threading
 from socket import AF_INET, AF_INET6, AF_UNIX, SOCK_SEQPACKET, SOCK_STREAM, SOL_SOCKET
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -84,6 +84,9 @@ def unix():
         for kind in (SOCK_STREAM, SOCK_SEQPACKET):
             with listen(AF_UNIX, "a", kind) as server:
                 talk(server, dial(AF_UNIX, "a", kind))
+                os.rename("a", "b")
+                talk(server, dial(AF_UNIX, "b", kind))
+                os.rename("b", "a")
                 print(server.getsockname(), outcome(lambda: listen(AF_UNIX, "a")))
             print(outcome(lambda: dial(AF_UNIX, "a", kind)))
             os.remove("a")
@@ -94,6 +97,24 @@ def unix():
         talk(server, dial(AF_UNIX, name))
         print(outcome(lambda: listen(AF_UNIX, name)))
         crowd(server)
+
+
+def polled():
+    """An event loop that takes each socket before it is bound or connected."""
+    for family, address in ((AF_INET, ("127.0.0.1", 0)), (AF_UNIX, "\0polled-%d" % os.getpid())):
+        loop, server, client = select.epoll(), socket.socket(family), socket.socket(family)
+        for it in (server, client):
+            loop.register(it, select.EPOLLIN)
+        ready = lambda it: (it.fileno(), select.EPOLLIN) in loop.poll(10)
+        server.bind(address)
+        server.listen()
+        client.connect(server.getsockname())
+        assert ready(server)
+        accepted, _ = server.accept()
+        accepted.send(b"x")
+        assert ready(client)
+        loop.unregister(client)
+        print(loop.poll(0))
 
 
 def race(family, own, hosts):

@@ -40,6 +40,15 @@ fn its_own_servers_work_as_they_do_unconfined() {
     });
 }
 
+#[test]
+fn a_socket_stays_in_the_event_loop_that_took_it_early() {
+    for_each_user(|world| {
+        for run in ["", &format!("{LANDLOCK} --")] {
+            case(world, run, "polled").ok().prints("[]\n[]\n");
+        }
+    });
+}
+
 /// How many connections wait at `server`. It takes them all.
 fn visits(server: impl AsFd) -> usize {
     rustix::io::ioctl_fionbio(&server, true).unwrap();

@@ -1,6 +1,7 @@
 //! Landlock and seccomp alone, for a host that allows no namespaces. Nothing can be covered or
 //! replaced, so each hidden path is carved out of the rules, and with no broker each protected one.
 
+use std::ffi::OsString;
 use std::path::Path;
 
 use stell_base::Result;
@@ -13,6 +14,7 @@ use stell_plan::{
 use super::carve::{self, Holes, NO_HOLES};
 use super::{broker, on_host};
 use crate::Manifest;
+use crate::compile::env::Variables;
 use crate::compile::error::CompileError;
 use crate::compile::inputs::{Inputs, Remarks};
 use crate::compile::lowering::{Lowering, Powers, PrivateTemp};
@@ -26,6 +28,19 @@ impl Lowering for Landlock<'_> {
 
     fn private_temp(&self, _: &Inputs) -> PrivateTemp {
         on_host::private_temp(self.0)
+    }
+
+    fn point_at_temp(&self, temp: &Path, env: &mut Variables) {
+        env.entry("TMPPREFIX".into()).or_insert_with(|| temp.join("zsh").into());
+        env.entry("TMUX_TMPDIR".into()).or_insert_with(|| temp.into());
+        // Java keeps its counters in `/tmp` whatever it is told. The user's options come last, and win.
+        let mut java = OsString::from("-XX:+PerfDisableSharedMem -Djava.io.tmpdir=\"");
+        java.extend([temp.as_os_str(), "\"".as_ref()]);
+        let options = env.entry("JAVA_TOOL_OPTIONS".into()).or_default();
+        if !options.is_empty() {
+            java.extend([" ".as_ref(), options.as_os_str()]);
+        }
+        *options = java;
     }
 
     fn is_exact(&self) -> bool {
@@ -156,7 +171,11 @@ impl Lowering for Landlock<'_> {
     fn losses(&self, manifest: &Manifest, plan: &Plan) -> Vec<&'static str> {
         let mut lost = on_host::losses(manifest, plan);
         if manifest.contains_writes() {
-            lost.push("/dev/shm, new terminals");
+            lost.push(if plan.fence.brokered.is_empty() {
+                "/dev/shm, new terminals"
+            } else {
+                "new terminals"
+            });
         }
         if plan.fence.writes && plan.fence.abi < ABI_TRUNCATE {
             lost.push("truncate(2), openat2(2)");

@@ -45,8 +45,8 @@ pub(super) fn open_network(
 /// The ordinary things that do not work without namespaces.
 pub(super) fn losses(manifest: &Manifest, plan: &Plan) -> Vec<&'static str> {
     let mut lost = Vec::new();
-    if plan.network != Network::Open && !plan.fence.brokers_tcp {
-        lost.push("loopback");
+    if plan.network != Network::Open {
+        lost.push(if plan.fence.brokers_tcp { "UDP" } else { "loopback" });
     }
     if plan.network == Network::Allowlist {
         lost.push("hosts for programs that ignore HTTPS_PROXY");

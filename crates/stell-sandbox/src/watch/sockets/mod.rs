@@ -5,6 +5,7 @@
 //! and puts that in the place of the command's.
 
 mod listeners;
+mod polls;
 mod slot;
 mod tcp;
 mod unix;

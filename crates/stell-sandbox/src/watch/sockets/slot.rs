@@ -9,7 +9,9 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
+use super::polls;
 use crate::sys::{self, Notification, Result};
+use crate::watch::caller::Caller;
 
 /// What clients set before they connect, by level and name.
 const OPTIONS: [(i32, i32); 10] = [
@@ -75,13 +77,19 @@ impl<'a> Slot<'a> {
     }
 
     /// Puts `socket` there, with the same flags, and with the options of the `former` if that is at hand.
-    pub(in crate::watch) fn fill(&self, socket: &OwnedFd, former: Option<OwnedFd>) -> Result {
+    pub(in crate::watch) fn fill(
+        &self,
+        socket: &OwnedFd,
+        former: Option<OwnedFd>,
+        caller: &mut Caller,
+    ) -> Result {
         if let Some(former) = former {
             for (level, name) in OPTIONS {
                 // Not every kind of socket has every option.
                 let _ = sys::copy_option(former.as_fd(), socket.as_fd(), level, name);
             }
         }
+        polls::carry_over(caller, self.number, self.inode, socket);
         rustix::io::ioctl_fionbio(socket, !self.blocks())?;
         let flags = (self.flags & OFlags::CLOEXEC).bits();
         let number = Some(self.number as u32);

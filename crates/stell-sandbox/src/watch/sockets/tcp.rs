@@ -160,7 +160,7 @@ impl Tcp {
         let dial = |patience| rulesets.apply_to(|| dial(to, patience));
 
         if self.allowed.contains(&plain) {
-            slot.fill(&dial(PATIENCE)?, former)?;
+            slot.fill(&dial(PATIENCE)?, former, caller)?;
             return Ok(self.used(slot));
         }
         let server = if plain.ip().is_loopback() {
@@ -181,7 +181,7 @@ impl Tcp {
             return Err(Errno::CONNREFUSED);
         }
         self.full_since = None;
-        slot.fill(&socket, former)?;
+        slot.fill(&socket, former, caller)?;
         Ok(self.used(slot))
     }
 

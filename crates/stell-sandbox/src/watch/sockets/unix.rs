@@ -17,7 +17,7 @@ use stell_plan::{Plan, Right};
 use super::slot::Slot;
 use crate::sys::Result;
 use crate::watch::broker::{Errand, Reply};
-use crate::watch::call::NewSocket;
+use crate::watch::call::{Call, NewSocket};
 use crate::watch::caller::{REFERENCE, identity, own_path};
 use crate::watch::delivery::hand_over;
 use crate::watch::found::{Entry, Found};
@@ -96,6 +96,12 @@ impl Errand<'_> {
         self.broker.own_servers.as_ref().ok_or(Errno::ACCESS)
     }
 
+    /// Whether `call` connects to a socket file that the run has bound.
+    pub(in crate::watch) fn is_to_own_server(&self, call: &Call) -> bool {
+        let Call::ConnectPath(found) = call else { return false };
+        self.own_servers().and_then(|own| own.address_of(found)).is_ok()
+    }
+
     pub(in crate::watch) fn make_unix_socket(&mut self, new: &NewSocket) -> Result<Reply> {
         // A datagram can be sent to any path, connected or not.
         if ![SocketType::STREAM, SocketType::SEQPACKET].contains(&new.kind) {
@@ -112,7 +118,7 @@ impl Errand<'_> {
         let socket = slot.new_unix_socket()?;
         rustix::net::bind(&socket, &self.own_servers()?.alias(name)?)?;
         listen(&socket)?;
-        slot.fill(&socket, self.caller.share(slot.number).ok())?;
+        slot.fill(&socket, self.caller.share(slot.number).ok(), self.caller)?;
         Ok(Reply::Return(Ok(0)))
     }
 
@@ -133,7 +139,7 @@ impl Errand<'_> {
             Err(Errno::AGAIN) if slot.blocks() => return Ok(Reply::Later),
             other => other?,
         }
-        slot.fill(&socket, self.caller.share(slot.number).ok())?;
+        slot.fill(&socket, self.caller.share(slot.number).ok(), self.caller)?;
         Ok(Reply::Return(Ok(0)))
     }
 }
