@@ -66,6 +66,7 @@ pub(crate) enum Form {
     IpSocket,
     UnixSocket,
     Bind,
+    Listen,
     Connect,
 }
 
@@ -170,6 +171,7 @@ pub(crate) const WATCHED: &[Watched] = &[
 
     watch(Scope::Brokered, "landlock_restrict_self", 446, Some(446), Form::Restrict),
     watch(Scope::Dialled, "socket", 41, Some(198), Form::IpSocket),
+    watch(Scope::Dialled, "listen", 50, Some(201), Form::Listen),
     watch(Scope::OwnUnixSockets, "socket", 41, Some(198), Form::UnixSocket),
     watch(Sockets, "connect", 42, Some(203), Form::Connect),
     watch(Reads, "execve", 59, Some(221), Form::Execute(path(0, Always))),

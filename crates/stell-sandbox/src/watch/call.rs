@@ -32,6 +32,7 @@ pub(super) enum Call {
     ConnectAbstract(Vec<u8>),
     BindAbstract(Vec<u8>),
     Socket(NewSocket),
+    Listen,
     /// It names no file, and changes none.
     Harmless,
 }
@@ -216,6 +217,7 @@ impl Call {
             | Self::ConnectAbstract(_)
             | Self::BindAbstract(_)
             | Self::Socket(_)
+            | Self::Listen
             | Self::Restrict(_)
             | Self::Harmless => return None,
         })

@@ -137,6 +137,7 @@ impl Waiting<'_> {
                 kind: SocketType::from_raw(args[1] as u32 & SOCKET_TYPE),
                 flags: SocketFlags::from_bits_retain(args[1] as u32 & !SOCKET_TYPE),
             }),
+            Form::Listen => Call::Listen,
             Form::Bind => match self.address()? {
                 Address::Path(text) => {
                     let found = self.find(Base::WorkingFolder, text.clone(), Wants::Entry)?;

@@ -54,6 +54,11 @@ def tcp():
         finder.bind(("127.0.0.1", 0))
         address = finder.getsockname()
     crowd(listen(AF_INET, address))
+    # A server that was never bound ends when it is closed.
+    with socket.socket() as server:
+        server.listen()
+        address = server.getsockname()
+    print(outcome(lambda: dial(AF_INET, address)))
     asyncio.run(without_blocking())
 
 
@@ -115,6 +120,13 @@ def polled():
         assert ready(client)
         loop.unregister(client)
         print(loop.poll(0))
+
+
+def burst():
+    """More clients than the backlog holds, none of which waits, from the server's own thread."""
+    server = listen(AF_INET, ("127.0.0.1", 0))
+    clients = [socket.socket(type=SOCK_STREAM | socket.SOCK_NONBLOCK) for _ in range(20)]
+    print({it.connect_ex(server.getsockname()) for it in clients} <= {0, errno.EINPROGRESS})
 
 
 def race(family, own, hosts):

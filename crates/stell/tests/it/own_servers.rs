@@ -41,10 +41,11 @@ fn its_own_servers_work_as_they_do_unconfined() {
 }
 
 #[test]
-fn a_socket_stays_in_the_event_loop_that_took_it_early() {
+fn an_event_loop_can_take_sockets_early_and_connect_many_at_once() {
     for_each_user(|world| {
         for run in ["", &format!("{LANDLOCK} --")] {
             case(world, run, "polled").ok().prints("[]\n[]\n");
+            case(world, run, "burst").ok().prints("True\n");
         }
     });
 }

@@ -36,7 +36,7 @@ pub(in crate::watch) struct Tcp {
     has_host_sockets: bool,
     /// The cookie of each socket that has been made for the command.
     own: HashSet<u64>,
-    /// The last few of those that are not yet bound or connected, by inode. Containers let the
+    /// The last few of those that are not yet in use, by inode. Containers let the
     /// broker take no descriptor from a caller.
     unused: VecDeque<(u64, OwnedFd)>,
     /// Since when connections to the run's own servers have found no room.
@@ -88,6 +88,7 @@ impl Tcp {
             Call::ConnectAddress(to) => {
                 slot().and_then(|slot| self.connect(&slot, *to, caller, rulesets?, refused))
             }
+            Call::Listen => self.listen(&slot().ok()?, caller),
             _ => return None,
         };
         Some(reply.unwrap_or_else(|errno| Reply::Return(Err(errno))))
@@ -138,6 +139,17 @@ impl Tcp {
         let socket = self.socket_in(slot, caller)?;
         rulesets.apply_to(|| rustix::net::bind(&socket, &address))?;
         Ok(self.used(slot))
+    }
+
+    /// With the longest backlog, since a client that does not expect to wait would have to.
+    fn listen(&mut self, slot: &Slot, caller: &mut Caller) -> Result<Reply> {
+        match self.socket_in(slot, caller) {
+            Ok(socket) if slot.family != AddressFamily::UNIX => {
+                rustix::net::listen(socket, libc::SOMAXCONN)?;
+                Ok(self.used(slot))
+            }
+            _ => Ok(Reply::Continue),
+        }
     }
 
     fn connect(
