@@ -47,7 +47,7 @@ fn readable(world: &World, plan: &Value) -> String {
         let (path, param) = (path.as_str().unwrap(), format!("(param \"{name}\")"));
         let own =
             path.strip_prefix(world.base.to_str().unwrap()).filter(|_| !name.starts_with("READ"));
-        let is_random = |part: &str| part.len() == 32 || part.starts_with("stell-");
+        let is_random = |part: &str| part.len() == 32 || part.starts_with(char::is_numeric);
         text = match own.or((path == "/").then_some(path)) {
             Some(own) => text.replace(
                 &param,
