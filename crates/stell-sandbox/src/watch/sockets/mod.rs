@@ -5,11 +5,13 @@
 //! and puts that in the place of the command's.
 
 mod listeners;
+mod own_servers;
 mod polls;
 mod slot;
 mod tcp;
 mod unix;
 
+pub(super) use own_servers::OwnServers;
 pub(super) use slot::Slot;
 pub(super) use tcp::Tcp;
-pub(super) use unix::{OwnServers, listen};
+pub(super) use unix::listen;
