@@ -68,6 +68,8 @@ pub struct Plan {
     pub guarantees: Guarantees,
     /// Those that hold less firmly than they would with every backend and the watcher at hand.
     pub unenforced: Vec<Guarantee>,
+    /// The ordinary things that do not work under its backend.
+    pub unavailable: Vec<&'static str>,
     /// Rules and guarantees that are weaker than they look.
     pub warnings: Vec<String>,
     /// Things worth knowing that weaken nothing.
@@ -142,6 +144,8 @@ pub struct Seen {
 pub struct StateFiles {
     /// The project's folder there.
     pub folder: PathBuf,
+    /// The run's temp folder, if its backend cannot make `/tmp` private.
+    pub temp: Option<PathBuf>,
     /// Files that areas show.
     pub generated: Vec<GeneratedFile>,
     /// The project's new baseline, if compiling changed it. Only `stell-policy` looks inside.
@@ -168,8 +172,10 @@ pub struct Fence {
     pub reads: bool,
     /// Whether writing needs a rule.
     pub writes: bool,
-    /// Whether binding and connecting a TCP socket are refused.
-    pub tcp: bool,
+    /// Whether the broker makes, binds and connects every TCP socket, on the host's loopback.
+    pub brokers_tcp: bool,
+    /// Whether it does so for Unix sockets, which then reach only the run's own servers.
+    pub brokers_unix_sockets: bool,
     /// What is allowed at and beneath each path.
     pub rules: Vec<(PathBuf, Right)>,
     /// Folders on the way to a carved-out path. No entry can be made or removed directly in one.
@@ -241,6 +247,7 @@ impl Plan {
             memory: None,
             guarantees: Guarantees::default(),
             unenforced: Vec::new(),
+            unavailable: Vec::new(),
             warnings: Vec::new(),
             notes: Vec::new(),
             withheld: Vec::new(),

@@ -76,14 +76,19 @@ pub(crate) fn keep_only([input, output, error]: &[Option<OwnedFd>; 3], keep: &[R
     close_range(first, RawFd::MAX, 0)
 }
 
-/// Calls `act` while the descriptor `number` is a copy of `fd`, and then puts back what it was.
+/// Calls `act` with the descriptor `number` made a copy of `fd`, and then puts back what it was.
 /// Only for the child of [`fork`], and `act` must not use what had that number.
-pub(crate) fn with_number(fd: BorrowedFd, number: RawFd, act: impl FnOnce() -> Result) -> Result {
+pub(crate) fn with_number(
+    fd: BorrowedFd,
+    number: RawFd,
+    act: impl FnOnce(BorrowedFd) -> Result,
+) -> Result {
     // SAFETY: these take integers. No other thread can use the descriptor while it is replaced.
     let former = unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 0) };
     // SAFETY: as above.
     check(unsafe { libc::dup2(fd.as_raw_fd(), number) })?;
-    let done = act();
+    // SAFETY: that descriptor is open until the call below.
+    let done = act(unsafe { BorrowedFd::borrow_raw(number) });
     // SAFETY: as above. If the number was free, this fails and the copy stays.
     unsafe { libc::dup2(former, number) };
     done
@@ -108,6 +113,15 @@ pub(crate) fn stdio() -> [BorrowedFd<'static>; 3] {
 pub(crate) fn group_of(pid: Pid) -> Option<Pid> {
     // SAFETY: takes an integer.
     Pid::from_raw(unsafe { libc::getpgid(pid.as_raw_pid()) }.max(0))
+}
+
+/// Lets go of `tracee`, which has stopped for `signal`. It fails if this process is not its tracer.
+pub(crate) fn stop_tracing(tracee: Pid, signal: c_int) -> Result {
+    // A tracee gets this one at each `exec`, for its tracer alone.
+    let passed_on = if signal == libc::SIGTRAP { 0 } else { signal as usize };
+    // SAFETY: this request takes integers.
+    check(unsafe { libc::ptrace(libc::PTRACE_DETACH, tracee.as_raw_pid(), 0usize, passed_on) })
+        .map(drop)
 }
 
 /// The hard limit on file locks of the process that has this `thread`.

@@ -12,11 +12,12 @@ mod bind;
 mod broker;
 mod call;
 mod caller;
+mod child;
 mod courier;
 mod creation;
 mod decode;
 mod delivery;
-mod dial;
+mod detour;
 mod found;
 mod fresh;
 mod inner;
@@ -24,6 +25,7 @@ mod open;
 mod pipes;
 mod powers;
 mod private;
+mod sockets;
 mod spelling;
 mod together;
 mod view;
@@ -46,8 +48,10 @@ use call::Call;
 use caller::Caller;
 use courier::{Courier, Parcel};
 use decode::Waiting;
-use dial::Dialler;
+use detour::Detours;
+use inner::Rulesets;
 use powers::Powers;
+use sockets::Tcp;
 use view::View;
 use walk::Walker;
 
@@ -64,7 +68,8 @@ pub struct Listener {
     view: View,
     caller: Caller,
     broker: Option<Broker>,
-    dialler: Option<Dialler>,
+    tcp: Option<Tcp>,
+    detours: Option<Detours>,
     sees_reads: bool,
 
     /// The calls that would block, in the order in which they are due to be tried again.
@@ -80,7 +85,8 @@ impl Listener {
             view: View::new(plan),
             caller: Caller::new(),
             broker: Broker::new(plan)?,
-            dialler: Dialler::new(plan),
+            tcp: Tcp::new(plan),
+            detours: Detours::new(plan),
             sees_reads: plan.watch == Watch::Everything,
 
             blocked: Vec::new(),
@@ -155,6 +161,11 @@ impl Listener {
         self.caller.turn_to(notification.pid);
         let parcel = match self.reply_to(&notification, observer, powers) {
             Reply::Later => return self.blocked.push((Instant::now() + RETRY, notification)),
+            Reply::Continue
+                if self.tcp.as_ref().is_some_and(|tcp| tcp.must_answer(&notification)) =>
+            {
+                Parcel::Answer(Some(Err(Errno::ACCESS)))
+            }
             Reply::Continue => Parcel::Answer(None),
             Reply::Return(result) => Parcel::Answer(Some(result)),
             Reply::Deliver(delivery) => Parcel::File(delivery),
@@ -177,29 +188,34 @@ impl Listener {
             }
         }
         let thread = notification.pid;
-        let is_unbound =
-            |broker: &Broker| broker.inner.rulesets_of(thread).is_ok_and(|it| it.is_empty());
-        let asker = Asker { thread, has_own_rules: !self.broker.as_ref().is_none_or(is_unbound) };
+        let rulesets = match &self.broker {
+            Some(broker) => broker.inner.rulesets_of(thread),
+            None => Ok(Rulesets::default()),
+        };
+        let asker =
+            Asker { thread, has_own_rules: !rulesets.as_ref().is_ok_and(Rulesets::is_empty) };
         let mut decide = |action| powers.during(|| observer.decide(asker, action));
         let mut refusal =
             |action| if let Decision::Refuse(errno) = decide(action) { Some(errno) } else { None };
         let refuse = |errno| Reply::Return(Err(errno));
-        let decoded = self.decode(notification);
-        let listener = self.fd.as_fd();
-        if let Some(dialler) = &self.dialler
-            && i64::from(notification.data.nr) == libc::SYS_connect
-        {
-            return dialler.connect(listener, notification, decoded.ok(), refusal);
-        }
-        let mut call = match decoded {
-            Ok(call) => call,
+        let (mut call, took_detour) = match self.decode(notification) {
+            Ok(decoded) => decoded,
             Err(errno @ (Errno::PERM | Errno::IO | Errno::NOSYS | Errno::MFILE | Errno::NOMEM)) => {
                 return refuse(refusal(Action::Unreadable(errno)).unwrap_or(errno));
             }
             // It is the kernel's own answer for those arguments.
             Err(errno) => return refuse(errno),
         };
-        let Self { broker: Some(broker), view, caller, .. } = self else {
+        let listener = self.fd.as_fd();
+        if let Some(tcp) = &mut self.tcp
+            && let Some(reply) =
+                tcp.answer(&call, (listener, notification), &mut self.caller, &rulesets, |action| {
+                    _ = refusal(action)
+                })
+        {
+            return reply;
+        }
+        let Self { broker: Some(broker), view, caller, detours, .. } = self else {
             return call.action().and_then(refusal).map_or(Reply::Continue, refuse);
         };
         // What it has found may be a new file that its caller cannot take, and that is about to go.
@@ -216,7 +232,12 @@ impl Listener {
         if matches!(call, Call::Rename(..) | Call::Link(..) | Call::Remove(..)) {
             broker.fresh.forget();
         }
-        let mut errand = Errand { broker, view, caller, listener, notification };
+        let detour = detours.as_ref().filter(|_| took_detour).map(|detours| &*detours.temp);
+        let mut errand = Errand { broker, view, caller, listener, notification, detour };
+        // The observer knows those only by the paths that they were bound to.
+        if errand.is_to_own_server(&call) {
+            return errand.run(call);
+        }
         let mut decision = call.action().map_or(Decision::Allow, &mut decide);
         if let Decision::Again = decision {
             decision = match errand.find_again(&mut call) {
@@ -236,12 +257,19 @@ impl Listener {
         }
     }
 
-    fn decode(&mut self, notification: &Notification) -> Result<Call> {
+    /// The call, and whether a path in it has been led to the temp folder.
+    fn decode(&mut self, notification: &Notification) -> Result<(Call, bool)> {
         let number = Some(notification.data.nr as u32);
         let watched = WATCHED.iter().find(|watched| watched.call.native() == number);
         let walker = Walker { view: &mut self.view, caller: &mut self.caller };
-        let mut waiting =
-            Waiting { args: notification.data.args, walker, sees_reads: self.sees_reads };
-        waiting.decode(watched.ok_or(Errno::NOSYS)?.form)
+        let mut waiting = Waiting {
+            args: notification.data.args,
+            walker,
+            sees_reads: self.sees_reads,
+            detours: self.detours.as_ref(),
+            took_detour: false,
+        };
+        let call = waiting.decode(watched.ok_or(Errno::NOSYS)?.form)?;
+        Ok((call, waiting.took_detour))
     }
 }

@@ -37,6 +37,8 @@ fn without_namespaces_auto_falls_back_aloud_and_work_goes_on() {
             for flags in ["", "--exec"] {
                 run(flags, ESCAPE).says("ran\n").says("falling back to the landlock backend");
             }
+            let notice = run("", "true").err;
+            assert!(notice.lines().count() == 1 && notice.len() < 130, "{notice}");
             assert_eq!(run("--no-watch", "true").err.matches("not stopped").count(), 1);
             run("--backend mount", ESCAPE).exits(125).never_says("ran\n");
             world.sh(&format!("{host} stell status")).ok().says(cause).says("\nremedy     ");
@@ -140,7 +142,6 @@ for way in (
     lambda: socket.socket().sendto(b"x", socket.MSG_FASTOPEN, tcp),
     lambda: socket.socket().sendmsg([b"x"], [], socket.MSG_FASTOPEN, tcp),
     lambda: socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", udp),
-    lambda: socket.socket().listen(),
     mptcp, again,
 ):
     try: way(); print("open")
@@ -166,11 +167,11 @@ fn under_landlock_the_proxy_is_the_only_way_out() {
             let twin =
                 TcpListener::bind(format!("127.0.0.2:{}", world.read("port").trim())).unwrap();
             twin.set_nonblocking(true).unwrap();
-            paused.resume().ok().prints(&"shut\n".repeat(9));
+            paused.resume().ok().prints(&"shut\n".repeat(8));
             let heard =
                 || [twin.accept().is_ok(), tcp.accept().is_ok(), udp.recv(&mut [0]).is_ok()];
             assert_eq!(heard(), [false; 3]);
-            world.sh(&format!("{ways} < port")).says(&"open\n".repeat(7));
+            world.sh(&format!("{ways} < port")).says(&"open\n".repeat(6));
             assert_eq!(heard(), [true; 3]);
             while tcp.accept().is_ok() {}
         }

@@ -1,6 +1,7 @@
 //! Landlock and seccomp alone, for a host that allows no namespaces. Nothing can be covered or
 //! replaced, so each hidden path is carved out of the rules, and with no broker each protected one.
 
+use std::ffi::OsString;
 use std::path::Path;
 
 use stell_base::Result;
@@ -13,6 +14,7 @@ use stell_plan::{
 use super::carve::{self, Holes, NO_HOLES};
 use super::{broker, on_host};
 use crate::Manifest;
+use crate::compile::env::Variables;
 use crate::compile::error::CompileError;
 use crate::compile::inputs::{Inputs, Remarks};
 use crate::compile::lowering::{Lowering, Powers, PrivateTemp};
@@ -26,6 +28,19 @@ impl Lowering for Landlock<'_> {
 
     fn private_temp(&self, _: &Inputs) -> PrivateTemp {
         on_host::private_temp(self.0)
+    }
+
+    fn point_at_temp(&self, temp: &Path, env: &mut Variables) {
+        env.entry("TMPPREFIX".into()).or_insert_with(|| temp.join("zsh").into());
+        env.entry("TMUX_TMPDIR".into()).or_insert_with(|| temp.into());
+        // Java keeps its counters in `/tmp` whatever it is told. The user's options come last, and win.
+        let mut java = OsString::from("-XX:+PerfDisableSharedMem -Djava.io.tmpdir=\"");
+        java.extend([temp.as_os_str(), "\"".as_ref()]);
+        let options = env.entry("JAVA_TOOL_OPTIONS".into()).or_default();
+        if !options.is_empty() {
+            java.extend([" ".as_ref(), options.as_os_str()]);
+        }
+        *options = java;
     }
 
     fn is_exact(&self) -> bool {
@@ -81,8 +96,9 @@ impl Lowering for Landlock<'_> {
             writes: inputs.manifest.contains_writes()
                 || !unwritable.is_empty()
                 || !brokered.is_empty(),
+            brokers_tcp: brokers_tcp(target, plan),
+            brokers_unix_sockets: !brokered.is_empty() && lacks_host_sockets(plan),
             brokered,
-            tcp: target.landlock_abi >= ABI_TCP && !plan.gateway.on_host.is_empty(),
             ..Fence::default()
         };
         for (path, area) in &plan.areas.0 {
@@ -140,14 +156,11 @@ impl Lowering for Landlock<'_> {
     }
 
     fn powers(&self, inputs: &Inputs, target: &Target, plan: &Plan) -> Powers {
-        // Seccomp can refuse Unix sockets, but cannot tell one from another.
-        let sockets = plan.sockets == Sockets::Listed(Vec::new());
         let has_scopes = target.landlock_abi >= ABI_SCOPES;
         Powers {
-            sockets,
-            // The watcher leaves a `connect` to a Unix socket to the kernel, and its address can
-            // then be swapped for one on the network.
-            network: plan.gateway.on_host.is_empty() || sockets || target.landlock_abi >= ABI_TCP,
+            // Once one is listed, the command makes its own connections.
+            sockets: lacks_host_sockets(plan),
+            network: !plan.fence.brokers_tcp || can_hold_tcp(target, plan),
             devices: inputs.manifest.contains_writes(),
             privileges: true,
             signals: has_scopes,
@@ -158,7 +171,11 @@ impl Lowering for Landlock<'_> {
     fn losses(&self, manifest: &Manifest, plan: &Plan) -> Vec<&'static str> {
         let mut lost = on_host::losses(manifest, plan);
         if manifest.contains_writes() {
-            lost.push("/dev/shm, new terminals");
+            lost.push(if plan.fence.brokered.is_empty() {
+                "/dev/shm, new terminals"
+            } else {
+                "new terminals"
+            });
         }
         if plan.fence.writes && plan.fence.abi < ABI_TRUNCATE {
             lost.push("truncate(2), openat2(2)");
@@ -172,6 +189,22 @@ impl Lowering for Landlock<'_> {
         }
         lost
     }
+}
+
+fn lacks_host_sockets(plan: &Plan) -> bool {
+    plan.sockets == Sockets::Listed(Vec::new())
+}
+
+/// A `connect` to a Unix socket of the host is left to the kernel, and can then be swapped for one
+/// on the network. Only Landlock can refuse that.
+fn can_hold_tcp(target: &Target, plan: &Plan) -> bool {
+    lacks_host_sockets(plan) || target.landlock_abi >= ABI_TCP
+}
+
+/// Loopback alone is not worth a lower level for `network`.
+fn brokers_tcp(target: &Target, plan: &Plan) -> bool {
+    let is_possible = plan.network != Network::Open && target.watch != Watch::Off;
+    is_possible && (can_hold_tcp(target, plan) || !plan.gateway.on_host.is_empty())
 }
 
 /// The holds, and the temp folders that mounts would have replaced.

@@ -46,12 +46,12 @@ pub(super) fn open_network(
 pub(super) fn losses(manifest: &Manifest, plan: &Plan) -> Vec<&'static str> {
     let mut lost = Vec::new();
     if plan.network != Network::Open {
-        lost.push("loopback");
+        lost.push(if plan.fence.brokers_tcp { "UDP" } else { "loopback" });
     }
     if plan.network == Network::Allowlist {
         lost.push("hosts for programs that ignore HTTPS_PROXY");
     }
-    if plan.sockets == Sockets::Listed(Vec::new()) {
+    if plan.sockets == Sockets::Listed(Vec::new()) && !plan.fence.brokers_unix_sockets {
         lost.push("Unix sockets");
     }
     if manifest.contains_writes() {
