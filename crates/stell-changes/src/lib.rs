@@ -30,7 +30,6 @@ mod copies;
 mod coverage;
 mod finish;
 mod host_writer;
-mod index_marks;
 mod journal;
 mod new_repos;
 mod output;

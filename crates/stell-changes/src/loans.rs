@@ -7,12 +7,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use stell_base::paths::bytes;
 use stell_base::{Context, Host, Result, RunId};
 use stell_plan::Overlay;
 
 use crate::host_writer::HostWriter;
-use crate::index_marks::unmark;
 use crate::layers::stage_removal;
 use crate::likeness::remove_tree;
 use crate::run::Status;
@@ -46,8 +44,6 @@ pub(crate) enum Loan {
     Touched(Text),
     /// It has made this path on the host, which is yet to be judged too.
     Unjudged(Text),
-    /// In this index, the entry with this name is marked as unchanged.
-    Excused(Text, Text),
 }
 
 impl Loan {
@@ -221,7 +217,6 @@ fn repay(store: &Store, loans: &[Loan]) -> io::Result<Vec<PathBuf>> {
                     tree.remove(path, kind)?;
                 }
             }
-            Loan::Excused(Text(index), Text(name)) => unmark(None, index, bytes(name))?,
             Loan::Withheld(Text(path), Text(saved)) => {
                 seen.insert(path);
                 recall_stand_ins(store, |it| it == path)?;

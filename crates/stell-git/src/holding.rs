@@ -21,6 +21,27 @@ pub enum Holding {
 }
 
 impl Repo {
+    /// Whether `commit` follows the one that is checked out, and has `new` at the `relative` path
+    /// where that has `old`. With no `new` it lacks the path. `None` if something cannot be read.
+    pub fn would_replace(
+        &self,
+        commit: &str,
+        relative: &Path,
+        old: &[u8],
+        new: Option<&[u8]>,
+    ) -> Option<bool> {
+        let objects = Objects::open(&self.common_dir);
+        let (_, head_id) = self.head_if(|path| Some(path.into()))?;
+        let head = Commit::read(&objects, &head_id)?;
+        let next = Commit::read(&objects, commit)?;
+        let has = |commit: &Commit, content: Option<&[u8]>| {
+            let listed = listed_in(&objects, commit.tree.clone()?, relative)?;
+            Some(listed.map(|(_, id)| id) == content.map(|it| id_of("blob", it, head_id.len())))
+        };
+
+        Some(next.parents.contains(&head_id) && has(&head, Some(old))? && has(&next, new)?)
+    }
+
     /// What has `content` at the `relative` path, of the index, the commits that refs point at, and
     /// the others made `since` this second.
     pub fn holding(&self, relative: &Path, content: &[u8], since: i64) -> Option<Holding> {

@@ -17,9 +17,7 @@ const MAX_BYTES: u64 = 1 << 30;
 const STAT_BYTES: usize = 40;
 /// In an entry's flags: a second word of flags follows.
 const EXTENDED: u16 = 0x4000;
-/// In the first: git takes the file for unchanged, without a look.
-const ASSUME_VALID: u16 = 0x8000;
-/// In the second.
+/// In that second word.
 const INTENT_TO_ADD: u16 = 0x2000;
 /// The mode of a submodule, whose commit is in another repository.
 const GITLINK: u32 = 0o160_000;
@@ -102,40 +100,10 @@ impl IndexEntry {
     }
 }
 
-/// Gives each entry of the index in `data` the mark of `git update-index --assume-unchanged`, or takes
-/// it off. `judge` is told whether it has the mark. Says whether anything has changed.
-pub fn assume_unchanged(data: &mut [u8], judge: &mut dyn FnMut(&IndexEntry, bool) -> bool) -> bool {
-    let with_length =
-        |id_len| parse(data, id_len, &|_| true).map(|it| (id_len, it.entries, it.flags_at));
-    let Some((id_len, entries, flags_at)) = [20, 32].into_iter().find_map(with_length) else {
-        return false;
-    };
-    let [bit, _] = ASSUME_VALID.to_be_bytes();
-    let mut has_changed = false;
-    for ((_, entry), at) in entries.iter().zip(flags_at) {
-        let is_marked = data[at] & bit != 0;
-        if judge(entry, is_marked) != is_marked {
-            data[at] ^= bit;
-            has_changed = true;
-        }
-    }
-    let (content, checksum) = data.split_at_mut(data.len() - id_len);
-    // With `index.skipHash` it is all zeros.
-    if has_changed && checksum.iter().any(|byte| *byte != 0) {
-        match id_len {
-            20 => checksum.copy_from_slice(&Sha1::digest(content)),
-            _ => checksum.copy_from_slice(&Sha256::digest(content)),
-        }
-    }
-    has_changed
-}
-
 /// What one index file has.
 struct Parsed<'a> {
     /// Those that are wanted or have no path, each with its position in the file.
     entries: Vec<(usize, IndexEntry)>,
-    /// Where the flags of each of those are.
-    flags_at: Vec<usize>,
     /// How many there are in all.
     count: usize,
     link: Option<Link<'a>>,
@@ -186,7 +154,6 @@ fn parse<'a>(data: &'a [u8], id_len: usize, wanted: &dyn Fn(&[u8]) -> bool) -> O
     let version =
         number(4).filter(|version| data.starts_with(b"DIRC") && (2..=4).contains(version))?;
     let mut entries = Vec::new();
-    let mut flags_at = Vec::new();
     let mut path = Vec::new();
     let mut at = 12;
     let count = number(8)? as usize;
@@ -223,7 +190,6 @@ fn parse<'a>(data: &'a [u8], id_len: usize, wanted: &dyn Fn(&[u8]) -> bool) -> O
                 intent_to_add: more_flags & INTENT_TO_ADD != 0,
             };
             entries.push((position, entry));
-            flags_at.push(start + STAT_BYTES + id_len);
         }
     }
     // Extensions follow, each a name and a length, and then the file's checksum.
@@ -238,7 +204,7 @@ fn parse<'a>(data: &'a [u8], id_len: usize, wanted: &dyn Fn(&[u8]) -> bool) -> O
         }
         at += 8 + body.len();
     }
-    if at + id_len == data.len() { Some(Parsed { entries, flags_at, count, link }) } else { None }
+    if at + id_len == data.len() { Some(Parsed { entries, count, link }) } else { None }
 }
 
 #[cfg(test)]

@@ -32,7 +32,7 @@ pub use branches::{Becomes, Branches, packed_values};
 pub use config::Config;
 pub use harmless::{Circumstances, Remotes, Sorted, is_git_config, sort_changes};
 pub use holding::Holding;
-pub use index::{Index, IndexEntry, assume_unchanged};
+pub use index::{Index, IndexEntry};
 pub use keys::{KeyChange, changed_keys, keys_clash, with_changes};
 pub use line_ends::{LineEnds, without_returns};
 pub use objects::{Incoming, Objects, has_object, stores_of};

@@ -107,6 +107,16 @@ impl Plan {
         self.seen.repos.iter().any(|repo| path.starts_with(&repo.common_dir))
     }
 
+    /// Whether `path` lies in the folder that such a git folder has for one of its other work trees.
+    pub fn is_in_work_trees_dir(&self, path: &Path) -> bool {
+        let mut within = self
+            .seen
+            .repos
+            .iter()
+            .filter_map(|repo| path.strip_prefix(repo.common_dir.join("worktrees")).ok());
+        within.any(|rest| rest.iter().count() > 1)
+    }
+
     /// Whether `folder` is such a git folder, or another whose config and hooks are held.
     pub fn holds_git_folder(&self, folder: &Path) -> bool {
         let is_held = |name| self.rule_on(&folder.join(name)).is_some();

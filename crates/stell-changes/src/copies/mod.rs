@@ -12,9 +12,8 @@ mod making;
 mod settle;
 mod showing;
 mod unjudged;
-mod unseen;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -79,8 +78,6 @@ pub struct Copies {
     at_start: BTreeMap<PathBuf, State>,
     /// The copies that wait where the user has changed the file too.
     contested: Vec<PathBuf>,
-    /// The entries that git has been told not to look at, each as its index and its name there.
-    excused: BTreeSet<(PathBuf, Vec<u8>)>,
     unjudged: Unjudged,
     left_on_host: Vec<PathBuf>,
     spare_names: usize,
@@ -105,7 +102,6 @@ impl Copies {
             at_start: BTreeMap::new(),
             passages: Vec::new(),
             contested: Vec::new(),
-            excused: BTreeSet::new(),
             unjudged: Unjudged::default(),
             left_on_host: Vec::new(),
             spare_names: 0,

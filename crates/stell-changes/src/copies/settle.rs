@@ -188,7 +188,6 @@ impl Copies {
         if self.earlier.is_empty() && !self.has_stage {
             return Ok(Vec::new());
         }
-        self.stop_excusing(journal)?;
         for path in self.stand_ins.keys().cloned().collect::<Vec<_>>() {
             self.remove_stand_in(&path)?;
         }

@@ -4,6 +4,7 @@
 pub(crate) mod config;
 mod judge;
 mod origins;
+mod reverting;
 mod screen;
 pub(crate) mod staged;
 mod staged_repos;
@@ -17,10 +18,10 @@ use std::time::{Duration, Instant};
 use stell_base::text::{shown, some_of};
 use stell_base::{Context, Host, Result, RunId};
 use stell_changes::{
-    Copies, Earlier, Ending, Journal, Kind, Sight, Stage, Store, Waits, beneath, earlier_changes,
+    Copies, Earlier, Ending, Journal, Kind, Sight, Stage, Store, Waits, earlier_changes,
     git_folder_of, is_dot_git,
 };
-use stell_git::{KeyChange, Repo, is_git_config};
+use stell_git::{KeyChange, is_git_config};
 use stell_plan::{Plan, Watch};
 use stell_sandbox::Remounter;
 
@@ -46,8 +47,6 @@ pub(crate) struct Reviewing {
     configs: BTreeMap<PathBuf, Copied>,
     /// What waits from earlier runs, and this one sees.
     pub earlier: BTreeMap<PathBuf, Earlier>,
-    /// With no mounts: the files that wait from earlier runs, which this one cannot be shown.
-    unseen: BTreeMap<PathBuf, Earlier>,
     /// The keys that waited in each config when the run began.
     earlier_keys: BTreeMap<PathBuf, Vec<KeyChange>>,
     /// With no mounts: the copies that have not been judged.
@@ -70,7 +69,6 @@ impl Reviewing {
             copies: Copies::new(&project.store, &target.run, &plan.reviewed, Terms::later(run)),
             judge: Judge::new(plan.clone(), project, &target.run),
             configs: BTreeMap::new(),
-            unseen: BTreeMap::new(),
             earlier_keys: BTreeMap::new(),
             fresh: BTreeSet::new(),
             due: None,
@@ -101,41 +99,7 @@ impl Reviewing {
             self.note_config(&path)?;
             self.earlier_keys.insert(path.clone(), self.configs[&path].changes());
         }
-        if !self.plan.mounts() {
-            self.unseen = earlier_changes(&self.store, |_, kind| kind != Kind::Missing)?;
-            for repo in &self.plan.clone().seen.repos {
-                self.excuse_unseen(journal, repo, &repo.git_dir.join("index"))?;
-            }
-        }
         Ok(())
-    }
-
-    /// To be called before the command moves the file `from` to `to`, in case that is an index.
-    pub(crate) fn note_new_index(
-        &mut self,
-        journal: &mut Journal,
-        from: &Path,
-        to: &Path,
-    ) -> io::Result<()> {
-        let plan = self.plan.clone();
-        match plan.seen.repos.iter().find(|repo| to.parent() == Some(&repo.git_dir)) {
-            Some(repo) if to.ends_with("index") && !plan.mounts() => {
-                self.excuse_unseen(journal, repo, from)
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn excuse_unseen(&mut self, journal: &mut Journal, repo: &Repo, file: &Path) -> io::Result<()> {
-        let Self { copies, unseen, plan, .. } = self;
-        if (unseen.is_empty() && copies.shown().next().is_none()) || !plan.areas.writes(file) {
-            return Ok(());
-        }
-        let earlier = |path: &Path| {
-            let (top, earlier) = path.ancestors().find_map(|above| unseen.get_key_value(above))?;
-            Some(beneath(earlier.source.as_ref()?, path.strip_prefix(top).ok()?))
-        };
-        copies.excuse_unseen(journal, repo, file, earlier)
     }
 
     /// Each copy, and its path in the sandbox.

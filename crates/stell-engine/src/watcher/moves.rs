@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
+use stell_base::text::shown;
 use stell_changes::{Intent, Refusal};
 use stell_git::Becomes;
 use stell_sandbox::{Decision, Place};
@@ -60,9 +61,14 @@ impl Watcher {
         let replaced = if swaps { Intent::Move } else { Intent::Remove };
         for (from, to, entries) in moves {
             self.require_authorship_of_move(from, to, &entries)?;
-            let noted =
-                self.reviewing.note_new_index(self.recording.journal(), &from.path, &to.path);
-            noted.map_err(|error| self.refuse_unkept(&to.path, error.into()))?;
+            if let Some(file) = self.reviewing.reverted_by(&from.path, &to.path) {
+                let reason = format!(
+                    "this commit would revert {}, whose new version waits for your review; apply that, or commit only other files",
+                    shown(file)
+                );
+                self.referee.denials.add_text("write", &to.path, reason);
+                return Err(Errno::ACCESS);
+            }
             let kept = self.recording.journal().keep_move(&from.path, &to.path, &entries, replaced);
             self.note_move(from, to, &entries, kept)?;
         }

@@ -244,9 +244,8 @@ impl Watcher {
     /// A removal reaches the host until the run ends. No checkout needs one in a git folder, where it
     /// would switch off a hook or the whole config, so there only another work tree's files may go.
     pub(super) fn may_lose(&self, place: &Place) -> bool {
-        let is_of_a_work_tree = place.path.ancestors().skip(2).any(|it| it.ends_with("worktrees"));
         !self.plan.is_in_git_dir(&place.path)
-            || is_of_a_work_tree
+            || self.plan.is_in_work_trees_dir(&place.path)
             || !self.reviewing.copies.is_on_host(&place.path)
     }
 

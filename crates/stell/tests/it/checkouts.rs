@@ -1,7 +1,7 @@
 //! Checkouts of settings that are links, or that git converts, or whose copies are on another file system.
 
 use crate::reviewed::{CLEAN, LAST, strictly, with_versions};
-use crate::world::{World, eventually, for_each_backend, for_each_user};
+use crate::world::{World, for_each_backend, for_each_user};
 
 /// `main` has no settings, `plain` has them as files, and `linked` as links into `dots`.
 const LINKS: &str = "echo 0 > code; git add -A; git commit -qm first
@@ -152,27 +152,27 @@ fn a_link_in_the_place_of_a_folder_is_undone() {
 
 #[test]
 fn a_commit_does_not_revert_a_pulled_change_that_waits() {
-    for_each_backend(|world, _| {
+    for_each_backend(|world, backend| {
         let setup = "mkdir .vscode; echo old | tee code > .vscode/settings.json; git add -A; git commit -qm old
             git clone -q . $OUTSIDE/mate; cd $OUTSIDE/mate; echo mate | tee .envrc > .vscode/settings.json
-            git add -A; git commit -qm mate; cd ~/app; git update-index --assume-unchanged code";
+            git add -A; git commit -qm mate";
         world.sh(&strictly(setup)).ok();
-        let commit = "date +%N > notes; git add -A; git commit -qam next; git status -s
-            git show HEAD:.envrc HEAD:.vscode/settings.json";
+        let commit = "echo more >> code; git commit -qam all || git commit -qm one code
+            git show HEAD:.envrc HEAD:.vscode/settings.json; git diff --quiet HEAD code";
         let pull = format!("git pull -q $OUTSIDE/mate main; {commit}");
         let ran = world.inside("--env OUTSIDE --read $OUTSIDE/mate", &strictly(&pull));
-        ran.prints("mate\nmate\n").says("review: .vscode/settings.json");
         let first = world.sh(&format!("echo {LAST}")).out;
-        world.inside("", &strictly(commit)).prints("mate\nmate\n");
-        let marked = "git ls-files -v | grep ^h";
-        world.sh(&format!("cat .vscode/*; git fsck >&2 && {marked}")).prints("old\nh code\n");
-
-        world.sh("$RUN -- sh -c 'touch begun; sleep 9' & until test -e begun; do sleep 0.05; done; kill -9 $!; wait");
-        eventually("the next command clears up", || {
-            world.sh(&format!("stell log >&2; {marked}")).out == "h code\n"
-        });
+        for ran in [ran, world.inside("", &strictly(commit))] {
+            assert_eq!(
+                ran.err.contains("this commit would revert"),
+                backend == "landlock",
+                "{ran:?}"
+            );
+            ran.ok().prints("mate\nmate\n");
+        }
+        world.sh("cat .vscode/*").prints("old\n");
         world
-            .sh(&format!("rm begun; stell apply {} >&2; git status -s; cat .envrc", first.trim()))
+            .sh(&format!("stell apply {} >&2; git status -s; cat .envrc", first.trim()))
             .prints("mate\n");
     });
 }

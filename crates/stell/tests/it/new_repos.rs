@@ -252,3 +252,16 @@ fn an_inner_repository_can_be_removed_whole_but_keeps_its_hooks_otherwise() {
             .prints("mine\nfalse\n");
     });
 }
+
+#[test]
+fn neither_a_folders_name_nor_a_lost_git_folder_lets_settings_go_unreviewed() {
+    for_each_backend(|world, _| {
+        let setup = "git init -q ~/worktrees/app; cd ~/worktrees/app; git init -q lib; mkdir lib/.vscode
+            echo mine | tee .git/hooks/pre-push lib/.vscode/tasks.json; echo 'version: 1' > lib/stell.yaml";
+        world.sh(setup).ok();
+        let script =
+            "cd ~/worktrees/app; $RUN -- rm -rf .git/hooks lib/.git lib/.vscode lib/stell.yaml
+            test ! -e lib/.git && cat .git/hooks/pre-push lib/.vscode/* lib/stell.yaml";
+        world.sh(script).prints("mine\nmine\nversion: 1\n");
+    });
+}

@@ -173,13 +173,13 @@ impl Judge {
         let inner =
             self.plan.seen.repos.iter().filter(|repo| !self.plan.root.starts_with(&repo.top));
         let mut work_trees = inner.filter(|repo| path.starts_with(&repo.top));
-        let is_of_a_work_tree =
-            |folder: &Path| folder.ancestors().any(|it| it.ends_with("worktrees"));
+
         path.ends_with(".git")
-            || work_trees.any(|repo| is_gone(&repo.top.join(".git")))
+            || work_trees.any(|repo| {
+                is_gone(if path.starts_with(&repo.git_dir) { &repo.git_dir } else { &repo.top })
+            })
             || self.plan.folder_set_by(path).is_some_and(is_gone)
-            || (self.plan.is_in_git_dir(path)
-                && path.parent().is_some_and(|it| is_of_a_work_tree(it) && is_gone(it)))
+            || (self.plan.is_in_work_trees_dir(path) && path.parent().is_some_and(is_gone))
     }
 }
 
