@@ -118,7 +118,7 @@ impl Setting<'_> {
     }
 }
 
-/// The words of a shell's command `line` that name a file to be run, and not an argument of one.
+/// The words of a shell's command `line` that name what is to be run, and not an argument of that.
 pub fn programs_in(line: &[u8]) -> Vec<Vec<u8>> {
     let mut programs = Vec::new();
     for (word, role) in words(line, MAX_NESTING) {
@@ -126,9 +126,7 @@ pub fn programs_in(line: &[u8]) -> Vec<Vec<u8>> {
         if role == Role::Script && word.contains(&b' ') {
             programs.extend(programs_in(&word));
         }
-        let is_path = word.contains(&b'/') || (role == Role::Script && word.contains(&b'.'));
         if matches!(role, Role::Program | Role::Script)
-            && is_path
             && !word.starts_with(b"-")
             && !word.iter().any(|byte| b"=$".contains(byte))
         {

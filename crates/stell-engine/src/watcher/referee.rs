@@ -341,6 +341,7 @@ impl Referee {
             && !matches!(self.plan.areas.covering(path), Some((_, Area::Home(_))));
         if let Ok(relative) = path.strip_prefix(home)
             && !is_in_cache
+            && !relative.starts_with(Area::OWN_CACHES)
             && self.private_home.len() < MOST_PRIVATE_PATHS
         {
             self.private_home.insert(relative.into());

@@ -31,7 +31,8 @@ pub(super) fn inherit(inputs: &Inputs, run: &RunId) -> Environment {
             variables.insert(name.clone(), value.clone());
         } else if policy.may_inherit(&spelled).allowed() {
             let is_asked_for = manifest.env.contains_key(&*spelled);
-            let passed = if is_asked_for { Some(value.clone()) } else { without_login(value) };
+            let passed =
+                if is_asked_for { Some(value.clone()) } else { without_login(&spelled, value) };
             variables.extend(passed.map(|value| (name.clone(), value)));
         }
     }
@@ -54,12 +55,9 @@ pub(super) fn inherit(inputs: &Inputs, run: &RunId) -> Environment {
 }
 
 /// What is left of a value that nobody has asked to pass. Only URLs and proxies are looked into.
-fn without_login(value: &OsStr) -> Option<OsString> {
+fn without_login(name: &str, value: &OsStr) -> Option<OsString> {
     match value.to_str() {
-        Some(text)
-            if text.contains("://")
-                || (text.contains('@') && text.contains(':') && !text.starts_with('/')) =>
-        {
+        Some(text) if text.contains("://") || name.to_ascii_lowercase().ends_with("_proxy") => {
             without_secrets(text).map(Into::into)
         }
         _ => Some(value.into()),

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use stell_base::Host;
 use stell_base::mounts::Mounts;
+use stell_base::os::MetadataExt;
 use stell_base::paths::{Resolved, lexical};
 use stell_base::text::sha256;
 use stell_git::{Repo, UserConfig};
@@ -129,6 +130,25 @@ impl<'a> Inputs<'a> {
             && !real.starts_with("/dev")
             && !CATALOG.is_secret_path(home, real)
             && !self.secrets_of_tools().any(|secret| real.starts_with(&secret.real))
+    }
+
+    /// Whether the way from `path` to `place` has a link that a run in another project may have made: one of
+    /// the user's, beyond the first, that is newer than stell's state. A folder of dotfiles is often a project.
+    pub(super) fn may_be_redirected(&self, path: &Path, place: &Resolved) -> bool {
+        let Some(state) = &self.host.state.metadata else { return false };
+        let first_run = state
+            .created()
+            .ok()
+            .and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok())
+            .unwrap_or_default();
+        let is_new = |found: std::fs::Metadata| {
+            found.uid() == self.host.uid && found.ctime() >= first_run.as_secs() as i64
+        };
+        let mut further =
+            place.links.iter().map(|(link, _)| link).filter(|link| !path.starts_with(link));
+        further.any(|link| {
+            link.starts_with(&self.host.home.real) && link.symlink_metadata().is_ok_and(is_new)
+        })
     }
 
     /// The files in which the user's tools keep logins.

@@ -33,7 +33,13 @@ pub(super) fn clean_toml(text: &str, sieve: &mut Sieve) -> Option<String> {
 fn sift(value: &mut Value, key: &str, depth: usize, sieve: &mut Sieve) -> bool {
     match value {
         Value::Object(map) => {
-            map.retain(|key, value| sieve.keeps(key, depth) && sift(value, key, depth + 1, sieve));
+            map.retain(|key, value| match value {
+                Value::String(text) if sieve.is_reference(text) => true,
+                Value::Object(_) => {
+                    sieve.keeps_group(key, depth) && sift(value, key, depth + 1, sieve)
+                }
+                _ => sieve.keeps(key, depth) && sift(value, key, depth + 1, sieve),
+            });
         }
         Value::Array(list) => list.retain_mut(|value| sift(value, key, depth, sieve)),
         Value::String(text) => return sift_text(text, key, sieve),
@@ -45,7 +51,12 @@ fn sift(value: &mut Value, key: &str, depth: usize, sieve: &mut Sieve) -> bool {
 fn sift_toml(value: &mut toml::Value, key: &str, depth: usize, sieve: &mut Sieve) -> bool {
     match value {
         toml::Value::Table(map) => map.retain(|key, value| {
-            sieve.keeps(key, depth) && sift_toml(value, key, depth + 1, sieve)
+            let keeps = if value.is_table() {
+                sieve.keeps_group(key, depth)
+            } else {
+                sieve.keeps(key, depth)
+            };
+            keeps && sift_toml(value, key, depth + 1, sieve)
         }),
         toml::Value::Array(list) => {
             // It may be a command, in which each word depends on the others.

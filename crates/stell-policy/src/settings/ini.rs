@@ -7,8 +7,8 @@ pub(super) fn clean(text: &str, sieve: &mut Sieve) -> Option<String> {
     let mut keeps_section = true;
     // The indentation of the last setting, and whether it has stayed.
     let mut last: Option<(usize, bool)> = None;
-    let text = text.replace("\\\n", "");
-    for line in text.lines() {
+    let mut has_sections = false;
+    for line in joined(text) {
         let indent = line.len() - line.trim_start().len();
         let setting = without_comment(line.trim());
         if setting.is_empty() {
@@ -23,16 +23,20 @@ pub(super) fn clean(text: &str, sieve: &mut Sieve) -> Option<String> {
         if let Some(name) = setting.strip_prefix('[') {
             keeps_section = sieve.keeps(name.strip_suffix(']')?, 1);
             last = None;
+            has_sections = true;
             if keeps_section {
                 out.extend([setting, "\n"]);
             }
             continue;
         }
-        let continued = last.filter(|(above, _)| indent > *above);
+        // Python continues a value so, and needs sections. To npm it is a line like any other.
+        let continued = last.filter(|(above, _)| has_sections && indent > *above);
         let (key, separator, value) = split(setting);
         let stays = keeps_section
             && continued.is_none_or(|(_, has_stayed)| has_stayed)
-            && (key.is_empty() || sieve.keeps(key.trim_matches('"'), continued.map_or(0, |_| 1)));
+            && (key.is_empty()
+                || sieve.is_reference(value)
+                || sieve.keeps(key.trim_matches('"'), continued.map_or(0, |_| 1)));
         let value = if stays { sieve.value(key, value) } else { None };
         if let Some(value) = &value {
             out.extend([&line[..indent], key, separator, value, "\n"]);
@@ -48,6 +52,22 @@ pub(super) fn clean(text: &str, sieve: &mut Sieve) -> Option<String> {
     Some(out)
 }
 
+/// The lines, each with those that a `\` at its end adds to it.
+fn joined(text: &str) -> Vec<String> {
+    let mut lines = vec![String::new()];
+    for line in text.split(['\n', '\r']) {
+        let last = lines.last_mut().expect("there is one from the start");
+        match line.strip_suffix('\\').filter(|_| without_comment(line) == line) {
+            Some(start) => last.push_str(start),
+            None => {
+                last.push_str(line);
+                lines.push(String::new());
+            }
+        }
+    }
+    lines
+}
+
 fn without_comment(line: &str) -> &str {
     let starts_comment = |(at, mark): &(usize, char)| {
         let before = &line[..*at];
@@ -61,8 +81,10 @@ fn without_comment(line: &str) -> &str {
 /// The key, what follows it, and the value. A line that is only a value has neither of the first two.
 fn split(setting: &str) -> (&str, &str, &str) {
     let is_url = |key: &&str| key.contains("://");
-    let key =
-        setting.split_once(['=', ' ', '\t']).map(|(key, _)| key).or(setting.strip_suffix(':'));
+    let key = setting
+        .split_once(['=', ' ', '\t'])
+        .or_else(|| setting.split_once(':').filter(|(_, value)| !value.starts_with("//")))
+        .map(|(key, _)| key);
     let Some(key) = key.filter(|it| !is_url(it)) else {
         return ("", "", setting);
     };

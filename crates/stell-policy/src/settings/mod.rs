@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use stell_plan::pattern::Name;
 
-pub(crate) use secrets::without_secrets;
+pub(crate) use secrets::{is_free_of_secrets, without_secrets};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -38,13 +38,20 @@ pub(crate) struct Cleaned {
     pub text: String,
     /// What the settings that are about certificates name.
     pub certificates: Vec<PathBuf>,
+    /// The keys that have gone only for how their values look.
+    pub doubted: Vec<String>,
 }
 
-/// `None` if `text` cannot be understood.
-pub(crate) fn clean(text: &str, format: Format, keys: &Keys) -> Option<Cleaned> {
+/// `None` if `text` cannot be understood. A secret may stay as the name of one of the `passed` variables.
+pub(crate) fn clean(text: &str, format: Format, keys: &Keys, passed: &[&str]) -> Option<Cleaned> {
     let compile = |words: &[&str]| words.iter().filter_map(|word| Name::new(word).ok()).collect();
-    let mut sieve =
-        Sieve { only: compile(&keys.only), without: compile(&keys.without), certificates: vec![] };
+    let mut sieve = Sieve {
+        only: compile(&keys.only),
+        without: compile(&keys.without),
+        certificates: Vec::new(),
+        doubted: Vec::new(),
+        references: passed.iter().map(|name| format!("${{{name}}}")).collect(),
+    };
     let text = match format {
         Format::Ini => ini::clean(text, &mut sieve),
         Format::Json => data::clean_json(text, &mut sieve),
@@ -52,7 +59,7 @@ pub(crate) fn clean(text: &str, format: Format, keys: &Keys) -> Option<Cleaned> 
         Format::Xml => xml::clean(text, &mut sieve),
         Format::Yaml => data::clean_yaml(text, &mut sieve),
     };
-    Some(Cleaned { text: text?, certificates: sieve.certificates })
+    Some(Cleaned { text: text?, certificates: sieve.certificates, doubted: sieve.doubted })
 }
 
 /// Judges the keys and values of one file.
@@ -60,15 +67,30 @@ struct Sieve {
     only: Vec<Name>,
     without: Vec<Name>,
     certificates: Vec<PathBuf>,
+    doubted: Vec<String>,
+    /// Each variable that is passed, as `${NAME}`.
+    references: Vec<String>,
 }
 
 impl Sieve {
-    /// Whether `key` stays, with what is beneath it. Its `depth` is 0 at the top.
+    /// Whether `key` stays with its value. Its `depth` is 0 at the top.
     fn keeps(&self, key: &str, depth: usize) -> bool {
+        self.is_wanted(key, depth) && !secrets::is_secret_key(key)
+    }
+
+    /// The same for a group of settings, whose name is often the user's own choice.
+    fn keeps_group(&self, name: &str, depth: usize) -> bool {
+        self.is_wanted(name, depth) && !secrets::is_secret_group(name)
+    }
+
+    fn is_wanted(&self, key: &str, depth: usize) -> bool {
         let is_in = |list: &[Name]| list.iter().any(|name| name.matches(key.as_ref()));
-        (depth > 0 || self.only.is_empty() || is_in(&self.only))
-            && !is_in(&self.without)
-            && !secrets::is_secret_key(key)
+        (depth > 0 || self.only.is_empty() || is_in(&self.only)) && !is_in(&self.without)
+    }
+
+    /// Whether `value` only names a variable that the user passes.
+    fn is_reference(&self, value: &str) -> bool {
+        self.references.iter().any(|it| it == value.trim_matches('"'))
     }
 
     /// What is left of the `value` of `key`, if the setting is to stay.
@@ -77,7 +99,15 @@ impl Sieve {
         if ["cafile", "cainfo", "cert", "ssl"].iter().any(|word| key.contains(word)) {
             self.certificates.push(value.trim_matches([' ', '"', '\'']).into());
         }
-        without_secrets(value)
+        // These pin a version by its digest.
+        if ["rev", "commit", "checksum"].contains(&&*key) {
+            return Some(value.into());
+        }
+        let rest = without_secrets(value);
+        if rest.is_none() {
+            self.doubted.push(key);
+        }
+        rest
     }
 }
 

@@ -37,7 +37,10 @@ fn words(key: &str) -> Vec<String> {
 
 fn is_secret_name(name: &str) -> bool {
     let is_secret = |word: &String| {
-        WORDS.contains(&word.as_str()) || WITHIN.iter().any(|part| word.contains(part))
+        WORDS.contains(&word.as_str())
+            || (word.ends_with("pass") && word != "bypass")
+            || word.ends_with("key")
+            || WITHIN.iter().any(|part| word.contains(part))
     };
     words(name).iter().any(is_secret)
 }
@@ -49,9 +52,23 @@ pub(super) fn is_secret_key(key: &str) -> bool {
     (is_secret_name(key) && !is_scope) || without_secrets(key).as_deref() != Some(key)
 }
 
+/// Whether all that is in the group `name` is secret: so it is in `httpHeaders`, but not in `auth-mirror`.
+pub(super) fn is_secret_group(name: &str) -> bool {
+    let last = words(name).pop().unwrap_or_default();
+    let is_listed = |word: &str| WORDS.contains(&word) || WITHIN.contains(&word);
+    is_listed(&last)
+        || last.strip_suffix('s').is_some_and(is_listed)
+        || without_secrets(name).as_deref() != Some(name)
+}
+
+/// Whether nothing in a whole file's `text` suggests a secret, comments included.
+pub(crate) fn is_free_of_secrets(text: &str) -> bool {
+    !is_secret_name(text) && without_secrets(text).as_deref() == Some(text)
+}
+
 /// `value` without the logins and queries of its URLs. `None` if it seems to hold a secret even so.
 pub(crate) fn without_secrets(value: &str) -> Option<String> {
-    if value.contains("PRIVATE KEY") {
+    if value.contains("PRIVATE KEY") || (value.contains("jdbc:") && value.contains('@')) {
         return None;
     }
     if value.trim_start_matches([' ', '"']).starts_with("-----BEGIN CERTIFICATE-----") {
@@ -70,7 +87,9 @@ fn without_login(word: &str) -> String {
     let mut pieces = word.split("://");
     let first = pieces.next().unwrap_or_default();
     let mut rest = match first.rsplit_once('@') {
-        Some((login, host)) if login.contains(':') && has_port(host) => host.to_owned(),
+        Some((login, host)) if login.contains(':') && (has_port(host) || is_host(host)) => {
+            host.to_owned()
+        }
         _ => first.to_owned(),
     };
     for piece in pieces {
@@ -94,23 +113,30 @@ fn without_login(word: &str) -> String {
     rest
 }
 
+/// What follows the `@` of `npm:tool@1.2.3` is none.
+fn is_host(text: &str) -> bool {
+    let text = text.trim_end_matches(['/', '"', '\'', ' ', '\n']);
+    text.parse::<std::net::Ipv4Addr>().is_ok()
+        || (text.starts_with(char::is_alphabetic) && text != "latest")
+}
+
 fn has_port(host: &str) -> bool {
     let port = host.trim_end_matches(['/', '"', '\'', ' ', '\n']).rsplit_once(':');
     port.is_some_and(|(_, port)| port.parse::<u16>().is_ok())
 }
 
-/// Whether `word` is such as `-Dhttp.proxyPassword=x`, `--token` or `Authorization:`.
+/// Whether `word` is such as `-Dhttp.proxyPassword=x`, `--token`, curl's `-u` or `Authorization:`.
 fn sets_secret(word: &str) -> bool {
     let is_name_alone = word.starts_with("--") || word.ends_with(':');
     let mut pieces = word.split('=');
     if !is_name_alone || word.contains('=') {
         pieces.next_back();
     }
-    pieces.any(is_secret_name)
+    pieces.any(is_secret_name) || word == "-u"
 }
 
 /// Whether `word` has what looks like a token: a long run of letters and digits, mixed. A path may
-/// have a digest in it, and conda's tokens are told by the `/t/` before them.
+/// have a digest in it, and some tokens in a URL are told by the `/t/` or `/auth/` before them.
 fn has_token(word: &str) -> bool {
     if word.trim_start_matches(['"', '\'']).starts_with(['/', '~']) && !word.starts_with("//") {
         return false;
@@ -120,5 +146,5 @@ fn has_token(word: &str) -> bool {
         run.len() >= RANDOM && has_digits && run.bytes().any(|byte| byte.is_ascii_alphabetic())
     };
     word.split(|letter: char| !letter.is_ascii_alphanumeric()).any(is_random)
-        || (word.contains("://") && word.contains("/t/"))
+        || (word.contains("://") && (word.contains("/t/") || word.contains("/auth/")))
 }

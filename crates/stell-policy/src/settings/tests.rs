@@ -2,7 +2,7 @@ use super::*;
 
 #[track_caller]
 fn cleaned(text: &str, format: Format) -> String {
-    clean(text, format, &Keys::default()).expect("it is understood").text
+    clean(text, format, &Keys::default(), &["PASSED"]).expect("it is understood").text
 }
 
 #[test]
@@ -28,6 +28,10 @@ fn a_value_loses_its_logins_or_goes_whole() {
             Some("/nix/store/0c7c96gikmzv87i7lv3vq5s1cmfjd6zf-ca"),
         ),
         ("-Xmx2g -Dhttp.proxyPassword=SECRET", None),
+        ("pat:SECRET@proxy", Some("proxy")),
+        ("curl -u pat:SECRET", None),
+        ("jdbc:oracle:thin:pat/SECRET@db", None),
+        ("https://host/F/a/auth/SECRET/npm", None),
         ("deploy --token SECRET", None),
         ("Authorization: Basic SECRET", None),
         ("ghp_16C7e42F292c6912E7710c838347Ae178B4a", None),
@@ -79,12 +83,13 @@ registry = { url = 'https://a/', token = '''\nSECRET''' }\nrun = ['x', '--token'
 #[test]
 fn a_tools_own_lists_count_too() {
     let keys = Keys { only: vec!["org.*", "ca*"], without: vec!["cache"] };
-    let text = "nexus=SECRET\norg.jobs=2\norg.password=SECRET\ncache=/x\ncafile=\"~/ca.pem\"\n";
+    let text = "nexus=SECRET\norg.jobs=2\norg.password=SECRET\norg.id=16C7e42F292c6912E7710c838347\ncache=/x\ncafile=\"~/ca.pem\"\n";
     let expected = Cleaned {
         text: "org.jobs=2\ncafile=\"~/ca.pem\"\n".into(),
         certificates: vec!["~/ca.pem".into()],
+        doubted: vec!["org.id".into()],
     };
-    assert_eq!(clean(text, Format::Ini, &keys), Some(expected));
+    assert_eq!(clean(text, Format::Ini, &keys, &[]), Some(expected));
 }
 
 #[test]
@@ -98,6 +103,16 @@ fn what_cannot_be_understood_gives_nothing() {
         ("SECRET", Format::Yaml),
         ("<a><b></a>", Format::Xml),
     ] {
-        assert_eq!(clean(text, format, &Keys::default()), None, "{text}");
+        assert_eq!(clean(text, format, &Keys::default(), &["PASSED"]), None, "{text}");
     }
+}
+
+#[test]
+fn what_only_looks_like_a_secret_stays() {
+    let npm = "//a/:_authToken=SECRET\r  registry=one\n# a \\\nb:two\nkeypass=SECRET\n//c/:_authToken=${PASSED}\n//d/:_authToken=${OTHER}\n";
+    assert_eq!(cleaned(npm, Format::Ini), "  registry=one\nb:two\n//c/:_authToken=${PASSED}\n");
+    let cargo = "[source.auth-mirror]\na = 1\n\n[patch.jsonwebtoken]\nrev = \"16c7e42f292c6912e7710c838347\"\n";
+    assert_eq!(cleaned(&format!("{cargo}[httpHeaders]\na = 'SECRET'"), Format::Toml), cargo);
+    let nuget = r#"<c><packageSources><add key="Auth Feed" value="a"></add></packageSources></c>"#;
+    assert_eq!(cleaned(nuget, Format::Xml).trim(), nuget);
 }

@@ -14,7 +14,8 @@ fn element(node: Node, depth: usize, sieve: &mut Sieve) -> Option<String> {
     let name = node.tag_name().name();
     // NuGet has `<add key="NAME" value="VALUE"/>`.
     let key = node.attribute("key").unwrap_or(name);
-    if depth > 0 && !(sieve.keeps(name, depth - 1) && sieve.keeps(key, depth - 1)) {
+    let is_a_source = node.parent_element().is_some_and(|it| it.has_tag_name("packageSources"));
+    if depth > 0 && !is_a_source && !(sieve.keeps(name, depth - 1) && sieve.keeps(key, depth - 1)) {
         return None;
     }
     let mut out = format!("<{name}");

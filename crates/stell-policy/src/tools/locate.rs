@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use stell_base::Host;
 use stell_base::paths::Resolved;
 use stell_base::walk::list;
+use stell_plan::pattern::Name;
 
 use super::{BUILT_IN, Kind, Part, Tools};
 use crate::settings::Keys;
@@ -27,6 +28,7 @@ const XDG: [(&str, &str); 4] = [
 pub(crate) struct Found<'a> {
     pub kind: Kind,
     pub keys: Keys<'a>,
+    pub by_real_path: bool,
     /// As the tool spells it on the host.
     pub path: PathBuf,
     pub place: Resolved,
@@ -84,19 +86,44 @@ pub(crate) fn locate<'a>(tools: &'a Tools, host: &Host) -> Vec<Found<'a>> {
             let Some(top) = named.map(Path::to_owned).or_else(|| starts.find(place.usual?)) else {
                 continue;
             };
-            let beneath = |top: &Path| top.join(rest).components().collect::<PathBuf>();
-            let path = beneath(&top);
-            let Some(resolved) = host.find(&path) else { continue };
             let usual_top = place.usual.map(|usual| host.expand(usual));
-            found.push(Found {
-                kind,
-                keys: tool.keys.clone(),
-                path,
-                place: resolved,
-                usual: usual_top.as_deref().map(beneath),
-                moved_by: place.variable.filter(|_| named.is_some()).zip(usual_top),
-            });
+            for rest in matches_in(&top, rest) {
+                let beneath = |top: &Path| top.join(&rest).components().collect::<PathBuf>();
+                let path = beneath(&top);
+                let Some(resolved) = host.find(&path) else { continue };
+                found.push(Found {
+                    kind,
+                    keys: tool.keys.clone(),
+                    by_real_path: tool.by_real_path,
+                    path,
+                    place: resolved,
+                    usual: usual_top.as_deref().map(beneath),
+                    moved_by: place.variable.filter(|_| named.is_some()).zip(usual_top.clone()),
+                });
+            }
         }
     }
     found
+}
+
+/// The paths from `top` that `pattern` may stand for.
+fn matches_in(top: &Path, pattern: &str) -> Vec<PathBuf> {
+    let mut paths = vec![PathBuf::new()];
+    for name in pattern.split('/') {
+        let mut longer = Vec::new();
+        for path in paths {
+            match Name::new(name) {
+                Ok(glob) if name.contains('*') => {
+                    let _ = list(&top.join(&path), |entry| {
+                        if glob.matches(entry.name) {
+                            longer.push(path.join(entry.name));
+                        }
+                    });
+                }
+                _ => longer.push(path.join(name)),
+            }
+        }
+        paths = longer;
+    }
+    paths
 }

@@ -22,7 +22,7 @@ pub(crate) enum Kind {
     Settings(Format),
     /// It is only read.
     Installed,
-    /// Downloads that builds then work from.
+    /// A cache that builds work from, so that an empty one is no substitute.
     Packages,
     /// Downloads that only save time.
     Cache,
@@ -63,6 +63,8 @@ pub(crate) struct Tool<'a> {
     /// The variables that pass, besides those that locate it.
     pass: Vec<&'a str>,
     pub keys: Keys<'a>,
+    /// Whether it opens its settings by the path of the real home, whatever `HOME` says.
+    by_real_path: bool,
 }
 
 impl Tool<'_> {
@@ -86,7 +88,7 @@ pub(crate) struct Tools {
 impl Tools {
     pub(crate) fn load(host: &Host) -> Result<Self> {
         let file = host.config.real.join(FILE);
-        let own = yaml::read(&file, &shown(&file))?.unwrap_or_default();
+        let own = yaml::read(&file, &shown(&file))?.unwrap_or_default().replace('\r', "\n");
         parse(&own, &shown(&file))?;
         Ok(Self { own })
     }
@@ -139,6 +141,7 @@ fn add_line<'a>(
 ) -> Result<()> {
     match first {
         "pass" => tool.pass.extend(words),
+        "by-real-path" => tool.by_real_path = true,
         "only" | "without" => {
             let list = if first == "only" { &mut tool.keys.only } else { &mut tool.keys.without };
             for word in words {
@@ -160,7 +163,10 @@ fn add_line<'a>(
         }
         _ => {
             let Some((_, kind)) = KINDS.into_iter().find(|(name, _)| *name == first) else {
-                let known = [&KINDS.map(|(name, _)| name)[..], &["in", "pass", "only", "without"]];
+                let known = [
+                    &KINDS.map(|(name, _)| name)[..],
+                    &["in", "pass", "only", "without", "by-real-path"],
+                ];
                 return Err(Error::new(format!("unknown word `{}`", shown(first)))
                     .with_hint(suggest(first, &known.concat())));
             };
@@ -178,11 +184,13 @@ fn add_line<'a>(
 /// `None` for a relative path.
 fn place(word: &str) -> Result<Option<Place<'_>>> {
     let is_name = |name: &str| name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
-    let is_plain = !word.contains(['*', '?', '"', '\'', '$', ',']) && !word.contains("..");
+    let is_plain = !(word.contains('*') && word.starts_with(['~', '/']))
+        && !word.contains(['?', '[', '"', '\'', '$', ','])
+        && !word.contains("..");
     match word.strip_prefix('$') {
         Some(name) if is_name(name) => Ok(Some(Place { variable: Some(name), usual: None })),
         _ if !is_plain => Err(Error::new(format!("`{}` is not a plain path", shown(word)))
-            .with_hint("write paths apart by spaces, with no quotes, wildcards or `..`; a `$NAME` stands alone")),
+            .with_hint("write paths apart by spaces, with no quotes or `..`; a `$NAME` stands alone, and only a relative path may have a `*`")),
         _ if word.starts_with("~/") || word.starts_with('/') => {
             Ok(Some(Place { variable: None, usual: Some(word) }))
         }

@@ -74,3 +74,18 @@ fn a_hook_in_the_project_is_reviewed() {
         world.sh("cat tools/guard.sh tools/other.sh").prints("old\nnew\n");
     });
 }
+
+#[test]
+fn a_hook_on_the_search_path_is_shown_and_one_in_an_unknown_folder_is_named() {
+    for_each_user(|world| {
+        let files = "cd; mkdir -p code notes/hooks server; echo 'echo guarded' > code/g; chmod +x code/g; ln -s ~/code/g ../bin/guard
+            touch package.json notes/hooks/a.js; echo SECRET > notes/tax";
+        world.sh(files).ok();
+        let line = "guard; node ~/notes/hooks/a.js; cd x && python3 g.py; uv --directory ~/server run w.py";
+        with_settings(world, &format!(r#"{{"hooks": [{{"command": "{line}"}}]}}"#));
+        let ran = world.inside("--agent claude", "guard; cat ~/notes/tax");
+        ran.prints("guarded\n")
+            .says("name g.py, and stell cannot tell")
+            .says("server, which it cannot reach");
+    });
+}

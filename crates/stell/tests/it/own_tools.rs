@@ -137,8 +137,10 @@ fn checks_and_overlapping_runs_do_not_get_a_runs_downloads() {
 fn variables_pass_without_logins_and_the_proxy_only_on_an_open_network() {
     let mut world = World::new(users()[0]);
     world.set("EDITOR", "nano");
+    world.set("LESS", "a:b@c");
     world.set("GOPROXY", "https://pat:SECRET@one,direct");
     world.set("https_proxy", "pat:SECRET@127.0.0.1:3128");
+    world.inside("", "echo $LESS").prints("a:b@c\n");
     let script = "echo $EDITOR $GOPROXY $https_proxy";
     world.inside("", script).prints("nano https://one,direct\n");
     world.inside("--net open", script).prints("nano https://one,direct 127.0.0.1:3128\n");
@@ -213,5 +215,40 @@ fn git_keeps_its_authority_and_meets_conditions_through_links() {
             "git config user.name; cat $(git config http.sslCAInfo); git config http.extraHeader";
         world.sh_with("cd ~/work; sh -c \"$1\"", &[script]).prints("Work\nca\nSECRET\n");
         world.sh_with("cd ~/work; $RUN -- sh -c \"$1\"", &[script]).prints("Work\nca\n");
+    });
+}
+
+#[test]
+fn a_link_that_a_run_in_the_dotfiles_has_made_shows_no_other_folder() {
+    for_each_backend(|world, _| {
+        world.sh("cd; mkdir notes; echo SECRET > notes/a; git init -q dots; echo mine > dots/rc; ln -s dots/rc .inputrc").ok();
+        world.inside("", "cat ~/.inputrc").prints("mine\n");
+        world.sh("cd ~/dots; $RUN -- ln -sf ~/notes rc; cat ~/.inputrc/a").prints("SECRET\n");
+        world
+            .inside("", "cat ~/.inputrc/a ~/notes/a")
+            .prints("")
+            .says("a run may have made a link");
+    });
+}
+
+#[test]
+fn secrets_among_installed_files_stay_hidden_and_doubted_settings_are_named() {
+    for_each_backend(|world, _| {
+        let setup = "cd; mkdir -p .cache/pre-commit; echo hook > .cache/pre-commit/repo; echo SECRET > .cache/pre-commit/patch1
+            echo registry=https://one/16C7e42F292c6912E7710c838347/ > .npmrc";
+        world.sh(setup).ok();
+        world
+            .inside("", "cat ~/.cache/pre-commit/* ~/.npmrc")
+            .prints("hook\n")
+            .says("shown without registry");
+    });
+}
+
+#[test]
+fn settings_that_are_linked_into_the_project_or_opened_by_their_real_path_are_found() {
+    for_each_backend(|world, _| {
+        let setup = "printf 'a=1\\n_auth=SECRET\\n' > npmrc; ln -s ~/app/npmrc ~/.npmrc; mkdir ~/.cargo; echo 'b = 2' > ~/.cargo/config.toml";
+        world.sh(setup).ok();
+        world.inside("", "cat ~/.npmrc ../.cargo/config.toml").prints("a=1\nb = 2\n");
     });
 }

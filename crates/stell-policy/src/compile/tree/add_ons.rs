@@ -31,6 +31,8 @@ const ROOTS: [&str; 2] = ["CLAUDE_PROJECT_DIR", "GEMINI_PROJECT_DIR"];
 struct Named {
     programs: BTreeSet<PathBuf>,
     folders: BTreeSet<PathBuf>,
+    /// Scripts by a relative path, from a folder that the command line changes to.
+    unplaced: BTreeSet<PathBuf>,
 }
 
 /// `settings` are the agent's read-only files and folders.
@@ -72,17 +74,23 @@ pub(super) fn grant(
         own.folders.extend(links.map(|link| link.path()));
     }
 
+    for script in own.unplaced.iter().chain(&doubtful.unplaced) {
+        remarks.warn(format!("the agent's settings name {}, and stell cannot tell where that is; add --read with its folder", shown(script)));
+    }
     let is_hidden = |real: &Path| rule_against(manifest, host, root, real, false).is_some();
     for path in own.programs.iter().chain(&own.folders).chain(&doubtful.programs) {
         let place = host.resolve(path);
         let is_program = !own.folders.contains(path);
-        if place.real.starts_with(root) && is_program {
+        if place.real.starts_with(root) && is_program && !place.real.is_dir() {
             files.programs.insert(path.clone());
         }
-        if place.metadata.is_none() || (is_program && !can_be_run(&place)) {
+        if place.metadata.is_none() || (is_program && !can_be_run(&place) && !place.real.is_dir()) {
             continue;
         }
+        // A folder in a command line is where it finds its program, and may hold anything.
         let may_show = !doubtful.programs.contains(path)
+            && !(is_program && place.real.is_dir())
+            && !inputs.may_be_redirected(path, &place)
             && inputs.is_harmless(&place.real)
             && draft.planted_link(&place).is_none();
         if is_hidden(&place.real) || !(may_show || draft.areas.shows(&place.real)) {
@@ -93,7 +101,7 @@ pub(super) fn grant(
                 shown(path)
             ));
         } else if may_show {
-            let needed = if is_program { needs_of(&place.real, path) } else { Vec::new() };
+            let needed = if is_program { needs_of(inputs, &place.real, path) } else { Vec::new() };
             for more in needed.into_iter().filter_map(|path| host.find(path)) {
                 if inputs.is_harmless(&more.real) && draft.planted_link(&more).is_none() {
                     draft.add(more, Area::Read);
@@ -155,26 +163,40 @@ impl Named {
                 line.replace(&format!("${{{name}}}"), folder).replace(&format!("${name}"), folder);
         }
         for word in stell_git::programs_in(line.as_bytes()) {
-            self.programs.insert(inputs.root.join(inputs.host.expand(from_bytes(&word))));
+            let word = inputs.host.expand(from_bytes(&word));
+            let path = inputs.root.join(&word);
+            let is_bare = word.is_relative() && !word.starts_with(".");
+            if is_bare && !path.exists() && is_script(&word) {
+                self.unplaced.insert(word);
+            } else if is_bare && word.parent() == Some("".as_ref()) && !is_script(&word) {
+                let mut on_path =
+                    inputs.search_path.folders.iter().map(|folder| folder.join(&word));
+                self.programs.extend(on_path.find(|file| file.is_absolute() && file.is_file()));
+            } else {
+                self.programs.insert(path);
+            }
         }
     }
 }
 
+fn is_script(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| SCRIPTS.iter().any(|it| ending == *it))
+}
+
 /// The word after `node --env-file` looks like a script too.
 fn can_be_run(place: &Resolved) -> bool {
-    let is_script =
-        place.real.extension().is_some_and(|ending| SCRIPTS.iter().any(|it| ending == *it));
-    let is_runnable = |found: &std::fs::Metadata| found.mode() & 0o111 != 0 || is_script;
+    let is_runnable =
+        |found: &std::fs::Metadata| found.mode() & 0o111 != 0 || is_script(&place.real);
     place.metadata.as_ref().is_some_and(|found| found.is_file() && is_runnable(found))
 }
 
 /// The rest of the package of the program at `real`, which was `named` so. The top folder of a Node
 /// package is not among it, as that is where `.env` would be.
-fn needs_of(real: &Path, named: &Path) -> Vec<PathBuf> {
+fn needs_of(inputs: &Inputs, real: &Path, named: &Path) -> Vec<PathBuf> {
     let mut needs: Vec<PathBuf> = [real, named].into_iter().filter_map(package_of).collect();
     let is_node =
         real.extension().is_some_and(|it| it == "js" || it == "mjs" || it == "cjs" || it == "ts");
-    let mut above = real.ancestors().skip(1).take(3);
+    let mut above = real.ancestors().skip(1).take(3).filter(|folder| inputs.is_harmless(folder));
     if is_node && let Some(top) = above.find(|folder| folder.join("package.json").is_file()) {
         needs.extend(["package.json", "node_modules"].map(|name| top.join(name)));
         needs.extend(real.ancestors().find(|path| path.parent() == Some(top)).map(Path::to_owned));

@@ -3,15 +3,15 @@
 use std::path::PathBuf;
 
 use stell_base::paths::{Resolved, read_bounded};
-use stell_base::text::{shell_word, shown};
+use stell_base::text::{shell_word, shown, some_of};
 use stell_base::yaml;
-use stell_plan::{Area, Network};
+use stell_plan::Area;
 
 use super::draft::Draft;
 use crate::compile::inputs::{Inputs, Remarks};
 use crate::compile::lowering::Lowering;
 use crate::preset::CATALOG;
-use crate::settings::{Format, clean};
+use crate::settings::{Format, clean, is_free_of_secrets};
 use crate::tools::{Found, Kind};
 
 pub(super) fn grant(
@@ -28,6 +28,9 @@ pub(super) fn grant(
         match found.kind {
             Kind::Secret => {}
             _ if home.draft.planted_link(&found.place).is_some() => {}
+            _ if inputs.may_be_redirected(&found.path, &found.place) => {
+                home.leave_out(found, "a run may have made a link on the way to it");
+            }
             Kind::Settings(format) => home.add_settings(found, format),
             _ if !inputs.is_harmless(&found.place.real) => {}
             Kind::Installed => home.show(found, Area::Read),
@@ -75,13 +78,11 @@ impl Home<'_, '_> {
         if self.has_mounts {
             return self.show(found, Area::Cache);
         }
-        // It is either the host's or writable. With nothing to download from, the first is worth more.
-        let is_offline = self.inputs.manifest.network == Network::None;
-        let is_the_hosts = found.kind == Kind::Packages && is_offline;
+        // It is either the host's or writable.
         let inside = self.lead_into_home(found);
         let home = &self.inputs.host.home.real;
         match inside.as_ref().and_then(|path| Some((path, path.strip_prefix(home).ok()?))) {
-            Some((path, rest)) if !is_the_hosts => {
+            Some((path, rest)) if found.kind == Kind::Cache => {
                 self.draft.links.push((path.clone(), home.join(Area::OWN_CACHES).join(rest)));
             }
             _ => self.show(found, Area::Read),
@@ -100,7 +101,10 @@ impl Home<'_, '_> {
                 usual: found.usual.as_ref().map(|usual| usual.join(&name)),
                 ..found.clone()
             };
-            if inner.path.is_file() && self.draft.planted_link(&inner.place).is_none() {
+            if inner.path.is_file()
+                && self.draft.planted_link(&inner.place).is_none()
+                && !self.inputs.may_be_redirected(&inner.path, &inner.place)
+            {
                 self.add_settings_file(&inner, format);
             }
         }
@@ -110,7 +114,10 @@ impl Home<'_, '_> {
         let Inputs { host, manifest, .. } = self.inputs;
         let real = &found.place.real;
         let mut granted = manifest.read.keys().chain(manifest.write.keys());
-        if granted.any(|path| host.resolve(path).real == *real) || self.draft.is_granted(real) {
+        let is_granted = self.draft.is_granted(real);
+        if granted.any(|path| host.resolve(path).real == *real)
+            || (is_granted && !found.path.is_symlink())
+        {
             return self.show(found, Area::Read);
         }
         let is_listed = CATALOG.is_secret_path(&host.home.real, &found.path);
@@ -118,17 +125,31 @@ impl Home<'_, '_> {
             return;
         }
         let text = yaml::read(real, "").ok().flatten();
-        let Some(cleaned) = text.and_then(|text| clean(&text, format, &found.keys)) else {
-            return self.remarks.note(format!(
-                "{} is left out, as stell cannot tell its settings from its secrets; to show it whole, add --read {}",
+        if found.by_real_path && !self.has_mounts {
+            if text.as_deref().is_some_and(is_free_of_secrets) {
+                return self.show(found, Area::Read);
+            }
+            self.leave_out(found, "its tool opens it by its real path, and it may hold a secret");
+        }
+        let passed: Vec<&str> = manifest.env.keys().map(String::as_str).collect();
+        let Some(cleaned) = text.and_then(|text| clean(&text, format, &found.keys, &passed)) else {
+            return self.leave_out(found, "stell cannot tell its settings from its secrets");
+        };
+        if !cleaned.doubted.is_empty() {
+            self.remarks.note(format!(
+                "{} is shown without {}, which may hold a secret; to show it whole, add --read {}",
                 shown(&found.path),
+                some_of(cleaned.doubted.iter().map(shown)),
                 shell_word(&found.path)
             ));
-        };
+        }
         for named in &cleaned.certificates {
             self.add_certificates(host.resolve(named));
         }
-        let inside = if self.has_mounts {
+        let inside = if is_granted {
+            // The link leads into the project, where the real file may be hidden.
+            found.usual.clone()
+        } else if self.has_mounts {
             self.link_from_usual(found);
             self.draft.links.extend(found.place.links.clone());
             Some(real.clone())
@@ -138,6 +159,14 @@ impl Home<'_, '_> {
         if let Some(inside) = inside {
             self.draft.cover(inside, self.inputs.generate(cleaned.text.into()), self.has_mounts);
         }
+    }
+
+    fn leave_out(&mut self, found: &Found, reason: &str) {
+        self.remarks.note(format!(
+            "{} is left out, as {reason}; to show it whole, add --read {}",
+            shown(&found.path),
+            shell_word(&found.path)
+        ));
     }
 
     /// Shows a file that a setting names, if it has only certificates.
