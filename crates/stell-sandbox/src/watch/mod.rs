@@ -2,7 +2,7 @@
 //! brokered area, the [`broker`] does for the command. The rest is left to the kernel.
 //!
 //! Calls are taken one at a time, so nothing in the sandbox can change a brokered area between the
-//! judging of a call and its doing. Only the answers may go out from another thread, the [`courier`].
+//! judging of a call and its doing. Only the answers may go out from another thread, the [`dispatcher`].
 //!
 //! A plan with no brokered areas leaves every call to the kernel. A hostile thread can then change
 //! the path after it has been read, which is what the level `watched` means.
@@ -13,11 +13,11 @@ mod broker;
 mod call;
 mod caller;
 mod child;
-mod courier;
 mod creation;
 mod decode;
 mod delivery;
 mod detour;
+mod dispatcher;
 mod found;
 mod fresh;
 mod inner;
@@ -46,9 +46,9 @@ use crate::sys::{self, Notification, Result};
 use broker::{Broker, Errand, Reply};
 use call::Call;
 use caller::Caller;
-use courier::{Courier, Parcel};
 use decode::Waiting;
 use detour::Detours;
+use dispatcher::{Dispatcher, Parcel};
 use inner::Rulesets;
 use powers::Powers;
 use sockets::Tcp;
@@ -64,7 +64,7 @@ const RESTART: i32 = 512;
 /// The calls of one sandbox. If it is dropped, they fail.
 pub struct Listener {
     fd: Arc<OwnedFd>,
-    courier: Courier,
+    dispatcher: Dispatcher,
     view: View,
     caller: Caller,
     broker: Option<Broker>,
@@ -80,7 +80,7 @@ impl Listener {
     pub(crate) fn new(fd: OwnedFd, plan: &Plan) -> Result<Self> {
         let fd = Arc::new(fd);
         Ok(Self {
-            courier: Courier::new(fd.clone()),
+            dispatcher: Dispatcher::new(fd.clone()),
             fd,
             view: View::new(plan),
             caller: Caller::new(),
@@ -122,11 +122,11 @@ impl Listener {
                 _ => {}
             }
         }
-        self.courier.wait();
+        self.dispatcher.wait();
     }
 
     fn let_idle(&mut self, observer: &mut impl Observer, powers: &Powers) {
-        self.courier.wait();
+        self.dispatcher.wait();
         if let Some(broker) = &mut self.broker {
             broker.fresh.forget();
         }
@@ -170,7 +170,7 @@ impl Listener {
             Reply::Return(result) => Parcel::Answer(Some(result)),
             Reply::Deliver(delivery) => Parcel::File(delivery),
         };
-        self.courier.dispatch(parcel, notification, follows_another);
+        self.dispatcher.dispatch(parcel, notification, follows_another);
     }
 
     fn reply_to(
@@ -180,7 +180,7 @@ impl Listener {
         powers: &Powers,
     ) -> Reply {
         if let Some(broker) = &mut self.broker {
-            if self.courier.has_taken_back() {
+            if self.dispatcher.has_taken_back() {
                 broker.fresh.forget();
             }
             if let Some(done) = broker.fresh.set_mode(notification, &mut self.caller) {
@@ -220,8 +220,8 @@ impl Listener {
         };
         // What it has found may be a new file that its caller cannot take, and that is about to go.
         if call.depends_on_a_file() {
-            self.courier.wait();
-            if self.courier.has_taken_back() {
+            self.dispatcher.wait();
+            if self.dispatcher.has_taken_back() {
                 broker.fresh.forget();
                 return Reply::Later;
             }

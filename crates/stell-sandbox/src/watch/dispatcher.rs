@@ -57,14 +57,14 @@ impl Shared {
     }
 }
 
-pub(super) struct Courier {
+pub(super) struct Dispatcher {
     shared: Arc<Shared>,
     /// Most runs never need the thread.
     jobs: Option<SyncSender<Job>>,
     may_be_busy: bool,
 }
 
-impl Courier {
+impl Dispatcher {
     pub(super) fn new(listener: Arc<OwnedFd>) -> Self {
         sys::wake_synchronously(listener.as_fd());
         let shared = Arc::new(Shared { listener, has_taken_back: false.into() });
