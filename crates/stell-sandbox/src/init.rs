@@ -149,6 +149,7 @@ fn watch(
     let killed = |timed_out| (Signal::KILL.as_raw(), timed_out);
     let mut stop_reported = false;
     let mut sockets = script.sockets;
+    let mut has_ended = false;
     loop {
         // SIGCHLD serves only to wake the poll below. Which children have ended is asked next.
         while children.next().is_some() {}
@@ -170,6 +171,10 @@ fn watch(
                 None => return (status.as_raw(), timed_out),
             }
         }
+        if has_ended {
+            // A tracer keeps its status from init, for as long as that lives.
+            crate::teardown::kill_all();
+        }
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         if left == Some(Duration::ZERO) {
             if timed_out {
@@ -182,12 +187,13 @@ fn watch(
         }
         // The list has a fixed length, so with nobody to ask for sockets the channel is in it twice.
         let asker = sockets.map_or(channel.as_fd(), AsFd::as_fd);
-        let mut ready = [channel.as_fd(), children.as_fd(), asker]
+        let mut ready = [channel.as_fd(), children.as_fd(), asker, command.pidfd.as_fd()]
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         let _ = rustix::event::poll(
             &mut ready,
             left.and_then(|left| Timespec::try_from(left).ok()).as_ref(),
         );
+        has_ended = !ready[3].revents().is_empty();
         if let Some(asker) = sockets
             && !ready[2].revents().is_empty()
             && !doors::supply(asker)

@@ -29,17 +29,24 @@ pub(crate) fn kill_tree(deaths: Option<&SignalQueue>) -> u32 {
                 Err(_) => return reaped,
             }
         }
-        if getpid().is_init() {
-            // This names no id: it is every other process of this PID namespace, at one stroke.
-            let _ = rustix::process::kill_process_group(Pid::INIT, Signal::KILL);
-        } else if !kill_children() || last_search.elapsed() >= PATIENCE {
-            // A child that is traced dies only when its tracer lets it, which may be its own child.
-            kill_descendants();
+        // A child that is traced dies only when its tracer lets it, which may be its own child.
+        if getpid().is_init() || !kill_children() || last_search.elapsed() >= PATIENCE {
+            kill_all();
             last_search = Instant::now();
         }
         let mut ready = deaths.map(|deaths| PollFd::new(deaths, PollFlags::IN));
         let _ =
             rustix::event::poll(ready.as_mut_slice(), Timespec::try_from(PATIENCE).ok().as_ref());
+    }
+}
+
+/// Kills every process of the tree, and waits for none.
+pub(crate) fn kill_all() {
+    if getpid().is_init() {
+        // This names no id: it is every other process of this PID namespace, at one stroke.
+        let _ = rustix::process::kill_process_group(Pid::INIT, Signal::KILL);
+    } else {
+        kill_descendants();
     }
 }
 

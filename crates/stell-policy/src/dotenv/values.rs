@@ -54,7 +54,7 @@ fn is_secrets_name(name: &str) -> bool {
 
 fn holds_nothing(name: &str, value: &str) -> bool {
     // Under another name, four digits may be a code.
-    let names_port = words(name).any(|word| word.ends_with("PORT"));
+    let names_port = words(name).any(|word| ["PORT", "PGPORT", "DBPORT"].contains(&word));
     BOOLEANS.iter().any(|word| value.eq_ignore_ascii_case(word))
         || (names_port && is_port(value))
         || is_loopback(value)
@@ -73,9 +73,10 @@ fn is_loopback(address: &str) -> bool {
     })
 }
 
-/// It has no login and no query, and its path has only short words, as `/api/v1` does.
+/// It has no login and no query, and its path has only a few short words, as `/api/v1` does.
 fn is_loopback_url(value: &str) -> bool {
     const LONGEST_WORD: usize = 12;
+    const MOST_WORDS: usize = 3;
     let Some((scheme, rest)) = value.split_once("://") else { return false };
     let (address, path) = rest.split_once('/').unwrap_or((rest, ""));
     let is_word = |word: &str| match word.len() {
@@ -83,5 +84,8 @@ fn is_loopback_url(value: &str) -> bool {
         3..=LONGEST_WORD => word.bytes().all(|byte| byte.is_ascii_lowercase()),
         _ => false,
     };
-    SCHEMES.contains(&scheme) && is_loopback(address) && path.split(['/', '_', '-']).all(is_word)
+    SCHEMES.contains(&scheme)
+        && is_loopback(address)
+        && path.split(['/', '_', '-']).count() <= MOST_WORDS
+        && path.split(['/', '_', '-']).all(is_word)
 }

@@ -184,12 +184,12 @@ fn add_line<'a>(
 /// `None` for a relative path.
 fn place(word: &str) -> Result<Option<Place<'_>>> {
     let is_name = |name: &str| name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
-    let is_plain = !(word.contains('*') && word.starts_with(['~', '/']))
-        && !word.contains(['?', '[', '"', '\'', '$', ','])
-        && !word.contains("..");
+    let is_odd = word.contains(['?', '[', '"', '\'', '$', ','])
+        || word.contains("..")
+        || (word.contains('*') && word.starts_with(['~', '/']));
     match word.strip_prefix('$') {
         Some(name) if is_name(name) => Ok(Some(Place { variable: Some(name), usual: None })),
-        _ if !is_plain => Err(Error::new(format!("`{}` is not a plain path", shown(word)))
+        _ if is_odd => Err(Error::new(format!("`{}` is not a plain path", shown(word)))
             .with_hint("write paths apart by spaces, with no quotes or `..`; a `$NAME` stands alone, and only a relative path may have a `*`")),
         _ if word.starts_with("~/") || word.starts_with('/') => {
             Ok(Some(Place { variable: None, usual: Some(word) }))

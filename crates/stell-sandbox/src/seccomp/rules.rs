@@ -129,6 +129,12 @@ pub(crate) const RULES: &[Rule] = &[
     // namespace, and asks this filter only after a tracer has made its changes to a call.
     refuse(Scope::Always, "turns this filter off, for anyone before Linux 5.17.2", &[Call("ptrace", 101, Some(117))])
         .when(&[Test::Is(0, 0x4206 /* PTRACE_SEIZE */), Test::IsNot(3, libc::PTRACE_O_SUSPEND_SECCOMP as u32, 0)]),
+    // While stell lives, that is the kernel's own answer.
+    Rule {
+        errno: libc::EBUSY,
+        ..refuse(Scope::Watched, "answers its own calls once stell is gone", &[Call("seccomp", 317, Some(277))])
+            .when(&[Test::IsNot(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32, 0)])
+    },
     refuse(Scope::Always, "takes another process's descriptor", &[Call("pidfd_getfd", 438, Some(438))]),
     refuse(Scope::Always, "puts code into the kernel", &[
         Call("init_module", 175, Some(105)),

@@ -93,3 +93,20 @@ fn gdb_strace_and_the_sanitizers_work() {
         }
     });
 }
+
+#[test]
+fn a_tracer_cannot_keep_the_run_going_once_the_command_has_ended() {
+    let script = "import ctypes, os, time
+traced, done = os.getpid(), os.pipe()
+if os.fork() == 0:
+    print(ctypes.CDLL(None).ptrace(0x4206, traced, 0, 0), flush=True)
+    os.write(done[1], b'x')
+    time.sleep(20)
+    print('still here', flush=True)
+    os._exit(0)
+os.read(done[0], 1)
+os._exit(3)";
+    for_each_backend(|world, _| {
+        world.sh_with("$RUN -- python3 -c \"$1\"", &[script]).exits(3).prints("0\n");
+    });
+}

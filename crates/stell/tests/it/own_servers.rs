@@ -135,3 +135,28 @@ fn no_other_machine_reaches_a_server_on_all_addresses() {
     assert_eq!(from_afar(""), "0\n0\n111\n0\n");
     assert_eq!(from_afar(&format!("{LANDLOCK} --")), "0\n111\n0\n111\n");
 }
+
+#[test]
+fn a_command_gets_no_listener_of_its_own_once_stell_is_dead() {
+    let script = "import ctypes, os, struct, sys, time
+libc = ctypes.CDLL(None, use_errno=True)
+allow = ctypes.create_string_buffer(struct.pack('HBBI', 6, 0, 0, 0x7fff0000))
+program = struct.pack('HP', 1, ctypes.addressof(allow))
+seccomp = 317 if os.uname().machine == 'x86_64' else 277
+libc.prctl(38, 1, 0, 0, 0)  # No new privileges.
+libc.prctl(1, 0, 0, 0, 0)  # No signal when the parent dies.
+print(os.getpid(), os.getppid(), flush=True)
+end = time.time() + 1
+while time.time() < end:
+    if libc.syscall(seccomp, 1, 8, program) >= 0:
+        sys.exit(print('listening'))
+print('refused')";
+    crate::world::for_each_user(|world| {
+        world.sh_with("python3 -c \"$1\" | tail -1", &[script]).prints("listening\n");
+        // With init gone too, nothing ends the command.
+        let orphaned =
+            "sh -c 'echo $$; exec stell run --backend landlock -- python3 -c \"$0\"' \"$1\" |
+            { read stell; read _ init; kill -STOP $init; kill -KILL $stell $init; cat; }";
+        world.sh_with(orphaned, &[script]).prints("refused\n");
+    });
+}

@@ -88,11 +88,11 @@ pub(super) fn grant(
             continue;
         }
         // A folder in a command line is where it finds its program, and may hold anything.
-        let may_show = !doubtful.programs.contains(path)
-            && !(is_program && place.real.is_dir())
-            && !inputs.may_be_redirected(path, &place)
-            && inputs.is_harmless(&place.real)
-            && draft.planted_link(&place).is_none();
+        let is_doubtful = (is_program && place.real.is_dir())
+            || doubtful.programs.contains(path)
+            || inputs.may_be_redirected(path, &place);
+        let may_show =
+            !is_doubtful && inputs.is_harmless(&place.real) && draft.planted_link(&place).is_none();
         if is_hidden(&place.real) || !(may_show || draft.areas.shows(&place.real)) {
             let fix = format!("; if that is safe, add --read {}", shell_word(path));
             let fix = if is_hidden(&place.real) { "" } else { &fix };
