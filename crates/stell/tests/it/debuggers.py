@@ -1,5 +1,10 @@
 """What a debugger does, in raw calls. The first argument names the case."""
-import ctypes, os, signal, sys, time
+
+import ctypes
+import os
+import signal
+import sys
+import time
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.ptrace.argtypes = [ctypes.c_long] * 4

@@ -1,5 +1,18 @@
 """Servers and clients. The first argument names the case."""
-import asyncio, ctypes, errno, os, select, socket, struct, sys, tempfile, threading
+
+# Each lambda is called at once, before its loop goes on.
+# ruff: noqa: B023
+
+import asyncio
+import ctypes
+import errno
+import os
+import select
+import socket
+import struct
+import sys
+import tempfile
+import threading
 from socket import AF_INET, AF_INET6, AF_UNIX, SOCK_SEQPACKET, SOCK_STREAM, SOL_SOCKET
 
 libc = ctypes.CDLL(None, use_errno=True)
@@ -97,7 +110,7 @@ def unix():
             os.remove("a")
             print(outcome(lambda: dial(AF_UNIX, "a", kind)))
         os.chdir(back)
-    name = "\0own-%d" % os.getpid()
+    name = f"\0own-{os.getpid()}"
     with listen(AF_UNIX, name) as server:
         talk(server, dial(AF_UNIX, name))
         print(outcome(lambda: listen(AF_UNIX, name)))
@@ -106,7 +119,7 @@ def unix():
 
 def polled():
     """An event loop that takes each socket before it is bound or connected."""
-    for family, address in ((AF_INET, ("127.0.0.1", 0)), (AF_UNIX, "\0polled-%d" % os.getpid())):
+    for family, address in ((AF_INET, ("127.0.0.1", 0)), (AF_UNIX, f"\0polled-{os.getpid()}")):
         loop, server, client = select.epoll(), socket.socket(family), socket.socket(family)
         for it in (server, client):
             loop.register(it, select.EPOLLIN)
@@ -134,6 +147,7 @@ def race(family, own, hosts):
     size = max(len(own), len(hosts))
     address = ctypes.create_string_buffer(own, size)
     if os.fork() == 0:
+
         def swap():
             while True:
                 for next in (hosts, own):
@@ -167,7 +181,9 @@ def hosts():
         outcome(lambda: dial(AF_UNIX, to))
     os.remove("own.sock")
 
-    ip = lambda text: struct.pack("=H", AF_INET) + struct.pack("!H4s8x", port, socket.inet_aton(text))
+    ip = lambda text: (
+        struct.pack("=H", AF_INET) + struct.pack("!H4s8x", port, socket.inet_aton(text))
+    )
     file = lambda text: struct.pack("=H", AF_UNIX) + text.encode()
     unknown = struct.pack("=H", 99)
     for decoy in (ip("127.0.0.2"), file("missing"), unknown):
