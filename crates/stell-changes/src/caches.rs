@@ -32,6 +32,15 @@ pub struct CacheLayers {
     _lock: Option<File>,
 }
 
+impl Drop for CacheLayers {
+    /// The kernel's scratch space has a mode that would stop the user's own `rm -r`.
+    fn drop(&mut self) {
+        for overlay in &self.overlays {
+            let _ = remove_tree(&overlay.work);
+        }
+    }
+}
+
 fn try_lock(folder: &Path) -> Option<File> {
     File::open(folder).ok().filter(|file| file.try_lock().is_ok())
 }

@@ -138,7 +138,8 @@ fn no_other_machine_reaches_a_server_on_all_addresses() {
 
 #[test]
 fn a_command_gets_no_listener_of_its_own_once_stell_is_dead() {
-    let script = "import ctypes, os, struct, sys, time
+    let script = "import ctypes, os, signal, struct, sys, time
+signal.signal(signal.SIGHUP, signal.SIG_IGN)
 libc = ctypes.CDLL(None, use_errno=True)
 allow = ctypes.create_string_buffer(struct.pack('HBBI', 6, 0, 0, 0x7fff0000))
 program = struct.pack('HP', 1, ctypes.addressof(allow))
@@ -156,7 +157,7 @@ print('refused')";
         // With init gone too, nothing ends the command.
         let orphaned =
             "sh -c 'echo $$; exec stell run --backend landlock -- python3 -c \"$0\"' \"$1\" |
-            { read stell; read _ init; kill -STOP $init; kill -KILL $stell $init; cat; }";
+            { read stell; read _ init; kill -STOP $stell; kill -KILL $init $stell; cat; }";
         world.sh_with(orphaned, &[script]).prints("refused\n");
     });
 }
