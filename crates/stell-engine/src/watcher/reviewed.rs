@@ -263,7 +263,7 @@ impl Watcher {
         });
         others.any(|repo| path.starts_with(&repo.top) || path.starts_with(&repo.git_dir))
             && (plan.is_reviewed(path) || plan.is_inner_policy_file(path))
-            && self.reviewing.copies.top_of(path).is_none()
+            && self.reviewing.copies.top_of(path).is_none_or(|top| top == path)
     }
 
     fn remove_reviewed(&mut self, place: &Place, as_folder: bool) -> Answer<Decision> {

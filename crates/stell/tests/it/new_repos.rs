@@ -265,3 +265,18 @@ fn neither_a_folders_name_nor_a_lost_git_folder_lets_settings_go_unreviewed() {
         world.sh(script).prints("mine\nmine\nversion: 1\n");
     });
 }
+
+#[test]
+fn an_inner_repository_whose_config_waits_can_be_removed_too() {
+    for_each_backend(|world, _| {
+        world
+            .inside("", "git init -q lib; git -C lib config core.pager x")
+            .ok()
+            .says("review: core.pager");
+        world.inside("", "rm -r lib").ok().never_says("denied").never_says("waits for your review");
+        assert!(!world.has("lib"));
+        world
+            .sh("stell undo >&2; git -C lib config core.bare; git -C lib config core.pager")
+            .prints("false\n");
+    });
+}
